@@ -1,0 +1,133 @@
+#include "common/frames.hpp"
+
+#include "common/error.hpp"
+#include "common/fields.hpp"
+#include "common/limits.hpp"
+
+namespace outbox::frames {
+namespace {
+
+using fields::put;
+using Length = std::uint32_t;
+
+template <typename PutFields>
+void write_frame(Buffer& out, Type type, PutFields put_fields) {
+    const std::size_t start = out.size();
+    put(out, Length{0});
+    put(out, static_cast<std::uint8_t>(type));
+    put_fields();
+    const auto length = static_cast<Length>(out.size() - start - sizeof(Length));
+    std::memcpy(out.data() + start, &length, sizeof length);
+}
+
+} // namespace
+
+void write(Buffer& out, const Configure& configure) {
+    write_frame(out, Type::configure, [&] {
+        put(out, configure.version);
+        put(out, configure.stream);
+        put(out, configure.kind);
+        put(out, configure.options);
+        put(out, configure.batch_size);
+    });
+}
+
+void read(std::string_view fields, Configure& configure) {
+    fields::Reader in(fields);
+    configure.version = in.integer<std::uint32_t>();
+    if (configure.version != protocol_version)
+        throw Error(sqlstate::not_in_prerequisite_state, "pg_outbox_sender does not match the loaded library",
+                    "Restart the server to finish the upgrade.");
+    configure.stream = in.text();
+    configure.kind = in.text();
+    configure.options = in.text();
+    configure.batch_size = in.integer<std::uint32_t>();
+}
+
+void write(Buffer& out, const Message& message) {
+    write_frame(out, Type::message, [&] {
+        put(out, message.number);
+        put(out, static_cast<std::uint8_t>(message.hold_if_rejected));
+        put(out, message.topic);
+        put(out, message.key);
+        put(out, message.id);
+        put(out, message.content_type);
+        put(out, static_cast<std::uint32_t>(message.headers.size()));
+        for (const Header& header : message.headers) {
+            put(out, header.name);
+            put(out, header.value);
+        }
+        put(out, message.body);
+    });
+}
+
+void read(std::string_view fields, Message& message) {
+    fields::Reader in(fields);
+    message.number = in.integer<std::uint64_t>();
+    message.hold_if_rejected = in.flag();
+    message.topic = in.text();
+    message.key = in.optional_text();
+    message.id = in.text();
+    message.content_type = in.text();
+    message.headers.clear();
+    for (auto left = in.integer<std::uint32_t>(); left > 0; --left)
+        message.headers.push_back({in.text(), in.text()});
+    message.body = in.optional_text();
+}
+
+void write(Buffer& out, const Delivered& delivered) {
+    write_frame(out, Type::delivered, [&] {
+        put(out, delivered.first);
+        put(out, delivered.count);
+    });
+}
+
+void read(std::string_view fields, Delivered& delivered) {
+    fields::Reader in(fields);
+    delivered = {in.integer<std::uint64_t>(), in.integer<std::uint64_t>()};
+}
+
+void write(Buffer& out, const Rejected& rejected) {
+    write_frame(out, Type::rejected, [&] {
+        put(out, rejected.number);
+        put(out, rejected.cause);
+        put(out, rejected.detail);
+    });
+}
+
+void read(std::string_view fields, Rejected& rejected) {
+    fields::Reader in(fields);
+    rejected = {in.integer<std::uint64_t>(), in.text(), in.text()};
+}
+
+void write(Buffer& out, const Description& description) {
+    write_frame(out, Type::description, [&] {
+        put(out, description.topic);
+        put(out, description.properties);
+    });
+}
+
+void read(std::string_view fields, Description& description) {
+    fields::Reader in(fields);
+    description = {in.text(), in.text()};
+}
+
+void write(Buffer& out, Type type, std::string_view text) {
+    write_frame(out, type, [&] { out.append(text); });
+}
+
+std::optional<Frame> take(std::string_view& input) {
+    if (input.size() < sizeof(Length))
+        return std::nullopt;
+    const auto length = fields::Reader(input).integer<Length>();
+    if (length == 0 || length > limits::frame_bytes)
+        throw Error(sqlstate::internal_error, "frame has an impossible length");
+    if (input.size() - sizeof(Length) < length)
+        return std::nullopt;
+
+    const std::string_view bytes = input.substr(sizeof(Length), length);
+    input.remove_prefix(sizeof(Length) + length);
+    return Frame{static_cast<Type>(bytes.front()), bytes.substr(1)};
+}
+
+} // namespace outbox::frames

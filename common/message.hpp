@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace outbox {
+
+struct Header {
+    std::string_view name;
+    std::string_view value;
+};
+
+// What a sink sends. It views memory that its maker owns; all but the body is UTF-8.
+struct Message {
+    std::uint64_t number = 0; // rises with each message of a relay
+    std::string_view topic;
+    std::optional<std::string_view> key;
+    std::string_view id;
+    std::vector<Header> headers;
+    std::optional<std::string_view> body; // none is a tombstone
+    std::string_view content_type;        // of the body; a header only where the sink's protocol needs one
+    bool hold_if_rejected = false;        // on_error = retry: keep trying, and let nothing new pass
+};
+
+} // namespace outbox

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "common/buffer.hpp"
+
+// Small values as text, independent of locale and settings.
+namespace outbox {
+
+void write_integer(Buffer& out, std::int64_t value);
+void write_base64(Buffer& out, std::string_view bytes);
+// RFC 3339 in UTC with six fractional digits. Throws BadEvent outside the years 1 to 9999.
+void write_timestamp(Buffer& out, std::int64_t unix_microseconds);
+
+bool is_utf8(std::string_view bytes);
+
+using Uuid = std::array<unsigned char, 16>;
+void write_uuid(Buffer& out, const Uuid& uuid);
+// Only the 8-4-4-4-12 form, in either case.
+std::optional<Uuid> parse_uuid(std::string_view text);
+Uuid uuid_v5(const Uuid& name_space, std::string_view name);
+
+} // namespace outbox
