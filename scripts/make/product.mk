@@ -1,0 +1,91 @@
+# The library, the sender and the SQL script.
+
+PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
+ifeq ($(wildcard $(PGXS)),)
+$(error "$(PG_CONFIG)" leads to no server headers: install postgresql-server-dev-NN, or set PG_CONFIG)
+endif
+
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" control/pg_outbox.control)
+PG_MAJOR := $(shell $(PG_CONFIG) --version | sed 's/^PostgreSQL \([0-9]*\).*/\1/')
+
+# Code without server headers is compiled once, for all programs and all server versions.
+BUILD := build$(if $(SANITIZE),/sanitize)
+SERVER_BUILD := $(BUILD)/pg$(PG_MAJOR)
+
+COMMON_SOURCES := $(wildcard common/*.cpp)
+PORTABLE_SOURCES := $(wildcard decoder/event.cpp decoder/format*.cpp decoder/formats/*.cpp \
+                               bgworker/settled.cpp bgworker/window.cpp)
+SERVER_SOURCES := $(filter-out $(PORTABLE_SOURCES), \
+                               $(wildcard pg/*.cpp extension/*.cpp decoder/*.cpp bgworker/*.cpp))
+SENDER_SOURCES := $(wildcard bgworker/sender/*.cpp bgworker/sender/sinks/*.cpp)
+
+objects = $(patsubst %.cpp,$(BUILD)/obj/%.o,$(1))
+SERVER_OBJECTS := $(SERVER_SOURCES:%.cpp=$(SERVER_BUILD)/obj/%.o)
+
+LIBRARY := $(SERVER_BUILD)/pg_outbox.so
+SENDER := $(BUILD)/pg_outbox_sender
+SCRIPT := build/pg_outbox--$(EXTVERSION).sql
+
+# These are read before PGXS replaces them with the server's own, which name a compiler that may not
+# be here, and an RPATH and headers that would hide the system's libcurl and OpenSSL from the sender.
+SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
+COMPILE := $(shell command -v ccache) $(CXX) -std=c++20 -I. -DPG_OUTBOX_VERSION='"$(EXTVERSION)"' \
+           -Wall -Wextra $(if $(WERROR),-Werror) -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \
+           -fwrapv -fno-strict-aliasing -fno-omit-frame-pointer -fstack-protector-strong \
+           $(SANITIZERS) $(CPPFLAGS) $(or $(CXXFLAGS),$(if $(SANITIZE),-O1,-O2) -g1)
+LINK := $(CXX) $(SANITIZERS) -Wl,--as-needed,-z,relro,-z,now $(LDFLAGS)
+SENDER_LIBS := -lrdkafka -lcurl -lcrypto -lz -pthread
+
+# PostgreSQL 15 leaves PGDLLEXPORT empty, which would hide the entry points too.
+SERVER_FLAGS := -D_GNU_SOURCE -DPGDLLEXPORT='__attribute__((visibility("default")))' -Wno-register \
+                -isystem $(shell $(PG_CONFIG) --includedir-server) \
+                -idirafter $(shell $(PG_CONFIG) --includedir) -idirafter scripts/compat
+
+MODULEDIR = extension
+DATA = control/pg_outbox.control $(wildcard control/pg_outbox--*--*.sql)
+DATA_built = $(SCRIPT)
+SCRIPTS_built := $(if $(wildcard bgworker/sender/main.cpp),$(SENDER))
+REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
+REGRESS_OPTS = --encoding=UTF8 --no-locale
+EXTRA_CLEAN = $(realpath $(wildcard build/pg*/stage build/sanitize/pg*/stage)) \
+              $(filter-out build/venv,$(wildcard build/*))
+override with_llvm = no
+
+include $(PGXS)
+
+# MODULE_big would link in the source folder, where builds for several servers overwrite each other.
+all: $(LIBRARY)
+install: install-library
+uninstall: uninstall-library
+
+.PHONY: install-library uninstall-library
+install-library: $(LIBRARY)
+	$(MKDIR_P) '$(DESTDIR)$(pkglibdir)'
+	$(INSTALL_SHLIB) $< '$(DESTDIR)$(pkglibdir)/'
+
+uninstall-library:
+	rm -f '$(DESTDIR)$(pkglibdir)/$(notdir $(LIBRARY))'
+
+# announce,VERB prints one short line in place of a long command, unless V=1.
+announce = $(if $(V),,@echo '$(1) $@';) mkdir -p $(@D);
+
+$(LIBRARY): $(SERVER_OBJECTS) $(call objects,$(COMMON_SOURCES) $(PORTABLE_SOURCES))
+	$(call announce,link) $(LINK) -shared -o $@ $^ -lcrypto
+
+$(SENDER): $(call objects,$(COMMON_SOURCES) $(SENDER_SOURCES))
+	$(call announce,link) $(LINK) -o $@ $^ $(SENDER_LIBS)
+
+# The folder is a prerequisite so that removing a file counts as a change.
+$(SCRIPT): $(sort $(wildcard control/[0-9][0-9]_*.sql)) control
+	$(call announce,join) cat $(filter %.sql,$^) >$@
+
+$(BUILD)/obj/%.o: %.cpp control/pg_outbox.control
+	$(call announce,compile) $(COMPILE) $(OBJECT_FLAGS) -MMD -MP -c -o $@ $<
+
+$(SERVER_BUILD)/obj/%.o: %.cpp control/pg_outbox.control
+	$(call announce,compile) $(COMPILE) $(SERVER_FLAGS) -MMD -MP -c -o $@ $<
+
+# Lets checkouts in different folders share one cache.
+export CCACHE_NOHASHDIR = 1
+
+-include $(shell find $(BUILD)/obj $(SERVER_BUILD)/obj -name '*.d' 2>/dev/null)
