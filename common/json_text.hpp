@@ -17,6 +17,8 @@ void write_string(Buffer& out, std::string_view text);
 void validate(std::string_view text);
 // Throws BadEvent if valid JSON is nested deeper than limits::nesting_depth.
 void check_depth(std::string_view text);
+// Throws that BadEvent.
+[[noreturn]] void refuse_depth();
 
 // Turns the line breaks of valid JSON, which can only be white space, into spaces.
 void fold_lines(char* text, std::size_t size);
