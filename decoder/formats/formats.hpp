@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "decoder/format.hpp"
+#include "decoder/formats/parts.hpp"
+
+// The options' names are already checked; each format checks their values.
+namespace outbox::formats {
+
+std::unique_ptr<Format> make_cloudevents(const FormatOptions& options, const Destination& destination);
+std::unique_ptr<Format> make_nakadi(const FormatOptions& options, const Destination& destination);
+std::unique_ptr<Format> make_payload(const FormatOptions& options, const Destination& destination);
+
+} // namespace outbox::formats
