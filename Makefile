@@ -9,4 +9,6 @@ PG_CONFIG ?= pg_config
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 
+include scripts/make/python.mk
 include scripts/make/product.mk
+include scripts/make/suites.mk

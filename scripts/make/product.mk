@@ -28,6 +28,7 @@ SCRIPT := build/pg_outbox--$(EXTVERSION).sql
 
 # These are read before PGXS replaces them with the server's own, which name a compiler that may not
 # be here, and an RPATH and headers that would hide the system's libcurl and OpenSSL from the sender.
+TOOL_CXX := $(CXX)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
 COMPILE := $(shell command -v ccache) $(CXX) -std=c++20 -I. -DPG_OUTBOX_VERSION='"$(EXTVERSION)"' \
            -Wall -Wextra $(if $(WERROR),-Werror) -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \

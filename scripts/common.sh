@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# What the scripts in this folder share.
+
+SCRIPTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck disable=SC2034
+ROOT=$(dirname "$SCRIPTS")
+
+# Downloads are kept outside the checkout, so that they outlive `make clean`.
+# shellcheck disable=SC2034
+CACHE=${PG_OUTBOX_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pg_outbox}
+
+fail() {
+    echo "$(basename "$0"): $*" >&2
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+# PostgreSQL refuses to run as root. "nobody" cannot reach the files of a real cluster.
+as_server_user() {
+    if ((EUID == 0)); then
+        setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups -- "$@"
+    else
+        "$@"
+    fi
+}
+
+# once FOLDER COMMAND...: has COMMAND fill FOLDER, unless an earlier or a concurrent call has.
+once() {
+    local folder=$1
+    shift
+    mkdir -p "$(dirname "$folder")"
+    {
+        flock 9
+        if [[ ! -e $folder/.complete ]]; then
+            rm -rf "$folder"
+            "$@" 9>&-
+            touch "$folder/.complete"
+        fi
+    } 9>"$folder.lock"
+}

@@ -1,0 +1,38 @@
+# The test suites. They run on a private copy of the server, and expect their tools to be installed.
+
+STAGE := $(SERVER_BUILD)/stage
+UNIT_TESTS := $(BUILD)/unit_tests
+UNIT_SOURCES ?= $(wildcard test/unit/*_test.cpp)
+TESTABLE_SOURCES := $(COMMON_SOURCES) $(PORTABLE_SOURCES) $(filter-out %/main.cpp,$(SENDER_SOURCES))
+
+export PG_OUTBOX_BINDIR := $(abspath $(SERVER_BUILD)/bin)
+
+ifneq ($(SANITIZE),)
+# The server is not instrumented, so the runtime has to be loaded ahead of it, and with it the C++
+# library whose exceptions it intercepts. The server never frees much of its memory.
+export PG_OUTBOX_PRELOAD := $(foreach name,libasan.so libstdc++.so,$(shell $(TOOL_CXX) -print-file-name=$(name)))
+export ASAN_OPTIONS := detect_leaks=0:abort_on_error=1:detect_stack_use_after_return=0
+export UBSAN_OPTIONS := print_stacktrace=1:abort_on_error=1
+endif
+
+.PHONY: stage unit regress pytest
+
+stage: all
+	@scripts/stage '$(PG_CONFIG)' $(SERVER_BUILD)
+	@umask 022 && $(MAKE) --silent --no-print-directory install DESTDIR='$(abspath $(STAGE))'
+
+# Optimising GoogleTest's macros takes longer than running the tests.
+$(BUILD)/obj/test/%.o: OBJECT_FLAGS = -O0
+
+$(UNIT_TESTS): $(call objects,$(UNIT_SOURCES) $(TESTABLE_SOURCES))
+	$(call announce,link) $(LINK) -o $@ $^ -lgmock -lgtest_main -lgtest $(SENDER_LIBS)
+
+unit: $(UNIT_TESTS)
+	ASAN_OPTIONS= $< --gtest_brief=1 $(UNIT_ARGS)
+
+regress: stage
+	@scripts/regress $(PG_OUTBOX_BINDIR) $(STAGE)$(pkglibdir)/pgxs/src/test/regress/pg_regress \
+	    $(SERVER_BUILD)/regress $(REGRESS_OPTS) $(REGRESS)
+
+pytest: stage $(VENV)/.tests
+	$(VENV)/bin/pytest $(PYTEST_ARGS)
