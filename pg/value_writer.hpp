@@ -2,6 +2,8 @@
 
 #include "pg/server.hpp"
 
+#include <span>
+
 #include "common/buffer.hpp"
 
 extern "C" {
@@ -11,7 +13,17 @@ extern "C" {
 // Values as JSON or text in the database's encoding: what to_jsonb() gives in UTC, without user casts
 // and whatever the session's settings. Everything here runs inside pg::call(), works under a historic
 // snapshot, detoasts for itself, and leaves its scratch memory in the current context.
+//
+// A value of type json is copied as it was written, line breaks included.
 namespace outbox::pg {
+
+// The contents of a text, json, bytea or other variable-length value.
+inline std::string_view varlena_bytes(Datum value) {
+    auto* stored = reinterpret_cast<varlena*>(DatumGetPointer(value));
+    if (VARATT_IS_COMPRESSED(stored) || VARATT_IS_EXTERNAL(stored))
+        stored = pg_detoast_datum_packed(stored);
+    return {VARDATA_ANY(stored), VARSIZE_ANY_EXHDR(stored)};
+}
 
 // Throws BadEvent past limits::nesting_depth.
 void write_jsonb(Buffer& out, Datum jsonb);
@@ -30,10 +42,17 @@ private:
     Plan* plan_;
 };
 
-// Every column of a row as one JSON object. Plain data, like ValueWriter.
+// Columns of a row as one JSON object. Plain data, like ValueWriter.
 class RowWriter {
 public:
+    struct Member {
+        int index; // in the descriptor
+        const char* name;
+    };
+
+    // Every stored column, under its own name.
     RowWriter(TupleDesc descriptor, MemoryContext memory);
+    RowWriter(TupleDesc descriptor, std::span<const Member> members, MemoryContext memory);
 
     void write_json(Buffer& out, const Datum* values, const bool* nulls) const;
 
