@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "pg/guard.hpp"
+#include "pg/run_as.hpp"
 
 extern "C" {
 #include "access/transam.h"
@@ -64,9 +64,8 @@ const char* TypeOutput::text(Datum value) {
 
     // After an error, the transaction's abort restores these.
     const int level = NewGUCNestLevel();
-    set_config_option("search_path", "pg_catalog", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-                      false);
-    set_config_option("lc_monetary", "C", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+    override_setting("search_path", "pg_catalog");
+    override_setting("lc_monetary", "C");
     const char* result = text_with_default_styles(value);
     AtEOXact_GUC(true, level);
     return result;

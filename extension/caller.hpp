@@ -1,0 +1,15 @@
+#pragma once
+
+#include "pg/server.hpp"
+
+namespace outbox {
+
+// The schemas that the caller of the running management function had in its search_path, as a setting.
+const char* caller_search_path();
+
+Oid function_owner(Oid function);
+
+// For functions that would be a way to any role's rights if someone were granted EXECUTE on them.
+void require_superuser(FunctionCallInfo fcinfo);
+
+} // namespace outbox

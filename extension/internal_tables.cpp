@@ -1,0 +1,35 @@
+// Triggers on the extension's own tables.
+#include "pg/guard.hpp"
+
+extern "C" {
+#include "commands/trigger.h"
+#include "utils/acl.h"
+#include "utils/inval.h"
+#include "utils/rel.h"
+}
+
+namespace {
+
+Relation triggering_table(FunctionCallInfo fcinfo) {
+    if (!CALLED_AS_TRIGGER(fcinfo))
+        elog(ERROR, "function must be called as a trigger");
+    return reinterpret_cast<TriggerData*>(fcinfo->context)->tg_relation;
+}
+
+} // namespace
+
+// Members of pg_write_all_data pass every privilege check, and these tables decide what runs as whom.
+PG_OUTBOX_FUNCTION(outbox_refuse_strangers) {
+    Relation table = triggering_table(fcinfo);
+    if (!has_privs_of_role(GetUserId(), table->rd_rel->relowner))
+        ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+                errmsg("permission denied for table %s", RelationGetRelationName(table)),
+                errhint("It is internal to pg_outbox. Use the functions in schema outbox."));
+    return PointerGetDatum(nullptr);
+}
+
+// Backends cache what they read from the table until its relcache entry is invalidated.
+PG_OUTBOX_FUNCTION(outbox_invalidate_caches) {
+    CacheInvalidateRelcache(triggering_table(fcinfo));
+    return PointerGetDatum(nullptr);
+}
