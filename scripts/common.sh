@@ -41,3 +41,10 @@ once() {
         fi
     } 9>"$folder.lock"
 }
+
+# The major version, or 0 without Java.
+java_version() {
+    local banner
+    banner=$(java -XX:-UsePerfData -version 2>&1) || true
+    [[ $banner =~ version\ \"([0-9]+) ]] && echo "${BASH_REMATCH[1]}" || echo 0
+}

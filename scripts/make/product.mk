@@ -30,8 +30,9 @@ SCRIPT := build/pg_outbox--$(EXTVERSION).sql
 # be here, and an RPATH and headers that would hide the system's libcurl and OpenSSL from the sender.
 TOOL_CXX := $(CXX)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
-COMPILE := $(shell command -v ccache) $(CXX) -std=c++20 -I. -DPG_OUTBOX_VERSION='"$(EXTVERSION)"' \
-           -Wall -Wextra $(if $(WERROR),-Werror) -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \
+LANGUAGE_FLAGS := -std=c++20 -I. -DPG_OUTBOX_VERSION='"$(EXTVERSION)"' -Wall -Wextra
+COMPILE := $(shell command -v ccache) $(CXX) $(LANGUAGE_FLAGS) $(if $(filter 1,$(WERROR)),-Werror) \
+           -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \
            -fwrapv -fno-strict-aliasing -fno-omit-frame-pointer -fstack-protector-strong \
            $(SANITIZERS) $(CPPFLAGS) $(or $(CXXFLAGS),$(if $(SANITIZE),-O1,-O2) -g1)
 LINK := $(CXX) $(SANITIZERS) -Wl,--as-needed,-z,relro,-z,now $(LDFLAGS)

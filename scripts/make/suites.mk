@@ -1,4 +1,5 @@
-# The test suites. They run on a private copy of the server, and expect their tools to be installed.
+# The test suites, the demo and the benchmarks. They run on a private copy of the server, and expect
+# their tools to be installed.
 
 STAGE := $(SERVER_BUILD)/stage
 UNIT_TESTS := $(BUILD)/unit_tests
@@ -15,7 +16,7 @@ export ASAN_OPTIONS := detect_leaks=0:abort_on_error=1:detect_stack_use_after_re
 export UBSAN_OPTIONS := print_stacktrace=1:abort_on_error=1
 endif
 
-.PHONY: stage unit regress pytest
+.PHONY: stage unit-program unit regress pytest run-demo run-bench
 
 stage: all
 	@scripts/stage '$(PG_CONFIG)' $(SERVER_BUILD)
@@ -27,6 +28,8 @@ $(BUILD)/obj/test/%.o: OBJECT_FLAGS = -O0
 $(UNIT_TESTS): $(call objects,$(UNIT_SOURCES) $(TESTABLE_SOURCES))
 	$(call announce,link) $(LINK) -o $@ $^ -lgmock -lgtest_main -lgtest $(SENDER_LIBS)
 
+unit-program: $(UNIT_TESTS)
+
 unit: $(UNIT_TESTS)
 	ASAN_OPTIONS= $< --gtest_brief=1 $(UNIT_ARGS)
 
@@ -36,3 +39,15 @@ regress: stage
 
 pytest: stage $(VENV)/.tests
 	$(VENV)/bin/pytest $(PYTEST_ARGS)
+
+run-demo: stage $(VENV)/.clients
+	@PYTHONPATH=test $(VENV)/bin/python scripts/demo.py $(SINK)
+
+RECEIVER := $(BUILD)/bench_receiver
+
+$(RECEIVER): $(call objects,bench/receiver.cpp)
+	$(call announce,link) $(LINK) -o $@ $^ -pthread
+
+run-bench: stage $(RECEIVER) $(VENV)/.clients
+	@scripts/add-wal2json $(PG_MAJOR) '$(STAGE)$(pkglibdir)' || echo 'Measuring without wal2json'
+	@PYTHONPATH=test $(VENV)/bin/python -m bench --receiver $(RECEIVER) $(BENCH_ARGS)

@@ -1,0 +1,65 @@
+# Linters, fuzzers and the CMake build. Like the suites, they expect their tools to be installed.
+
+.PHONY: reformat lint-format lint-python lint-shell lint-tidy configure-cmake check-cmake run-fuzzers
+
+# files,PATTERN lists the project's files, with or without git.
+files = $(sort $(shell find $(filter-out build,$(wildcard *)) -type f -name '$(1)'))
+
+CXX_FILES = $(call files,*.[ch]pp)
+SHELL_FILES = .ci/run scripts/common.sh $(shell grep -rlE '^.!.*sh$$' scripts)
+TIDY_SOURCES ?= $(call files,*.cpp)
+
+reformat: $(VENV)/.tests
+	@clang-format -i $(CXX_FILES)
+	$(VENV)/bin/ruff check --fix-only
+	$(VENV)/bin/ruff format
+
+lint-format:
+	@clang-format --dry-run --Werror $(CXX_FILES)
+
+lint-python: $(VENV)/.tests
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+
+lint-shell:
+	shellcheck --external-sources $(SHELL_FILES)
+
+lint-tidy: $(TIDY_SOURCES:%.cpp=build/tidy/%.passed)
+
+# Only server code is given the server's headers, which keeps them out of everything else.
+$(SERVER_SOURCES:%.cpp=build/tidy/%.passed): TIDY_FLAGS = $(SERVER_FLAGS)
+
+build/tidy/%.passed: %.cpp .clang-tidy $(call files,*.hpp)
+	$(call announce,tidy) clang-tidy --quiet $< -- $(LANGUAGE_FLAGS) $(TIDY_FLAGS) -fno-caret-diagnostics
+	@touch $@
+
+# One build with clang serves both the fuzzers and the check that CMake installs what make does.
+CMAKE_BUILD := build/cmake
+CMAKE_MAKE := cmake --build $(CMAKE_BUILD) --target
+FUZZERS ?= $(patsubst test/fuzz/%_fuzz.cpp,%,$(wildcard test/fuzz/*_fuzz.cpp))
+FUZZ_ARGS ?= -seed=1 -runs=50000 -max_total_time=20
+
+configure-cmake:
+	@cmake -S . -B $(CMAKE_BUILD) --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_RULE_MESSAGES=OFF \
+	    -DPG_CONFIG="$$(command -v $(PG_CONFIG))" -DPG_OUTBOX_FUZZ=ON -DPG_OUTBOX_TESTS=OFF
+
+check-cmake: configure-cmake all
+	+@$(CMAKE_MAKE) all
+	@rm -rf $(CMAKE_BUILD)/by-*
+	@DESTDIR=$(CMAKE_BUILD)/by-cmake cmake --install $(CMAKE_BUILD) >/dev/null
+	@$(MAKE) --silent --no-print-directory install DESTDIR=$(CMAKE_BUILD)/by-make
+	@cd $(CMAKE_BUILD) && diff --recursive --exclude=$(notdir $(LIBRARY)) --exclude=$(notdir $(SENDER)) by-make by-cmake
+	@cd $(CMAKE_BUILD) && for tool in make cmake; do find by-$$tool -type f -printf '%P %m\n' | sort >$$tool.list; done
+	@diff $(CMAKE_BUILD)/make.list $(CMAKE_BUILD)/cmake.list
+	@echo 'CMake and make install the same files'
+
+# What a fuzzer finds stays in its folder, and what it learns seeds the next run.
+run-fuzzers: configure-cmake
+	+@$(CMAKE_MAKE) $(FUZZERS:%=%_fuzz)
+	@for name in $(FUZZERS); do \
+	    folder=build/fuzz/$$name; mkdir -p $$folder/corpus; \
+	    $(CMAKE_BUILD)/$${name}_fuzz -artifact_prefix=$$folder/ -timeout=60 $(FUZZ_ARGS) $$folder/corpus \
+	        $$(ls -d test/fuzz/seeds/$$name 2>/dev/null) 2>$$folder/log || { tail -n 60 $$folder/log; exit 1; }; \
+	    echo "fuzz $$name: $$(tail -n 1 $$folder/log)"; \
+	done

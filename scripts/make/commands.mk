@@ -1,0 +1,64 @@
+# The targets that work on a new machine: each installs what is missing, then finds or fetches a server.
+
+COMMANDS := demo test sanitize test-versions bench fuzz lint format setup
+.PHONY: $(COMMANDS)
+
+SINK ?= kafka
+VERSIONS ?= 15 16 17 18
+SUITES ?= unit regress pytest
+
+# A parallel make above this one has already chosen the number of jobs.
+AGAIN = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+# with_server,[MAJOR] starts a recipe line, and exports the PG_CONFIG to use.
+with_server = PG_CONFIG=$$(scripts/find-server $(1)) && export PG_CONFIG &&
+
+# run_suites,[VARIABLES] builds in parallel, then runs one suite after the other.
+run_suites = $(AGAIN) WERROR=$(or $(WERROR),1) $(1) stage $(if $(filter unit,$(SUITES)),unit-program) && \
+             $(MAKE) --no-print-directory -j1 --keep-going WERROR=$(or $(WERROR),1) $(1) $(SUITES) \
+                 PYTEST_ARGS='--numprocesses=2 --dist=loadfile '"$$PYTEST_ARGS"
+
+export PYTEST_ARGS
+
+setup:
+	@scripts/setup build test kafka clang lint
+	@$(with_server) $(AGAIN) $(VENV)/.tests
+
+demo:
+	@scripts/setup build $(if $(filter kafka,$(SINK)),kafka)
+	+@$(with_server) $(AGAIN) run-demo
+
+test:
+	@scripts/setup build test kafka
+	+@$(with_server) $(call run_suites)
+
+sanitize:
+	@scripts/setup build test kafka
+	+@$(with_server) $(call run_suites,SANITIZE=1)
+
+# Status 3 from find-server means that nothing here can fetch that version.
+test-versions:
+	@scripts/setup build test kafka
+	+@for major in $(VERSIONS); do \
+	    echo "== PostgreSQL $$major"; \
+	    PG_CONFIG=$$(scripts/find-server $$major); status=$$?; export PG_CONFIG; \
+	    if [ $$status = 3 ] && [ "$$CI" != true ]; then echo "SKIPPED PostgreSQL $$major"; continue; fi; \
+	    [ $$status = 0 ] && $(call run_suites,PG_CONFIG=$$PG_CONFIG) || failed="$$failed $$major"; \
+	done; \
+	[ -z "$$failed" ] || { echo "FAILED on PostgreSQL$$failed"; exit 1; }
+
+bench:
+	@scripts/setup build kafka
+	+@$(with_server) $(AGAIN) run-bench
+
+fuzz:
+	@scripts/setup build clang
+	+@$(with_server) $(AGAIN) run-fuzzers
+
+lint:
+	@scripts/setup build test lint
+	+@$(with_server) $(AGAIN) --keep-going lint-format lint-python lint-shell lint-tidy
+
+format:
+	@scripts/setup lint
+	+@$(with_server) $(AGAIN) reformat
