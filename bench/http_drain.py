@@ -1,0 +1,66 @@
+"""How fast the same backlog drains into each HTTP sink, against a receiver that does no work."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+
+from bench import kafka_drain
+from bench.backlog import backlog_database, drain, paused_streams
+from bench.contest import Contender, Options, compare, require_all
+from bench.workload import load_orders
+from harness.database import Database
+from harness.machine import free_port
+
+
+@contextmanager
+def receiver(options: Options) -> Iterator[str]:
+    """Runs receiver.cpp, and yields its address."""
+    port = free_port()
+    with subprocess.Popen([options.receiver, str(port)], stdout=subprocess.PIPE) as process:
+        try:
+            if not (process.stdout and process.stdout.readline()):
+                raise SystemExit("the receiver did not start")
+            yield f"127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def sinks(address: str) -> dict[str, dict[str, object]]:
+    return {
+        "nakadi": {"url": f"http://{address}"},
+        "http": {"url": f"http://{address}/events"},
+        "sqs": {
+            "queue_url": f"http://{address}/000000000000/orders",
+            "region": "eu-central-1",
+            "access_key_id": "dummy",
+            "secret_access_key": "dummy",
+        },
+    }
+
+
+def contender(db: Database, kind: str, address: str, options: Options) -> Contender:
+    streams = paused_streams(db, kind, sinks(address)[kind], options)
+
+    def run() -> float:
+        rate = drain(db, streams.pop(), options)
+        with closing(HTTPConnection(address)) as connection:
+            connection.request("GET", "/tally")
+            received, distinct = map(int, connection.getresponse().read().split())
+        require_all(f"received by {kind}", received, options)
+        require_all(f"distinct in {kind}", distinct, options)
+        return rate
+
+    return run
+
+
+def measure(options: Options) -> None:
+    with (
+        receiver(options) as address,
+        kafka_drain.broker() as kafka,
+        backlog_database(len(sinks(address)) + 1, options) as db,
+    ):
+        contenders = {"kafka": kafka_drain.contender(db, kafka, options)}
+        contenders |= {kind: contender(db, kind, address, options) for kind in sinks(address)}
+        load_orders(db, options.events)
+        compare("Draining a backlog over HTTP", "events/s", contenders, options, baseline="kafka")
