@@ -12,7 +12,10 @@ include scripts/make/commands.mk
 
 # The commands start before there are server headers, and run make again once there are.
 ifneq ($(filter-out $(COMMANDS),$(or $(MAKECMDGOALS),all)),)
-PG_CONFIG ?= pg_config
+# A server that the commands fetched will do for anything but installing.
+ifndef PG_CONFIG
+PG_CONFIG := $(or $(if $(filter install% uninstall,$(MAKECMDGOALS)),,$(shell scripts/find-server --no-fetch)),pg_config)
+endif
 include scripts/make/product.mk
 include scripts/make/suites.mk
 include scripts/make/checks.mk

@@ -1,7 +1,8 @@
 # The library, the sender and the SQL script.
 
 PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
-ifeq ($(wildcard $(PGXS)),)
+SERVER_HEADERS := $(shell $(PG_CONFIG) --includedir-server 2>/dev/null)
+ifeq ($(wildcard $(SERVER_HEADERS)/postgres.h),)
 $(error "$(PG_CONFIG)" leads to no server headers: install postgresql-server-dev-NN, or set PG_CONFIG)
 endif
 
@@ -40,8 +41,7 @@ SENDER_LIBS := -lrdkafka -lcurl -lcrypto -lz -pthread
 
 # PostgreSQL 15 leaves PGDLLEXPORT empty, which would hide the entry points too.
 SERVER_FLAGS := -D_GNU_SOURCE -DPGDLLEXPORT='__attribute__((visibility("default")))' -Wno-register \
-                -isystem $(shell $(PG_CONFIG) --includedir-server) \
-                -idirafter $(shell $(PG_CONFIG) --includedir) -idirafter scripts/compat
+                -isystem $(SERVER_HEADERS) -idirafter $(shell $(PG_CONFIG) --includedir) -idirafter scripts/compat
 
 MODULEDIR = extension
 DATA = control/pg_outbox.control $(wildcard control/pg_outbox--*--*.sql)

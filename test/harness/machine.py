@@ -38,7 +38,7 @@ def run(*command: object, **options: Any) -> str:
         raise RuntimeError(
             f"{' '.join(words)} exited with {result.returncode}:\n{result.stdout}{result.stderr}"
         )
-    return result.stdout
+    return str(result.stdout)
 
 
 def run_as_server(*command: object, env: dict[str, str] | None = None) -> str:
