@@ -2,12 +2,17 @@
 
 #include <vector>
 
+#include "bgworker/sender/sinks/file.hpp"
+#include "bgworker/sender/sinks/kafka.hpp"
 #include "common/spelling.hpp"
 
 namespace outbox {
 
 const SinkKind& find_sink_kind(std::string_view name) {
-    static const std::vector<SinkKind> kinds = {};
+    static const std::vector<SinkKind> kinds = {
+        {"file", check_file_sink, make_file_sink},
+        {"kafka", check_kafka_sink, make_kafka_sink},
+    };
 
     std::vector<std::string_view> names;
     for (const SinkKind& kind : kinds) {

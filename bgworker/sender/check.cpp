@@ -1,0 +1,65 @@
+#include "bgworker/sender/check.hpp"
+
+#include <nlohmann/json.hpp>
+#include <poll.h>
+
+#include "bgworker/sender/descriptor.hpp"
+#include "bgworker/sender/sink_kinds.hpp"
+#include "common/frames.hpp"
+
+namespace outbox {
+namespace {
+
+using nlohmann::json;
+
+// The socket may have been made non-blocking.
+void wait_for(int socket, short events) {
+    pollfd polled{socket, events, 0};
+    poll(&polled, 1, -1);
+}
+
+std::string read_configuration(int socket) {
+    constexpr std::size_t read_bytes = 65536;
+    Buffer input;
+    while (true) {
+        std::string_view rest = input.view();
+        if (const auto frame = frames::take(rest)) {
+            if (frame->type != frames::Type::configure)
+                throw Error(sqlstate::internal_error, "the first frame is not a configuration");
+            return std::string(frame->fields);
+        }
+        wait_for(socket, POLLIN);
+        const ssize_t count = read(socket, input.room(read_bytes), read_bytes);
+        if (count <= 0)
+            throw Error(sqlstate::internal_error, "the input ended before the configuration");
+        input.advance(static_cast<std::size_t>(count));
+    }
+}
+
+} // namespace
+
+std::string check_configuration(std::string_view configure_fields) {
+    json verdict;
+    try {
+        frames::Configure configure;
+        frames::read(configure_fields, configure);
+        verdict["public_options"] = json::parse(find_sink_kind(configure.kind).check(configure.options));
+    } catch (const Error& error) {
+        verdict = {
+            {"error", {{"sqlstate", error.code()}, {"message", error.what()}, {"hint", error.hint()}}}};
+    }
+    return verdict.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+void answer_check(int socket) {
+    const std::string verdict = check_configuration(read_configuration(socket));
+    for (std::string_view rest = verdict; !rest.empty();) {
+        wait_for(socket, POLLOUT);
+        const ssize_t count = write(socket, rest.data(), rest.size());
+        if (count < 0)
+            throw system_failure("write the result of the check");
+        rest.remove_prefix(static_cast<std::size_t>(count));
+    }
+}
+
+} // namespace outbox

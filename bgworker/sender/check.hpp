@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace outbox {
+
+// Judges a sink's kind and options: {"public_options": {...}} or {"error": {"sqlstate", "message", "hint"}}.
+std::string check_configuration(std::string_view configure_fields);
+
+// Reads a configure frame from `socket`, and writes the verdict to it.
+void answer_check(int socket);
+
+} // namespace outbox

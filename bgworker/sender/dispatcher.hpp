@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bgworker/sender/answers.hpp"
+#include "bgworker/sender/backoff.hpp"
+#include "bgworker/sender/describer.hpp"
+#include "bgworker/sender/sink.hpp"
+#include "bgworker/sender/topic_queue.hpp"
+
+namespace outbox {
+
+// Owns all retrying of messages: it batches them, backs off, narrows a refused request down to its bad
+// message, and keeps the order of each topic and key throughout.
+class Dispatcher {
+public:
+    Dispatcher(Sink& sink, Answers& answers, std::function<Instant()> now);
+
+    // The relay wants a topic's description.
+    void describe(std::string_view topic) { describer_.request(topic); }
+    // Copies the fields of a message frame. Throws Error if they are malformed.
+    void add(std::string_view fields);
+    // Starts every request that may start. Returns when to call it again if nothing else happens.
+    Instant dispatch();
+
+    bool owes_answers() const { return unanswered_ > 0 || describer_.owes_description(); }
+    bool has_requests() const { return !requests_.empty(); }
+    // The cause of the current outage, or nothing.
+    std::string_view outage() const;
+
+private:
+    struct Topic {
+        explicit Topic(Ordering ordering) : queue(ordering) {}
+
+        std::string_view name;
+        TopicQueue queue;
+        std::size_t requests = 0;
+        bool closed = false; // starts no request until those in flight have ended
+        Backoff backoff;
+        std::string outage;
+        std::uint64_t failures = 0;
+    };
+
+    struct Request {
+        Topic* topic = nullptr;
+        Batch batch;
+        std::vector<TopicQueue::Handle> entries;
+        std::uint64_t failures = 0; // the topic's, when it started
+    };
+    using RequestHandle = std::list<Request>::iterator;
+
+    // What the outcomes of one request add up to.
+    struct Tally {
+        std::size_t returned = 0;
+        bool progress = false;
+        const Outcome* outage = nullptr;
+        Duration after{};
+    };
+
+    Topic& find_topic(std::string_view name);
+    std::uint64_t last_allowed() const;
+    Instant start_time(const Topic& topic) const;
+    Instant start_requests();
+    void start(Topic& topic, const SinkLimits& limits);
+    void complete(RequestHandle request, const std::vector<Outcome>& outcomes);
+    bool apply(const Request& request, TopicQueue::Entry& entry, const Outcome& outcome, Tally& tally);
+    bool reject(TopicQueue::Entry& entry, const Outcome& outcome);
+    void pace(const Request& request, const Tally& tally);
+
+    Sink& sink_;
+    Answers& answers_;
+    std::function<Instant()> now_;
+    Ordering ordering_;
+    Describer describer_;
+    std::map<std::string, Topic, std::less<>> topics_;
+    std::list<Request> requests_;
+    std::map<std::uint64_t, Backoff> held_; // rejected, and to be tried again; nothing passes the first
+    std::size_t unanswered_ = 0;
+    std::uint64_t completions_ = 0;
+};
+
+} // namespace outbox

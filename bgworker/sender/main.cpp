@@ -1,0 +1,57 @@
+#include <cstdio>
+#include <string_view>
+
+#include <fcntl.h>
+
+#include "bgworker/sender/check.hpp"
+#include "bgworker/sender/session.hpp"
+#include "bgworker/sender/signals.hpp"
+#include "common/frames.hpp"
+
+namespace {
+
+using namespace outbox;
+
+constexpr const char* usage = R"(pg_outbox_sender delivers the events of one pg_outbox stream.
+The server starts it, and talks to it on descriptor 3.
+
+Usage:
+  pg_outbox_sender --stream NAME   serve a relay; the name is only for ps
+  pg_outbox_sender --check         validate a sink's options
+  pg_outbox_sender --version
+)";
+
+// It runs no destructor, as a network library may take long to shut down.
+[[noreturn]] void serve(bool check_only) {
+    try {
+        const Descriptor terminate = signals::install();
+        if (check_only) {
+            answer_check(frames::sender_descriptor);
+            _exit(0);
+        }
+        Session session(frames::sender_descriptor, terminate.get());
+        session.run();
+        _exit(0);
+    } catch (const Error& error) {
+        signals::give_up(error.what());
+    } catch (const std::bad_alloc&) {
+        signals::give_up("out of memory");
+    }
+}
+
+} // namespace
+
+int main(int argc, char** argv) {
+    const std::string_view mode = argc > 1 ? argv[1] : "";
+    if (mode == "--version") {
+        std::puts("pg_outbox_sender " PG_OUTBOX_VERSION);
+        return 0;
+    }
+    const bool connected = fcntl(frames::sender_descriptor, F_SETFD, FD_CLOEXEC) == 0;
+    if (connected && (mode.empty() || mode == "--stream" || mode == "--check"))
+        serve(mode == "--check");
+
+    const bool asked = mode == "--help";
+    std::fputs(usage, asked ? stdout : stderr);
+    return asked ? 0 : 2;
+}

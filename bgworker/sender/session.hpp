@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "bgworker/sender/answers.hpp"
+#include "bgworker/sender/backoff.hpp"
+#include "bgworker/sender/dispatcher.hpp"
+#include "bgworker/sender/event_loop.hpp"
+#include "common/buffer.hpp"
+
+namespace outbox {
+
+// The sender's side of the conversation with its relay.
+class Session {
+public:
+    // `terminate` becomes readable when the session should end.
+    Session(int socket, int terminate);
+
+    // Returns when the relay is gone, or has been given the last answers. Throws Error on a bad frame.
+    void run();
+
+private:
+    void on_socket(short events);
+    void read_input();
+    void write_answers();
+    void begin_draining();
+
+    Instant work();
+    void take_configuration();
+    void make_sink();
+    void take_frames();
+    Instant beat();
+    bool finished();
+
+    int socket_;
+    int terminate_;
+    EventLoop loop_;
+    Buffer input_;
+    Answers answers_;
+    bool input_open_ = true;
+    bool relay_gone_ = false;
+    Instant drain_deadline_ = never;
+    Instant next_heartbeat_ = never;
+
+    std::optional<std::string> configuration_; // the fields of its frame
+    Backoff sink_backoff_;
+    std::unique_ptr<Sink> sink_;
+    std::optional<Dispatcher> dispatcher_;
+};
+
+} // namespace outbox

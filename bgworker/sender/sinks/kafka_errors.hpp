@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <librdkafka/rdkafka.h>
+
+#include "bgworker/sender/sink.hpp"
+
+namespace outbox {
+
+// What a message's error means. `fatal` is the error that has ended its producer, if any.
+Outcome kafka_outcome(rd_kafka_resp_err_t error, rd_kafka_resp_err_t fatal, std::string_view topic);
+
+// A connection error without its timings and counts, which differ on every attempt.
+std::string kafka_connection_cause(std::string_view error);
+
+bool is_kafka_topic_name(std::string_view name);
+
+} // namespace outbox

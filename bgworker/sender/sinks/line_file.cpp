@@ -1,0 +1,117 @@
+#include "bgworker/sender/sinks/line_file.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "bgworker/sender/descriptor.hpp"
+#include "common/spelling.hpp"
+
+namespace outbox {
+namespace {
+
+namespace fs = std::filesystem;
+
+Error failure(const char* action, const fs::path& path, int number = errno) {
+    return system_failure(action + (" " + in_quotes(path.native())), number);
+}
+
+bool is_within(const fs::path& path, const fs::path& directory) {
+    return !directory.empty() &&
+           std::mismatch(directory.begin(), directory.end(), path.begin(), path.end()).first ==
+               directory.end();
+}
+
+Descriptor open_for_append(const fs::path& path) {
+    // Opening a FIFO must not wait for a reader.
+    constexpr int flags = O_RDWR | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    int file = open(path.c_str(), flags);
+    // A dangling link is not followed: nobody has checked where it leads.
+    if (file < 0 && errno == ENOENT)
+        file = open(path.c_str(), flags | O_CREAT | O_NOFOLLOW, S_IRUSR | S_IWUSR | S_IRGRP);
+    if (file < 0)
+        throw failure("open file", path);
+    return Descriptor(file);
+}
+
+void sync_directory(const fs::path& path) {
+    const Descriptor directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    // Some file systems cannot sync a directory.
+    if (!directory || (fsync(directory.get()) != 0 && errno != EINVAL))
+        throw failure("sync directory", path);
+}
+
+// Removes what a crash left of a line, which was never acknowledged. Returns the new size.
+off_t cut_torn_line(int file, const fs::path& path, off_t size) {
+    std::array<char, 4096> chunk{};
+    off_t end = size;
+    while (end > 0) {
+        const off_t start = std::max<off_t>(end - static_cast<off_t>(chunk.size()), 0);
+        const ssize_t count = pread(file, chunk.data(), static_cast<std::size_t>(end - start), start);
+        if (count != end - start)
+            throw failure("read file", path, count < 0 ? errno : EAGAIN);
+        const auto line_break = std::string_view(chunk.data(), static_cast<std::size_t>(count)).rfind('\n');
+        end = start + static_cast<off_t>(line_break + 1);
+        if (line_break != std::string_view::npos)
+            break;
+    }
+    if (end < size && ftruncate(file, end) != 0)
+        throw failure("truncate file", path);
+    return end;
+}
+
+void write_and_sync(int file, const fs::path& path, std::string_view bytes) {
+    while (!bytes.empty()) {
+        const ssize_t count = write(file, bytes.data(), bytes.size());
+        if (count < 0)
+            throw failure("write to file", path);
+        bytes.remove_prefix(static_cast<std::size_t>(count));
+    }
+    if (fdatasync(file) != 0)
+        throw failure("sync file", path);
+}
+
+} // namespace
+
+void refuse_data_directory(const fs::path& path) {
+    std::error_code unreadable; // then opening it fails too, and says why
+    const fs::path directory = fs::current_path(unreadable);
+    if (is_within(path.lexically_normal(), directory) ||
+        is_within(fs::weakly_canonical(path, unreadable), directory))
+        throw Error(sqlstate::invalid_parameter_value,
+                    "file " + in_quotes(path.native()) + " is in the data directory",
+                    "Choose a path outside it.");
+}
+
+bool append_lines(const fs::path& path, std::string_view lines) {
+    refuse_data_directory(path);
+    const Descriptor file = open_for_append(path);
+    if (flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
+        if (errno == EWOULDBLOCK)
+            return false;
+        throw failure("lock file", path);
+    }
+    struct stat status {};
+    if (fstat(file.get(), &status) != 0)
+        throw failure("examine file", path);
+    if (!S_ISREG(status.st_mode))
+        throw Error(sqlstate::system_error, in_quotes(path.native()) + " is not a regular file");
+
+    const off_t size = cut_torn_line(file.get(), path, status.st_size);
+    // Whoever created the file, its name is durable before its first line.
+    if (size == 0)
+        sync_directory(fs::weakly_canonical(path).parent_path());
+    try {
+        write_and_sync(file.get(), path, lines);
+    } catch (const Error&) {
+        // Should this fail too, the next append cuts the torn line.
+        [[maybe_unused]] const int result = ftruncate(file.get(), size);
+        throw;
+    }
+    return true;
+}
+
+} // namespace outbox
