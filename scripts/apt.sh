@@ -29,7 +29,7 @@ is_available() {
 
 # satisfy DEPENDENCY...: takes names, or entries of a Depends field.
 satisfy() {
-    local plan options=(--yes -qq --no-install-recommends --no-remove -o DPkg::Lock::Timeout=120)
+    local plan options=(--yes -qq --no-install-recommends --no-remove -o DPkg::Lock::Timeout=120 -o Dpkg::Use-Pty=0)
     refresh_lists
     plan=$(LC_ALL=C apt-get satisfy --simulate "${options[@]}" "$@") || return
     grep -q '^Inst ' <<<"$plan" || return 0
@@ -37,7 +37,7 @@ satisfy() {
         echo "Installing $* would change PostgreSQL's own packages. Please install them yourself." >&2
         return 1
     fi
-    echo "Installing $*" >&2
+    echo "Installing $(grep -c '^Inst ' <<<"$plan") packages for: ${*%% *}" >&2
     as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get satisfy "${options[@]}" "$@" >/dev/null
 }
 
