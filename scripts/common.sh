@@ -6,13 +6,8 @@ SCRIPTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 ROOT=$(dirname "$SCRIPTS")
 
 # Downloads are kept outside the checkout, so that they outlive `make clean`.
-# Root's are outside its home, because conda's server reads time zones from where it was installed.
-if ((EUID == 0)); then
-    CACHE=/var/cache/pg_outbox
-else
-    CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/pg_outbox
-fi
-CACHE=${PG_OUTBOX_CACHE:-$CACHE}
+# shellcheck disable=SC2034
+CACHE=${PG_OUTBOX_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pg_outbox}
 umask 022
 
 fail() {

@@ -36,12 +36,12 @@ build/tidy/%.passed: %.cpp .clang-tidy $(call files,*.hpp)
 
 # One build with clang serves both the fuzzers and the check that CMake installs what make does.
 CMAKE_BUILD := build/cmake
-CMAKE_MAKE := cmake --build $(CMAKE_BUILD) --target
+CMAKE_MAKE := $(MAKE) --no-print-directory -C $(CMAKE_BUILD)
 FUZZERS ?= $(patsubst test/fuzz/%_fuzz.cpp,%,$(wildcard test/fuzz/*_fuzz.cpp))
 FUZZ_ARGS ?= -seed=1 -runs=50000 -max_total_time=20
 
 configure-cmake:
-	@cmake -S . -B $(CMAKE_BUILD) --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_RULE_MESSAGES=OFF \
+	@cmake -G 'Unix Makefiles' -S . -B $(CMAKE_BUILD) --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++ \
 	    -DPG_CONFIG="$$(command -v $(PG_CONFIG))" -DPG_OUTBOX_FUZZ=ON -DPG_OUTBOX_TESTS=OFF
 
 check-cmake: configure-cmake all

@@ -8,6 +8,11 @@ TESTABLE_SOURCES := $(COMMON_SOURCES) $(PORTABLE_SOURCES) $(filter-out %/main.cp
 
 export PG_OUTBOX_BINDIR := $(abspath $(SERVER_BUILD)/bin)
 
+# A server that scripts/find-server unpacked brings its own libpq.
+ifneq ($(wildcard $(pkglibdir)/libpq),)
+export LD_LIBRARY_PATH = $(realpath $(STAGE)$(pkglibdir)/libpq)
+endif
+
 ifneq ($(SANITIZE),)
 # The server is not instrumented, so the runtime has to be loaded ahead of it, and with it the C++
 # library whose exceptions it intercepts. The server never frees much of its memory.
