@@ -27,3 +27,51 @@ ALTER TABLE outbox._outboxes
     ALTER operations SET STORAGE PLAIN;
 
 SELECT pg_extension_config_dump('outbox._outboxes', '');
+
+CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._outboxes
+    EXECUTE FUNCTION outbox._invalidate_caches();
+ALTER TABLE outbox._outboxes ENABLE ALWAYS TRIGGER invalidate_caches;
+
+-- The `seq` of every generated outbox. A cache would let one session's later event sort before another's.
+CREATE SEQUENCE outbox._seq CACHE 1;
+SELECT pg_extension_config_dump('outbox._seq', '');
+
+CREATE TABLE outbox._captures (
+    relation      regclass NOT NULL,
+    event_type    text COLLATE "C" NOT NULL,
+    outbox        regclass NOT NULL,
+    trigger_name  name NOT NULL,   -- of the row trigger; the others add ":truncate" or ":<predicate>"
+    arguments     jsonb NOT NULL,  -- as they were given, to recognise a repeated call
+    operations    text[] NOT NULL,
+    columns       name[],          -- as they are called now; NULL follows the table
+    payload_names name[],          -- as they were called when chosen
+    key_columns   name[] NOT NULL,
+    predicates    text[] NOT NULL, -- which of condition, update_when and deleted_when are set
+    PRIMARY KEY (relation, event_type)
+);
+SELECT pg_extension_config_dump('outbox._captures', '');
+
+CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._captures
+    EXECUTE FUNCTION outbox._invalidate_caches();
+ALTER TABLE outbox._captures ENABLE ALWAYS TRIGGER invalidate_caches;
+
+CREATE VIEW outbox.event_types AS
+SELECT event_type, relation AS outbox, source AS relation, generated, id_column, payload_column, key_column,
+       type_column, time_column, order_column, header_columns, operations, append_only, retention, purge_uncovered
+FROM outbox._outboxes;
+COMMENT ON VIEW outbox.event_types IS 'A row per outbox table, generated or registered';
+
+CREATE VIEW outbox.captures AS
+SELECT c.relation, c.event_type, c.outbox, c.operations, coalesce(c.columns, '{*}') AS columns, c.payload_names,
+       c.key_columns, t.predicates ->> 'condition' AS condition, t.predicates ->> 'update_when' AS update_when,
+       t.predicates ->> 'deleted_when' AS deleted_when,
+       EXISTS (SELECT FROM pg_trigger
+               WHERE tgrelid = c.relation AND tgname = c.trigger_name AND tgenabled IN ('O', 'A')) AS enabled
+FROM outbox._captures c,
+     LATERAL (SELECT jsonb_object_agg(kind, substring(pg_get_triggerdef(oid)
+                         FROM 'WHEN [(][(]false AND [(](.*) IS TRUE[)][)][)] EXECUTE FUNCTION')) AS predicates
+              FROM unnest(c.predicates) kind
+              JOIN pg_trigger ON tgrelid = c.relation AND tgname = c.trigger_name || ':' || kind) t;
+COMMENT ON VIEW outbox.captures IS 'A row per capture, with its columns and predicates under today''s names';
+
+GRANT SELECT ON outbox.event_types, outbox.captures TO PUBLIC;

@@ -1,0 +1,263 @@
+-- What the catalogs say about users' tables, and what an outbox must be like. Checked when a table is
+-- registered, and again after any DDL that touches it.
+
+-- The table with its partitions or inheritance children, at any depth. Unlike pg_partition_tree, no locks.
+CREATE FUNCTION outbox._family(relation regclass) RETURNS SETOF regclass
+LANGUAGE sql STABLE ROWS 3
+BEGIN ATOMIC
+    WITH RECURSIVE family (member) AS (
+        SELECT relation::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member)
+    SELECT member::regclass FROM family;
+END;
+
+-- The table's family and its ancestors.
+CREATE FUNCTION outbox._relatives(relation regclass) RETURNS SETOF regclass
+LANGUAGE sql STABLE ROWS 3
+BEGIN ATOMIC
+    WITH RECURSIVE line (member) AS (
+        SELECT relation::oid UNION SELECT inhparent FROM pg_inherits JOIN line ON inhrelid = member)
+    SELECT member::regclass FROM line UNION SELECT * FROM outbox._family(relation);
+END;
+
+CREATE FUNCTION outbox._columns(relation regclass) RETURNS SETOF pg_attribute
+LANGUAGE sql STABLE ROWS 10 AS $$
+    SELECT * FROM pg_catalog.pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped
+$$;
+
+CREATE FUNCTION outbox._has_column(relation regclass, name name) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attname = name AND attnum > 0);
+
+CREATE FUNCTION outbox._base_type(relation regclass, name name) RETURNS regtype
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE types (type) AS (
+        SELECT atttypid FROM pg_attribute WHERE attrelid = relation AND attname = name
+        UNION ALL SELECT typbasetype FROM pg_type JOIN types ON oid = type WHERE typtype = 'd')
+    SELECT type::regtype FROM types JOIN pg_type ON oid = type WHERE typtype <> 'd';
+END;
+
+CREATE FUNCTION outbox._check_columns(relation regclass, argument text, names text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    existing text[] := ARRAY(SELECT attname FROM outbox._columns(relation));
+    name text;
+BEGIN
+    FOREACH name IN ARRAY coalesce(names, '{}') LOOP
+        IF name IS NULL OR name <> ALL (existing) THEN
+            PERFORM outbox._fail('42703', format('column "%s" of table %s does not exist', name, relation),
+                concat(format('It is named by %s.', argument),
+                       ' Did you mean "' || outbox._nearest_name(name, existing) || '"?'));
+        ELSIF (SELECT count(*) FROM unnest(names) other WHERE other = name) > 1 THEN
+            PERFORM outbox._fail('42701', format('column "%s" appears twice in %s', name, argument), 'Name it once.');
+        ELSIF EXISTS (SELECT FROM outbox._columns(relation) WHERE attname = name AND attgenerated = 'v') THEN
+            PERFORM outbox._fail('0A000', format('column "%s" of table %s is a virtual generated column', name, relation),
+                                 'Its value is not in the row. Use a stored generated column.');
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION outbox._check_column(relation regclass, argument text, name name, types regtype[] DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._check_columns(relation, argument, array_remove(ARRAY[name::text], NULL));
+    IF outbox._base_type(relation, name) <> ALL (types) THEN
+        PERFORM outbox._fail('42804',
+            format('column "%s" of outbox %s cannot be of type %s', name, relation, outbox._base_type(relation, name)),
+            format('The %s takes one of: %s.', argument, array_to_string(types, ', ')));
+    END IF;
+END $$;
+
+-- In a fixed order, without repeats.
+CREATE FUNCTION outbox._checked_operations(operations text[]) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    known CONSTANT text[] := '{insert,update,delete}';
+BEGIN
+    IF coalesce(cardinality(operations), 0) = 0 THEN
+        PERFORM outbox._fail('22023', 'operations must not be empty', 'Choose from insert, update and delete.');
+    END IF;
+    PERFORM outbox._check_names('operation', operations, known);
+    RETURN ARRAY(SELECT operation FROM unnest(known) operation WHERE operation = ANY (operations));
+END $$;
+
+-- `purpose` completes "cannot".
+CREATE FUNCTION outbox._check_user_table(relation regclass, purpose text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    class pg_class := (SELECT c FROM pg_class c WHERE oid = relation);
+    problem text := CASE
+        WHEN class.relkind = 'f' THEN 'a foreign table'
+        WHEN class.relkind NOT IN ('r', 'p') THEN 'not a table'
+        WHEN class.relpersistence = 't' THEN 'a temporary table'
+        WHEN class.relnamespace::regnamespace::text IN ('pg_catalog', 'outbox') THEN 'a system table'
+        WHEN class.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = relation)
+            THEN 'an inheritance parent'
+    END;
+BEGIN
+    IF problem IS NOT NULL THEN
+        PERFORM outbox._fail('42809', format('%s cannot %s, because it is %s', quote_ident(class.relname), purpose, problem),
+                             'Use an ordinary or a partitioned table.');
+    END IF;
+END $$;
+
+-- Writers that are already at work finish first, and later ones see the new configuration.
+CREATE FUNCTION outbox._lock_out_writers(relation regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', relation);
+END $$;
+
+CREATE FUNCTION outbox._check_outbox_storage(entry outbox._outboxes) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    member record;
+    relative regclass;
+BEGIN
+    PERFORM outbox._check_user_table(entry.relation, 'be an outbox');
+    FOR member IN SELECT name, relkind, relpersistence, relreplident
+                  FROM outbox._family(entry.relation) name JOIN pg_class ON oid = name LOOP
+        IF member.relkind = 'f' OR member.relpersistence <> 'p' THEN
+            PERFORM outbox._fail('42809',
+                format('%s cannot hold the events of an outbox, because it is %s', member.name,
+                       CASE member.relkind WHEN 'f' THEN 'a foreign table' ELSE 'unlogged' END),
+                format('Events are read from the WAL, so all of %s must be ordinary logged tables.', entry.relation));
+        ELSIF 'delete' = ANY (entry.operations) AND member.relkind = 'r' AND member.relreplident <> 'f' THEN
+            PERFORM outbox._fail('55000',
+                format('outbox %s sends deleted rows, but the WAL would not hold them', entry.relation),
+                format('It needs: ALTER TABLE %s REPLICA IDENTITY FULL;', member.name));
+        END IF;
+    END LOOP;
+
+    SELECT name INTO relative FROM outbox._relatives(entry.relation) name JOIN outbox._outboxes ON relation = name
+    WHERE name <> entry.relation;
+    IF FOUND THEN
+        PERFORM outbox._fail('42P16', format('%s and %s cannot both be outboxes', entry.relation, relative),
+                             'One is a partition or child of the other. Register only the parent, or only partitions.');
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._check_outbox_columns(entry outbox._outboxes) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    times CONSTANT regtype[] := '{timestamptz,timestamp}';
+    most_headers CONSTANT int := 64; -- the registry's row must fit in a page
+BEGIN
+    PERFORM outbox._check_given('id_column', entry.id_column);
+    PERFORM outbox._check_column(entry.relation, 'id_column', entry.id_column);
+    PERFORM outbox._check_column(entry.relation, 'payload_column', entry.payload_column, '{json,jsonb,text,varchar,bytea}');
+    PERFORM outbox._check_column(entry.relation, 'key_column', entry.key_column);
+    PERFORM outbox._check_column(entry.relation, 'type_column', entry.type_column);
+    PERFORM outbox._check_column(entry.relation, 'time_column', entry.time_column, times);
+    PERFORM outbox._check_column(entry.relation, 'order_column', entry.order_column,
+                                 '{smallint,integer,bigint,numeric,uuid,text,varchar,pg_lsn,xid8}' || times);
+    IF cardinality(entry.header_columns) > most_headers OR array_ndims(entry.header_columns) > 1 THEN
+        PERFORM outbox._fail('54000', format('header_columns must be a list of at most %s columns', most_headers),
+                             'A jsonb column gives a header for each of its members.');
+    END IF;
+    PERFORM outbox._check_columns(entry.relation, 'header_columns', entry.header_columns::text[]);
+END $$;
+
+CREATE FUNCTION outbox._check_outbox_settings(entry outbox._outboxes) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF entry.event_type IS NOT NULL OR entry.type_column IS NULL THEN
+        PERFORM outbox._check_event_type(entry.event_type);
+    END IF;
+    PERFORM outbox._check_given('append_only', entry.append_only);
+    PERFORM outbox._check_given('purge_uncovered', entry.purge_uncovered);
+    IF entry.append_only AND entry.operations <> '{insert}' THEN
+        PERFORM outbox._fail('22023', format('an append_only outbox cannot have operations %s', entry.operations),
+                             'Use operations => ''{insert}''.');
+    ELSIF entry.retention < interval '0' OR entry.retention > interval '1000 years' THEN
+        PERFORM outbox._fail('22023', format('retention "%s" is out of range', entry.retention),
+                             'Use 0 to 1000 years, or no retention to keep rows for ever.');
+    ELSIF entry.retention IS NOT NULL AND entry.time_column IS NULL THEN
+        PERFORM outbox._fail('22023', format('retention of outbox %s needs a time_column', entry.relation),
+                             'Name the column that says when each row was written.');
+    ELSIF entry.retention IS NOT NULL AND 'delete' = ANY (entry.operations) THEN
+        PERFORM outbox._fail('22023', format('outbox %s cannot both send deleted rows and have retention', entry.relation),
+                             'Each purged row would become an event. Leave out one of the two.');
+    END IF;
+END $$;
+
+-- Captures and emit() fill the standard columns and nothing else, in a security-restricted operation.
+CREATE FUNCTION outbox._check_generated_outbox(relation regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    problem text;
+BEGIN
+    SELECT CASE WHEN type IS NULL THEN format('column "%s" would be NOT NULL without a default', attname)
+                ELSE format('column "%s" must remain a plain column of type %s', name, type) END
+    INTO problem
+    FROM unnest('{seq,id,key,op,occurred_at,headers,payload}'::name[],
+                '{bigint,uuid,text,text,timestamptz,jsonb,json}'::regtype[]) standard (name, type)
+    FULL JOIN outbox._columns(relation) ON attname = name
+    WHERE CASE WHEN type IS NULL THEN attnotnull AND NOT atthasdef AND attidentity = ''
+               ELSE atttypid IS DISTINCT FROM type OR attgenerated <> '' OR attidentity <> '' END
+    UNION ALL
+    SELECT 'it cannot have deferrable triggers or constraints' FROM pg_trigger WHERE tgrelid = relation AND tgdeferrable;
+    IF FOUND THEN
+        PERFORM outbox._fail('42P16', format('events could no longer be added to outbox %s: %s', relation, problem),
+                             outbox._outbox_hint(relation));
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._check_outbox(entry outbox._outboxes) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._check_outbox_storage(entry);
+    IF entry.generated THEN
+        PERFORM outbox._check_generated_outbox(entry.relation);
+    ELSE
+        PERFORM outbox._check_outbox_columns(entry);
+    END IF;
+    PERFORM outbox._check_outbox_settings(entry);
+END $$;
+
+-- For an error about DDL: what uses the outbox, and how to end that.
+CREATE FUNCTION outbox._outbox_hint(outbox regclass) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT CASE
+            WHEN c.relation IS NOT NULL THEN
+                format('Capture "%s" of table %s writes to it. outbox.drop_capture() and outbox.drop_event_type() remove them.',
+                       c.event_type, c.relation)
+            WHEN generated THEN
+                format('It is the outbox of event type "%s". outbox.drop_event_type() removes it.', o.event_type)
+            ELSE 'It is a registered outbox. Call outbox.alter_table() or outbox.unregister() first.'
+        END
+        FROM outbox._outboxes o LEFT JOIN outbox._captures c ON c.outbox = o.relation WHERE o.relation = $1);
+
+-- Adds or replaces a row of the registry. The caller holds outbox._lock_configuration().
+CREATE FUNCTION outbox._save_outbox(entry outbox._outboxes) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._check_outbox(entry);
+    DELETE FROM outbox._outboxes WHERE relation = entry.relation;
+    INSERT INTO outbox._outboxes SELECT entry.*;
+    PERFORM outbox._outboxes_changed();
+END $$;
+
+CREATE FUNCTION outbox._forget_outbox(relation regclass, force boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._lock_out_writers(relation);
+    IF force IS NOT TRUE THEN
+        PERFORM outbox._require_delivered(relation);
+    END IF;
+    DELETE FROM outbox._outboxes o WHERE o.relation = $1;
+    PERFORM outbox._outboxes_changed();
+END $$;
+
+-- How every function that manages a table's outboxes or captures starts. Only its owner gets to take a lock.
+CREATE FUNCTION outbox._start_managing(relation regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._require_admin();
+    PERFORM outbox._require_owner(relation);
+    PERFORM outbox._lock_configuration();
+END $$;
+
+CREATE FUNCTION outbox._short_hash(value text) RETURNS text
+LANGUAGE sql STABLE
+RETURN left(encode(sha256(convert_to(value, getdatabaseencoding())), 'hex'), 8);

@@ -1,0 +1,209 @@
+-- Generated outboxes, and emit().
+
+CREATE FUNCTION outbox.uuid_v7() RETURNS uuid
+LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'outbox_uuid_v7';
+COMMENT ON FUNCTION outbox.uuid_v7 IS 'A new time-ordered UUID: the default id of an event';
+
+CREATE FUNCTION outbox.check_event(key text, op text, headers jsonb, payload json) RETURNS boolean
+LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'outbox_check_event';
+COMMENT ON FUNCTION outbox.check_event IS 'The constraint of a generated outbox: true, or an error that names the limit';
+
+-- An untyped payload chooses the text overload, and anycompatible reads an untyped key as text.
+CREATE FUNCTION outbox.emit(event_type text, payload jsonb, key anycompatible DEFAULT NULL::text,
+                            headers jsonb DEFAULT NULL, id uuid DEFAULT NULL, relation regclass DEFAULT NULL)
+RETURNS uuid LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_emit_jsonb';
+COMMENT ON FUNCTION outbox.emit(text, jsonb, anycompatible, jsonb, uuid, regclass) IS
+    'Adds an event in the caller''s transaction, and returns its id';
+
+CREATE FUNCTION outbox.emit(event_type text, payload json, key anycompatible DEFAULT NULL::text,
+                            headers jsonb DEFAULT NULL, id uuid DEFAULT NULL, relation regclass DEFAULT NULL)
+RETURNS uuid LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_emit_json';
+COMMENT ON FUNCTION outbox.emit(text, json, anycompatible, jsonb, uuid, regclass) IS
+    'Adds an event in the caller''s transaction, and returns its id';
+
+CREATE FUNCTION outbox.emit(event_type text, payload text, key anycompatible DEFAULT NULL::text,
+                            headers jsonb DEFAULT NULL, id uuid DEFAULT NULL, relation regclass DEFAULT NULL)
+RETURNS uuid LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_emit_text';
+COMMENT ON FUNCTION outbox.emit(text, text, anycompatible, jsonb, uuid, regclass) IS
+    'Adds an event, given as JSON text, in the caller''s transaction, and returns its id';
+
+-- The plain name if it fits, then one with a hash.
+CREATE FUNCTION outbox._outbox_names(event_type text, source regclass) RETURNS text[]
+LANGUAGE sql STABLE
+RETURN (SELECT array_remove(ARRAY[CASE WHEN length(stem) <= 56 THEN stem || '_outbox' END,
+                                  format('%s_%s_outbox', left(stem, 47), outbox._short_hash(words))], NULL)
+        FROM concat_ws(' ', (SELECT relname FROM pg_class WHERE oid = source), event_type) words,
+             regexp_replace(lower(replace(words, '{op}', 'op') COLLATE "C"), '[^a-z0-9_]', '_', 'g') stem);
+
+-- An outbox that lost its source table, or its registration in a schema-only dump.
+CREATE FUNCTION outbox._is_abandoned(candidate regclass, event_type text, owner regrole) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN outbox._owner(candidate) = owner
+   AND EXISTS (SELECT FROM pg_constraint WHERE conrelid = candidate AND conname = 'outbox_event_check')
+   AND NOT EXISTS (SELECT FROM outbox._outboxes o
+                   WHERE relation = candidate AND NOT (generated AND source IS NULL AND o.event_type = $2));
+
+CREATE FUNCTION outbox._create_outbox_table(event_type text, source regclass) RETURNS regclass
+LANGUAGE plpgsql AS $$
+DECLARE
+    schema regnamespace := coalesce((SELECT relnamespace FROM pg_class WHERE oid = source), outbox._caller_schema());
+    owner regrole := coalesce(outbox._owner(source), outbox._caller());
+    name text;
+BEGIN
+    IF schema IS NULL OR schema IN (pg_my_temp_schema(), 'outbox'::regnamespace) THEN
+        PERFORM outbox._fail('3F000', format('no schema has been selected for the outbox of "%s"', event_type),
+                             'Start search_path with a permanent schema of your own, or give a relation.');
+    END IF;
+    FOREACH name IN ARRAY outbox._outbox_names(event_type, source) LOOP
+        name := format('%s.%I', schema, name);
+        EXIT WHEN to_regclass(name) IS NULL AND to_regtype(name) IS NULL;
+        IF outbox._is_abandoned(to_regclass(name), event_type, owner) THEN
+            PERFORM outbox._lock_out_writers(name::regclass);
+            RETURN name::regclass;
+        END IF;
+    END LOOP;
+
+    PERFORM outbox._run_as(outbox._caller(), format($sql$
+        CREATE TABLE %s (
+            seq         bigint PRIMARY KEY DEFAULT nextval('outbox._seq'),
+            id          uuid NOT NULL DEFAULT outbox.uuid_v7(),
+            key         text,
+            op          text NOT NULL DEFAULT 'create',
+            occurred_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+            headers     jsonb,
+            payload     json,
+            CONSTRAINT outbox_event_check CHECK (outbox.check_event(key, op, headers, payload))
+        ) USING heap $sql$, name));
+    PERFORM outbox._run_as(outbox._caller(), format('ALTER TABLE %s OWNER TO %s', name, owner));
+    -- The schema's owner could have made the name mean another table by now.
+    PERFORM outbox._require_owner(name::regclass);
+    RETURN name::regclass;
+END $$;
+
+CREATE FUNCTION outbox._create_outbox(event_type text, source regclass, retention interval, purge_uncovered boolean)
+RETURNS regclass LANGUAGE plpgsql AS $$
+DECLARE
+    entry outbox._outboxes := jsonb_populate_record(NULL::outbox._outboxes, '{
+        "generated": true, "id_column": "id", "payload_column": "payload", "key_column": "key",
+        "time_column": "occurred_at", "order_column": "seq", "header_columns": ["headers"],
+        "operations": ["insert"], "append_only": true}');
+BEGIN
+    entry.relation := outbox._create_outbox_table(event_type, source);
+    entry.event_type := event_type;
+    entry.source := source;
+    entry.retention := retention;
+    entry.purge_uncovered := purge_uncovered;
+    PERFORM outbox._save_outbox(entry);
+    RETURN entry.relation;
+END $$;
+
+-- The generated outbox that stands beside `source`, or beside no table. Only its owner may go on to use it.
+CREATE FUNCTION outbox._existing_outbox(event_type text, source regclass) RETURNS outbox._outboxes
+LANGUAGE plpgsql AS $$
+DECLARE
+    entry outbox._outboxes;
+BEGIN
+    SELECT * INTO entry FROM outbox._outboxes o
+    WHERE generated AND o.event_type = $1 AND o.source IS NOT DISTINCT FROM $2 ORDER BY relation;
+    IF FOUND THEN
+        PERFORM outbox._require_owner(entry.relation);
+    END IF;
+    RETURN entry;
+END $$;
+
+CREATE FUNCTION outbox._create_event_type(event_type text, relation regclass, retention interval,
+                                          purge_uncovered boolean, replace boolean)
+RETURNS regclass LANGUAGE plpgsql AS $$
+DECLARE
+    wanted jsonb := jsonb_build_object('retention', retention, 'purge_uncovered', purge_uncovered);
+    entry outbox._outboxes;
+BEGIN
+    PERFORM outbox._require_admin();
+    PERFORM outbox._check_event_type(event_type);
+    IF relation IS NOT NULL THEN
+        PERFORM outbox._require_owner(relation);
+        PERFORM outbox._check_user_table(relation, 'have an outbox');
+    END IF;
+    PERFORM outbox._lock_configuration();
+    IF relation IS NOT NULL THEN
+        EXECUTE format('LOCK TABLE ONLY %s IN ACCESS SHARE MODE', relation);
+    END IF;
+
+    entry := outbox._existing_outbox(event_type, relation);
+    IF entry.relation IS NULL THEN
+        RETURN outbox._create_outbox(event_type, relation, retention, purge_uncovered);
+    ELSIF replace THEN
+        PERFORM outbox._save_outbox(jsonb_populate_record(entry, wanted));
+    ELSE
+        PERFORM outbox._check_same(format('event type "%s"', event_type), to_jsonb(entry), to_jsonb(entry) || wanted);
+    END IF;
+    RETURN entry.relation;
+END $$;
+
+CREATE FUNCTION outbox.create_event_type(event_type text, relation regclass DEFAULT NULL,
+                                         retention interval DEFAULT '1 day', purge_uncovered boolean DEFAULT false,
+                                         replace boolean DEFAULT false)
+RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.create_event_type IS 'Creates the outbox table of an event type, and returns it';
+
+-- The one generated outbox that the caller means and owns, with the configuration locked. `relation` is its
+-- source or the outbox itself.
+CREATE FUNCTION outbox._chosen_outbox(event_type text, relation regclass, if_exists boolean) RETURNS outbox._outboxes
+LANGUAGE plpgsql AS $$
+DECLARE
+    chosen outbox._outboxes[];
+BEGIN
+    PERFORM outbox._require_admin();
+    PERFORM outbox._check_given('event_type', event_type);
+    PERFORM outbox._lock_configuration();
+    chosen := ARRAY(SELECT o FROM outbox._outboxes o
+                    WHERE generated AND o.event_type = $1 AND ($2 IS NULL OR $2 IN (o.source, o.relation)));
+    IF cardinality(chosen) > 1 THEN
+        PERFORM outbox._fail('42P08', format('event type "%s" has more than one outbox', event_type),
+            format('Give one of these as relation: %s.',
+                   (SELECT string_agg(coalesce(o.source, o.relation)::text, ', ' ORDER BY o.relation) FROM unnest(chosen) o)));
+    ELSIF cardinality(chosen) = 1 THEN
+        PERFORM outbox._require_owner(chosen[1].relation);
+    ELSIF if_exists THEN
+        RAISE NOTICE 'event type "%" does not exist, skipping', event_type;
+    ELSE
+        PERFORM outbox._fail('42704', format('event type "%s" does not exist%s', event_type, ' for ' || relation),
+            'The view outbox.event_types lists them. For a registered table, use alter_table() or unregister().');
+    END IF;
+    RETURN chosen[1];
+END $$;
+
+CREATE FUNCTION outbox._alter_event_type(event_type text, relation regclass, retention interval,
+                                         purge_uncovered boolean, reset text[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    entry outbox._outboxes := outbox._chosen_outbox(event_type, relation, false);
+BEGIN
+    PERFORM outbox._save_outbox(jsonb_populate_record(entry, outbox._alterations(
+        jsonb_build_object('retention', retention, 'purge_uncovered', purge_uncovered),
+        reset, '{"purge_uncovered": false}')));
+END $$;
+
+CREATE FUNCTION outbox.alter_event_type(event_type text, relation regclass DEFAULT NULL, retention interval DEFAULT NULL,
+                                        purge_uncovered boolean DEFAULT NULL, reset text[] DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.alter_event_type IS 'Changes how long a generated outbox keeps its rows';
+
+CREATE FUNCTION outbox._drop_event_type(event_type text, relation regclass, if_exists boolean, force boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    entry outbox._outboxes := outbox._chosen_outbox(event_type, relation, if_exists);
+BEGIN
+    IF entry.relation IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM outbox._refuse_if_captured_into(entry.relation);
+    EXECUTE format('LOCK TABLE %s IN ACCESS EXCLUSIVE MODE', entry.relation);
+    PERFORM outbox._forget_outbox(entry.relation, force);
+    PERFORM outbox._run_as(outbox._caller(), format('DROP TABLE %s', entry.relation));
+END $$;
+
+CREATE FUNCTION outbox.drop_event_type(event_type text, relation regclass DEFAULT NULL,
+                                       if_exists boolean DEFAULT false, force boolean DEFAULT false)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.drop_event_type IS 'Drops a generated outbox; force discards undelivered events';

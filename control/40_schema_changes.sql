@@ -1,0 +1,214 @@
+-- DDL either keeps outboxes and captures working, or is refused when it is run, so that it never shows up
+-- as a failure of the application's writes. A restore runs DDL too, with the configuration loaded and the
+-- triggers still to come.
+
+-- Whether a stream has yet to send an outbox's rows can only be asked while the table is there.
+-- `kind` is table, schema or owner. Nothing is locked for a role that the command itself will refuse.
+CREATE FUNCTION outbox._before_drop(kind text, object oid, role oid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    doomed regclass;
+BEGIN
+    FOR doomed IN
+        WITH named AS (
+            SELECT object AS root WHERE kind = 'table'
+            UNION ALL
+            SELECT oid FROM pg_class
+            WHERE kind <> 'table' AND relkind IN ('r', 'p')
+              AND object = CASE kind WHEN 'schema' THEN relnamespace ELSE relowner END)
+        SELECT DISTINCT relation
+        FROM named JOIN pg_class c ON c.oid = root JOIN pg_namespace n ON n.oid = relnamespace,
+             outbox._family(root) member JOIN outbox._outboxes ON relation = member
+        WHERE pg_has_role(role, relowner, 'USAGE') OR pg_has_role(role, nspowner, 'USAGE')
+        ORDER BY relation
+    LOOP
+        PERFORM outbox._lock_configuration();
+        EXECUTE format('LOCK TABLE %s IN ACCESS EXCLUSIVE MODE', doomed);
+        PERFORM outbox._require_delivered(doomed);
+    END LOOP;
+END $$;
+
+-- The server refuses to drop or retype such a column too, but its hint is to use CASCADE.
+CREATE FUNCTION outbox._before_column_change(changed regclass, name name) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._fail('2BP01', format('column "%s" of table %s is used by a capture''s %s', name, c.relation, kind),
+        format('Change or reset it first: SELECT outbox.alter_capture(%L, %L, reset => ''{%s}'');', c.relation, event_type, kind))
+    FROM outbox._captures c
+    CROSS JOIN unnest(predicates) kind
+    JOIN pg_trigger t ON tgrelid = c.relation AND tgname = trigger_name || ':' || kind
+    JOIN pg_depend ON classid = 'pg_trigger'::regclass AND objid = t.oid AND refclassid = 'pg_class'::regclass
+    JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid AND attname = name
+    WHERE c.relation = ANY (ARRAY(SELECT outbox._family(changed)));
+END $$;
+
+CREATE FUNCTION outbox._before_trigger_rename(changed regclass, name name) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._fail('2BP01', format('cannot rename trigger "%s"', name),
+                         format('It belongs to %s.', outbox._capture_name(c)))
+    FROM outbox._captures c
+    WHERE relation = changed AND name = ANY (outbox._vital_triggers(c) || (trigger_name || ':truncate'));
+END $$;
+
+CREATE FUNCTION outbox._before_ddl() RETURNS event_trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_before_ddl';
+
+CREATE EVENT TRIGGER outbox_before_ddl ON ddl_command_start
+    WHEN TAG IN ('ALTER TABLE', 'ALTER TRIGGER', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED')
+    EXECUTE FUNCTION outbox._before_ddl();
+
+CREATE FUNCTION outbox._used_columns(entry outbox._outboxes) RETURNS name[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY[(entry).id_column, (entry).payload_column, (entry).key_column, (entry).type_column, (entry).time_column,
+             (entry).order_column, CASE WHEN (entry).generated THEN 'op'::name END] || (entry).header_columns;
+
+-- A rename also reaches children and typed tables, so this looks for whatever has lost the column.
+CREATE FUNCTION outbox._after_column_rename(old_name name, new_name name) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    entry outbox._outboxes;
+BEGIN
+    UPDATE outbox._captures
+    SET columns = array_replace(columns, old_name, new_name), key_columns = array_replace(key_columns, old_name, new_name)
+    WHERE old_name = ANY (columns || key_columns)
+      AND NOT outbox._has_column(relation, old_name) AND outbox._has_column(relation, new_name);
+
+    FOR entry IN
+        SELECT * FROM outbox._outboxes o
+        WHERE old_name = ANY (outbox._used_columns(o))
+          AND NOT outbox._has_column(relation, old_name) AND outbox._has_column(relation, new_name)
+    LOOP
+        IF entry.generated THEN
+            PERFORM outbox._fail('2BP01', format('cannot rename column "%s" of outbox %s', old_name, entry.relation),
+                                 outbox._outbox_hint(entry.relation));
+        END IF;
+        PERFORM outbox._lock_configuration();
+        entry.header_columns := array_replace(entry.header_columns, old_name, new_name);
+        PERFORM outbox._save_outbox(jsonb_populate_record(entry, (
+            SELECT coalesce(jsonb_object_agg(key, new_name), '{}') FROM jsonb_each_text(to_jsonb(entry))
+            WHERE right(key, 7) = '_column' AND value = old_name)));
+    END LOOP;
+END $$;
+
+CREATE FUNCTION outbox._follow_rename() RETURNS event_trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_follow_rename';
+
+-- Any of these commands can rename a table's column. Triggers fire by name: this one before outbox_validate.
+CREATE EVENT TRIGGER outbox_follow_rename ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE')
+    EXECUTE FUNCTION outbox._follow_rename();
+
+CREATE FUNCTION outbox._tables_dropped(tables oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables)) THEN
+        RETURN;
+    END IF;
+    PERFORM outbox._lock_configuration();
+    DELETE FROM outbox._captures WHERE relation = ANY (tables);
+    PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
+    DELETE FROM outbox._outboxes WHERE relation = ANY (tables);
+    -- An outbox outlives its source, because its events may be undelivered.
+    UPDATE outbox._outboxes SET source = NULL WHERE source = ANY (tables);
+    PERFORM outbox._outboxes_changed();
+END $$;
+
+CREATE FUNCTION outbox._column_dropped(changed regclass, name name) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._fail('2BP01', format('cannot drop column "%s" of outbox %s', name, changed), outbox._outbox_hint(changed))
+    FROM outbox._outboxes o WHERE relation = changed AND name = ANY (outbox._used_columns(o));
+
+    PERFORM outbox._fail('2BP01', format('column "%s" of table %s is in a capture''s key', name, changed),
+        format('Choose another key first: SELECT outbox.alter_capture(%L, %L, key_columns => ...);', changed, event_type))
+    FROM outbox._captures WHERE relation = changed AND name = ANY (key_columns);
+
+    -- A later column of the same name is a different one, and stays private.
+    UPDATE outbox._captures
+    SET columns = array_remove(columns, name),
+        payload_names = array_remove(payload_names, payload_names[array_position(columns, name)])
+    WHERE relation = changed AND name = ANY (columns);
+END $$;
+
+-- Naming the trigger, as pg_restore --clean does, drops the capture. Reaching it by CASCADE is refused.
+CREATE FUNCTION outbox._trigger_dropped(changed regclass, name text, named boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    capture outbox._captures;
+BEGIN
+    SELECT * INTO capture FROM outbox._captures c WHERE relation = changed AND name = ANY (outbox._vital_triggers(c));
+    IF NOT FOUND THEN
+        RETURN;
+    ELSIF NOT named THEN
+        PERFORM outbox._fail('2BP01', format('cannot drop what trigger "%s" on table %s depends on', name, changed),
+            format('It belongs to %s. Call outbox.alter_capture() or outbox.drop_capture() first.',
+                   outbox._capture_name(capture)));
+    END IF;
+    RAISE WARNING 'dropping trigger "%" also drops %', name, outbox._capture_name(capture);
+    PERFORM outbox._remove_capture(capture);
+END $$;
+
+CREATE FUNCTION outbox._after_drop() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    dropped record;
+BEGIN
+    FOR dropped IN
+        SELECT array_agg(objid) AS tables FROM pg_event_trigger_dropped_objects()
+        WHERE object_type = 'table' AND NOT is_temporary HAVING count(*) > 0
+    LOOP
+        PERFORM outbox._tables_dropped(dropped.tables);
+    END LOOP;
+    FOR dropped IN
+        SELECT object_type, objid, address_names AS names, original FROM pg_event_trigger_dropped_objects()
+        WHERE object_type IN ('table column', 'trigger') AND NOT is_temporary
+    LOOP
+        IF dropped.object_type = 'trigger' THEN
+            PERFORM outbox._trigger_dropped(to_regclass(format('%I.%I', dropped.names[1], dropped.names[2])),
+                                            dropped.names[3], dropped.original);
+        ELSE
+            PERFORM outbox._column_dropped(dropped.objid, dropped.names[3]);
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE EVENT TRIGGER outbox_after_drop ON sql_drop EXECUTE FUNCTION outbox._after_drop();
+
+CREATE FUNCTION outbox._table_changed(changed regclass, created boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    relatives regclass[] := ARRAY(SELECT outbox._relatives(changed));
+    entry outbox._outboxes;
+BEGIN
+    FOR entry IN SELECT * FROM outbox._outboxes WHERE relation = ANY (relatives) ORDER BY relation LOOP
+        -- A new partition does not inherit this, and CREATE TABLE has no way to say it.
+        IF created AND 'delete' = ANY (entry.operations) AND (SELECT relkind FROM pg_class WHERE oid = changed) = 'r' THEN
+            EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', changed);
+        END IF;
+        PERFORM outbox._check_outbox(entry);
+    END LOOP;
+    PERFORM outbox._check_row_comparison(c) FROM outbox._captures c WHERE relation = ANY (relatives);
+END $$;
+
+CREATE FUNCTION outbox._validate() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM outbox._outboxes) THEN
+        PERFORM outbox._table_changed(changed, created)
+        FROM (SELECT DISTINCT coalesce(tgrelid, objid) AS changed, command_tag = 'CREATE TABLE' AS created
+              FROM pg_event_trigger_ddl_commands()
+              LEFT JOIN pg_trigger t ON object_type = 'trigger' AND t.oid = objid
+              WHERE object_type IN ('table', 'foreign table', 'trigger') ORDER BY created DESC) commands;
+    END IF;
+END $$;
+
+CREATE EVENT TRIGGER outbox_validate ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA',
+                 'CREATE TRIGGER')
+    EXECUTE FUNCTION outbox._validate();
+
+ALTER EVENT TRIGGER outbox_before_ddl ENABLE ALWAYS;
+ALTER EVENT TRIGGER outbox_follow_rename ENABLE ALWAYS;
+ALTER EVENT TRIGGER outbox_after_drop ENABLE ALWAYS;
+ALTER EVENT TRIGGER outbox_validate ENABLE ALWAYS;

@@ -1,0 +1,5 @@
+-- A plain INSERT into an outbox takes its `seq` from here.
+GRANT USAGE ON SEQUENCE outbox._seq TO PUBLIC;
+
+-- Whatever ALTER DEFAULT PRIVILEGES says, these run with a writer's or an owner's rights.
+GRANT EXECUTE ON FUNCTION outbox.uuid_v7, outbox.check_event, outbox.capture_change TO PUBLIC;

@@ -1,0 +1,113 @@
+#include "extension/configuration.hpp"
+
+#include <map>
+#include <set>
+#include <tuple>
+
+extern "C" {
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "executor/spi.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+}
+
+namespace outbox {
+namespace {
+
+struct Entry {
+    MemoryContext memory;
+    const void* value;
+};
+
+template <typename Name>
+using Key = std::tuple<Oid, std::uintptr_t, Name>;
+
+struct Cache {
+    std::map<Key<std::string>, Entry, std::less<>> entries;
+    std::set<Oid> scanned_tables;
+    std::uint64_t invalidations = 0;
+};
+
+Cache& cache();
+
+// An invalidation can arrive while the entry is in use.
+void retire(MemoryContext memory) {
+    if (TopTransactionContext != nullptr)
+        MemoryContextSetParent(memory, TopTransactionContext);
+    else
+        MemoryContextDelete(memory);
+}
+
+void invalidate(Datum /*argument*/, Oid relation) noexcept {
+    auto& [entries, scanned_tables, invalidations] = cache();
+    ++invalidations;
+    const bool all = !OidIsValid(relation) || scanned_tables.contains(relation);
+    auto entry = all ? entries.begin() : entries.lower_bound(Key<std::string_view>{relation, 0, ""});
+    while (entry != entries.end() && (all || std::get<Oid>(entry->first) == relation)) {
+        retire(entry->second.memory);
+        entry = entries.erase(entry);
+    }
+}
+
+Cache& cache() {
+    static Cache* instance = nullptr;
+    if (instance == nullptr) {
+        CacheRegisterRelcacheCallback(invalidate, 0);
+        instance = new Cache;
+    }
+    return *instance;
+}
+
+} // namespace
+
+std::optional<Datum> ConfigurationRow::optional(const char* column) const {
+    const int number = SPI_fnumber(descriptor_, column);
+    if (number <= 0)
+        elog(ERROR, "the pg_outbox library does not match the installed extension: no column %s", column);
+    bool is_null = false;
+    const Datum value = heap_getattr(tuple_, number, descriptor_, &is_null);
+    return is_null ? std::nullopt : std::optional(value);
+}
+
+Datum ConfigurationRow::required(const char* column) const {
+    const std::optional<Datum> value = optional(column);
+    if (!value)
+        elog(ERROR, "column %s of pg_outbox's configuration is null", column);
+    return *value;
+}
+
+void detail::scan_configuration(const char* table, RowVisitor visitor, void* closure) {
+    const Oid oid = get_relname_relid(table, get_namespace_oid("outbox", false));
+    cache().scanned_tables.insert(oid);
+    Relation relation = table_open(oid, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(relation, InvalidOid, false, nullptr, 0, nullptr);
+    while (HeapTuple tuple = systable_getnext(scan))
+        visitor(ConfigurationRow(tuple, RelationGetDescr(relation)), closure);
+    systable_endscan(scan);
+    table_close(relation, AccessShareLock);
+}
+
+const void* detail::cached(Oid relation, std::string_view name, Loader loader, void* closure) {
+    Cache& known = cache();
+    const Key<std::string_view> key{relation, reinterpret_cast<std::uintptr_t>(loader), name};
+    if (const auto found = known.entries.find(key); found != known.entries.end())
+        return found->second.value;
+
+    const std::uint64_t invalidations = known.invalidations;
+    MemoryContext memory =
+        AllocSetContextCreate(TopTransactionContext, "pg_outbox cache", ALLOCSET_SMALL_SIZES);
+    MemoryContext outer = MemoryContextSwitchTo(memory);
+    const void* value = loader(closure);
+    MemoryContextSwitchTo(outer);
+
+    // What was read before an invalidation serves this once.
+    if (known.invalidations == invalidations && known.entries.emplace(key, Entry{memory, value}).second)
+        MemoryContextSetParent(memory, CacheMemoryContext);
+    return value;
+}
+
+} // namespace outbox

@@ -1,0 +1,208 @@
+#include "extension/outbox_table.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "common/error.hpp"
+#include "common/json_text.hpp"
+#include "common/limits.hpp"
+#include "common/spelling.hpp"
+#include "common/text.hpp"
+#include "extension/configuration.hpp"
+#include "pg/run_as.hpp"
+#include "pg/value_writer.hpp"
+
+extern "C" {
+#include "access/detoast.h"
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "catalog/indexing.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_type.h"
+#include "commands/sequence.h"
+#include "executor/spi.h"
+#include "nodes/primnodes.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/timestamp.h"
+}
+
+namespace outbox {
+namespace {
+
+enum Column {
+    seq_column,
+    id_column,
+    key_column,
+    op_column,
+    time_column,
+    headers_column,
+    payload_column,
+    columns
+};
+
+constexpr std::array<Oid, columns> column_types = {INT8OID,        UUIDOID,  TEXTOID, TEXTOID,
+                                                   TIMESTAMPTZOID, JSONBOID, JSONOID};
+
+struct Row {
+    std::array<Datum, columns> values{};
+    std::array<bool, columns> nulls{};
+
+    void set(Column column, NullableDatum value) {
+        values[column] = value.value;
+        nulls[column] = value.isnull;
+    }
+};
+
+// A call to the random source costs as much as the rest of an event, so it is asked for many ids at once.
+Uuid random_bytes() {
+    static std::array<Uuid, 64> pool;
+    static std::size_t left = 0;
+    if (left == 0) {
+        if (!pg_strong_random(pool.data(), sizeof(pool)))
+            throw Error(sqlstate::system_error, "could not generate random bytes for an event id");
+        left = pool.size();
+    }
+    return pool[--left];
+}
+
+Datum new_id(TimestampTz now) {
+    const Uuid id = uuid_v7(now - time_t_to_timestamptz(0), random_bytes());
+    return PointerGetDatum(memcpy(palloc(id.size()), id.data(), id.size()));
+}
+
+void check_size(const char* what, NullableDatum value, std::size_t limit) {
+    const std::size_t size = value.isnull ? 0 : toast_raw_datum_size(value.value) - VARHDRSZ;
+    if (size > limit)
+        throw BadEvent(std::string("event's ") + what + " is " + std::to_string(size) +
+                           " bytes long, and the limit is " + std::to_string(limit),
+                       sqlstate::program_limit_exceeded, "Send a reference to the data instead of the data.");
+}
+
+bool has_standard_columns(TupleDesc descriptor) {
+    if (descriptor->natts != columns)
+        return false;
+    for (int i = 0; i < columns; ++i) {
+        Form_pg_attribute column = TupleDescAttr(descriptor, i);
+        const bool optional = i == key_column || i == headers_column || i == payload_column;
+        if (column->atttypid != column_types[i] || column->attgenerated != '\0' ||
+            (optional && column->attnotnull))
+            return false;
+    }
+    return true;
+}
+
+// add_event() makes that check itself.
+bool has_only_standard_check(const TupleConstr* constraints, Oid schema) {
+    for (int i = 0; constraints != nullptr && i < constraints->num_check; ++i) {
+        const auto* check = static_cast<const FuncExpr*>(stringToNode(constraints->check[i].ccbin));
+        if (!IsA(check, FuncExpr) || get_func_namespace(check->funcid) != schema)
+            return false;
+    }
+    return true;
+}
+
+bool has_only_plain_indexes(Relation outbox) {
+    const List* indexes = RelationGetIndexList(outbox);
+    bool plain = true;
+    for (int i = 0; plain && i < list_length(indexes); ++i) {
+        Relation index = index_open(list_nth_oid(indexes, i), RowExclusiveLock);
+        plain = RelationGetIndexExpressions(index) == NIL && RelationGetIndexPredicate(index) == NIL &&
+                index->rd_index->indimmediate && !index->rd_index->indisexclusion;
+        index_close(index, RowExclusiveLock);
+    }
+    return plain;
+}
+
+struct Layout {
+    Oid sequence;
+    // Nothing was added to the table that only the executor would honour.
+    bool plain;
+};
+
+Layout read_layout(Relation outbox) {
+    const Oid schema = get_namespace_oid("outbox", false);
+    const FormData_pg_class& table = *outbox->rd_rel;
+    return {get_relname_relid("_seq", schema),
+            table.relkind == RELKIND_RELATION && table.relam == HEAP_TABLE_AM_OID && !table.relispartition &&
+                !table.relrowsecurity && outbox->trigdesc == nullptr && outbox->rd_rules == nullptr &&
+                has_standard_columns(RelationGetDescr(outbox)) &&
+                has_only_standard_check(RelationGetDescr(outbox)->constr, schema) &&
+                has_only_plain_indexes(outbox)};
+}
+
+void insert_with_executor(Relation outbox, Row& row) {
+    const char* name = quote_qualified_identifier(get_namespace_name(RelationGetNamespace(outbox)),
+                                                  RelationGetRelationName(outbox));
+    const char* statement = psprintf("INSERT INTO %s (seq, id, key, op, occurred_at, headers, payload) "
+                                     "VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                                     name);
+    std::array<Oid, columns> types = column_types;
+    std::array<char, columns> nulls{};
+    std::transform(row.nulls.begin(), row.nulls.end(), nulls.begin(),
+                   [](bool null) { return null ? 'n' : ' '; });
+    SPI_connect();
+    SPI_execute_with_args(statement, columns, types.data(), row.values.data(), nulls.data(), false, 0);
+    SPI_finish();
+}
+
+} // namespace
+
+Buffer& detail::cleared_scratch() {
+    static Buffer scratch;
+    scratch.clear();
+    return scratch;
+}
+
+void check_event(const NewEvent& event) {
+    check_size("key", event.key, limits::key_bytes);
+    check_size("payload", event.payload, limits::payload_bytes);
+    if (!event.payload.isnull)
+        json::check_depth(pg::varlena_bytes(event.payload.value));
+    if (event.headers.isnull)
+        return;
+    const NullableDatum headers = written([&](Buffer& out) { pg::write_jsonb(out, event.headers.value); });
+    check_size("set of headers", headers, limits::header_bytes);
+    if (!json::is_object(pg::varlena_bytes(headers.value)))
+        throw BadEvent("event's headers are not a JSON object", sqlstate::invalid_parameter_value,
+                       R"(Give a member for each header, as in '{"traceparent": "..."}'.)");
+}
+
+Datum add_event(Relation outbox, const NewEvent& event, Oid role) {
+    check_event(event);
+    const Layout& layout = cached(RelationGetRelid(outbox), "", [&] { return read_layout(outbox); });
+    const TimestampTz now = GetCurrentTimestamp();
+
+    Row row;
+    row.values[seq_column] = Int64GetDatum(nextval_internal(layout.sequence, false));
+    row.values[id_column] = event.id.isnull ? new_id(now) : event.id.value;
+    row.values[op_column] = CStringGetTextDatum(event.op);
+    row.values[time_column] = TimestampTzGetDatum(now);
+    row.set(key_column, event.key);
+    row.set(headers_column, event.headers);
+    row.set(payload_column, event.payload);
+
+    // Despite its name, this is the server's way to add a tuple to any heap with plain indexes.
+    if (layout.plain)
+        CatalogTupleInsert(outbox,
+                           heap_form_tuple(RelationGetDescr(outbox), row.values.data(), row.nulls.data()));
+    else
+        pg::run_as(role, [&] { insert_with_executor(outbox, row); });
+    return row.values[id_column];
+}
+
+} // namespace outbox
+
+PG_OUTBOX_FUNCTION(outbox_uuid_v7) {
+    return outbox::new_id(GetCurrentTimestamp());
+}
+
+PG_OUTBOX_FUNCTION(outbox_check_event) {
+    const std::string_view op = PG_ARGISNULL(1) ? "create" : outbox::pg::varlena_bytes(PG_GETARG_DATUM(1));
+    if (op != "create" && op != "update" && op != "delete" && op != "snapshot")
+        throw outbox::unknown_name("op", op, {"create", "update", "delete", "snapshot"});
+    outbox::check_event(
+        {.op = "", .payload = fcinfo->args[3], .key = fcinfo->args[0], .headers = fcinfo->args[2]});
+    PG_RETURN_BOOL(true);
+}

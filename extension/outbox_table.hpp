@@ -1,0 +1,46 @@
+#pragma once
+
+#include "pg/server.hpp"
+
+#include "common/buffer.hpp"
+
+extern "C" {
+#include "utils/relcache.h"
+}
+
+// Adding rows to a generated outbox. Everything here runs inside pg::call().
+namespace outbox {
+
+inline constexpr NullableDatum null_value = {0, true};
+
+struct NewEvent {
+    const char* op;
+    NullableDatum payload = null_value; // json
+    NullableDatum key = null_value;     // text
+    NullableDatum headers = null_value; // jsonb
+    NullableDatum id = null_value;      // uuid; a new one if null
+};
+
+// Refuses what is beyond common/limits.hpp, and headers that are not an object.
+void check_event(const NewEvent& event);
+
+// Checks the event but no privilege, and returns its id. Triggers, constraints and the like that were added
+// to the table run as `role`.
+Datum add_event(Relation outbox, const NewEvent& event, Oid role);
+
+namespace detail {
+Buffer& cleared_scratch();
+}
+
+// What `write` puts into a buffer, as a text or json value in the current memory context.
+template <typename Write>
+NullableDatum written(Write write) {
+    Buffer& scratch = detail::cleared_scratch();
+    write(scratch);
+    const text* value =
+        cstring_to_text_with_len(scratch.empty() ? "" : scratch.data(), static_cast<int>(scratch.size()));
+    scratch.clear();
+    return {PointerGetDatum(value), false};
+}
+
+} // namespace outbox
