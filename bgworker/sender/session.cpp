@@ -123,7 +123,7 @@ void Session::take_configuration() {
 void Session::make_sink() {
     try {
         frames::Configure configure;
-        frames::read(configuration_.value_or(""), configure);
+        frames::read(*configuration_, configure);
         const SinkContext context{loop_, std::string(configure.stream), configure.batch_size};
         sink_ = find_sink_kind(configure.kind).make(context, configure.options);
         dispatcher_.emplace(*sink_, answers_, Clock::now);
