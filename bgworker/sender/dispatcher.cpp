@@ -107,6 +107,8 @@ void Dispatcher::start(Topic& topic, const SinkLimits& limits) {
     try {
         sink_.send(request->batch,
                    [this, request](const std::vector<Outcome>& outcomes) { complete(request, outcomes); });
+    } catch (const std::bad_alloc&) {
+        throw; // the sink may have kept part of the request
     } catch (const std::exception& failure) {
         complete(request, {Outcome::retry(failure.what())});
     }

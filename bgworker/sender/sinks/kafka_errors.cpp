@@ -1,8 +1,8 @@
 #include "bgworker/sender/sinks/kafka_errors.hpp"
 
 #include <algorithm>
-#include <cctype>
 
+#include "common/ascii.hpp"
 #include "common/spelling.hpp"
 
 namespace outbox {
@@ -36,14 +36,19 @@ Outcome kafka_outcome(rd_kafka_resp_err_t error, rd_kafka_resp_err_t fatal, std:
 }
 
 std::string kafka_connection_cause(std::string_view error) {
-    return "Kafka: " + std::string(error.substr(0, error.find(" (after ")));
+    std::string cause = "Kafka: " + std::string(error.substr(0, error.find(" (after ")));
+    // Older versions repeat their nonce, which the broker reports as a wrong password.
+    constexpr int scram_fixed_in = 0x02060100;
+    if (rd_kafka_version() < scram_fixed_in && cause.find("mechanism SCRAM") != std::string::npos)
+        cause.append(" (with Kafka 4, SCRAM needs librdkafka 2.6.1 or later, and this is ")
+            .append(rd_kafka_version_str())
+            .append(")");
+    return cause;
 }
 
 bool is_kafka_topic_name(std::string_view name) {
     constexpr std::size_t longest = 249;
-    const auto allowed = [](unsigned char c) {
-        return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-';
-    };
+    const auto allowed = [](char c) { return ascii::is_alphanumeric(c) || c == '.' || c == '_' || c == '-'; };
     return !name.empty() && name.size() <= longest && name != "." && name != ".." &&
            std::ranges::all_of(name, allowed);
 }

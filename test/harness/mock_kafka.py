@@ -1,0 +1,44 @@
+"""librdkafka's mock cluster, only for the protocol errors that a real broker cannot be made to give."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import c_char_p, c_int, c_int16, c_size_t, c_void_p
+
+from harness.kafka import Kafka
+
+_PRODUCE = 0
+_library = ctypes.CDLL("librdkafka.so.1")
+for _name in ("conf_new", "new", "mock_cluster_new"):
+    getattr(_library, f"rd_kafka_{_name}").restype = c_void_p
+_library.rd_kafka_mock_cluster_bootstraps.restype = c_char_p
+
+
+class MockKafka(Kafka):
+    """One broker, which can be read like a real one."""
+
+    def __init__(self) -> None:
+        conf = c_void_p(_library.rd_kafka_conf_new())
+        _library.rd_kafka_conf_set_log_cb(conf, None)
+        self._client = c_void_p(_library.rd_kafka_new(0, conf, None, c_size_t(0)))
+        self._cluster = c_void_p(_library.rd_kafka_mock_cluster_new(self._client, 1))
+
+    def __enter__(self) -> MockKafka:
+        return self
+
+    def destroy(self) -> None:
+        _library.rd_kafka_mock_cluster_destroy(self._cluster)
+        _library.rd_kafka_destroy(self._client)
+
+    def address(self, listener: str) -> str:
+        return str(_library.rd_kafka_mock_cluster_bootstraps(self._cluster).decode())
+
+    def add_topic(self, name: str) -> None:
+        _library.rd_kafka_mock_topic_create(self._cluster, name.encode(), 1, 1)
+
+    def fail_produce_requests(self, *errors: int) -> None:
+        """The next requests get these error codes, one each."""
+        codes = (c_int * len(errors))(*errors)
+        _library.rd_kafka_mock_push_request_errors_array(
+            self._cluster, c_int16(_PRODUCE), c_size_t(len(errors)), codes
+        )

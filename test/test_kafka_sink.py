@@ -1,0 +1,178 @@
+"""The kafka sink against a real broker, through a real sender."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from harness.machine import ROOT, run
+from harness.sender import Sender
+
+
+@pytest.fixture
+def sender(kafka):
+    with Sender("kafka", {"bootstrap.servers": kafka.bootstrap}) as running:
+        yield running
+        assert running.stderr == ""
+
+
+def send_numbers(sender, topic, count, *, keys=10, padding=0, large=(), hold=False):
+    """Each body is [number, padding]. The numbers in `large` get 200 kB."""
+    first = sender.last_number + 1
+    sender.write(
+        sender.message(
+            json.dumps([n, "x" * (200_000 if n in large else padding)]),
+            topic=topic,
+            key=str(n % keys),
+            hold=hold,
+        )
+        for n in range(first, first + count)
+    )
+
+
+def stored_numbers(kafka, topic):
+    """Sorted, after checking the order within each key."""
+    by_key = defaultdict(list)
+    for record in kafka.scan(topic):
+        by_key[record.key].append(record.json()[0])
+    for numbers in by_key.values():
+        assert numbers == sorted(numbers)
+    return sorted(n for numbers in by_key.values() for n in numbers)
+
+
+def numbers(last, without=()):
+    return [n for n in range(1, last + 1) if n not in without]
+
+
+def test_keys_headers_and_bodies_arrive_as_they_are(kafka, sender):
+    topic = kafka.create_topic()
+    sender.send(b"\x00\xff", topic=topic, key="é", headers={"id": "1", "empty": ""})
+    sender.send("", topic=topic, key="")
+    sender.send(None, topic=topic, key="gone")
+    sender.send("keyless", topic=topic)
+    sender.wait_for_delivery()
+    assert [(r.key, r.value, r.headers) for r in kafka.read_all(topic)] == [
+        ("é".encode(), b"\x00\xff", {"id": b"1", "empty": b""}),
+        (b"", b"", {}),
+        (b"gone", None, {}),
+        (None, b"keyless", {}),
+    ]
+
+
+def test_keys_go_where_the_java_producer_puts_them(kafka, sender):
+    ours, javas = (kafka.create_topic(partitions=12) for _ in range(2))
+    keys = ["", "ключ", *map(str, range(100))]
+    sender.write(sender.message("{}", topic=ours, key=key) for key in keys)
+    producer = [ROOT / "scripts/kafka", "tool", "ConsoleProducer", "--bootstrap-server", kafka.bootstrap]
+    lines = "".join(f"{key}\t{{}}\n" for key in keys)
+    run(*producer, "--topic", javas, "--property", "parse.key=true", input=lines, encoding="utf-8")
+    sender.wait_for_delivery()
+
+    placed, expected = ({r.key: r.partition for r in kafka.consume(t, len(keys))} for t in (ours, javas))
+    assert placed == expected
+    assert len(set(placed.values())) == 12
+
+
+def test_a_clean_stop_answers_all_that_was_stored(kafka, sender):
+    topic = kafka.create_topic(partitions=3)
+    send_numbers(sender, topic, 100)
+    sender.wait_for_delivery()
+    send_numbers(sender, topic, 10_000, padding=200)
+    assert sender.finish() == 0
+    assert stored_numbers(kafka, topic) == sorted(sender.delivered)
+
+
+def test_of_a_rejected_batch_only_the_guilty_are_set_aside(kafka, sender):
+    topic = kafka.create_topic(partitions=3, config={"max.message.bytes": 100_000})
+    guilty = {7, 8, 1500, 2900}
+    send_numbers(sender, topic, 3000, large=guilty)
+    sender.wait_for_answers(60)
+    assert {r.number for r in sender.rejected} == guilty
+    assert stored_numbers(kafka, topic) == numbers(3000, without=guilty)
+
+
+def test_batches_in_flight_do_not_pass_a_rejected_one(kafka):
+    topic = kafka.create_topic(config={"cleanup.policy": "compact", "min.compaction.lag.ms": 3_600_000})
+    with Sender("kafka", {"bootstrap.servers": kafka.bootstrap, "batch.size": 2000}) as sender:
+        for _ in range(3):
+            send_numbers(sender, topic, 500, keys=1)
+            sender.send("a compacted topic needs a key", topic=topic)
+        send_numbers(sender, topic, 500, keys=1)
+        sender.wait_for_answers(60)
+        assert [(r.number, "INVALID_RECORD" in r.cause) for r in sender.rejected] == [
+            (n, True) for n in (501, 1002, 1503)
+        ]
+    assert stored_numbers(kafka, topic) == numbers(2003, without={501, 1002, 1503})
+
+
+def test_a_topic_with_a_small_batch_limit_loses_nothing(kafka, sender):
+    topic = kafka.create_topic(config={"max.message.bytes": 20_000})
+    send_numbers(sender, topic, 3000, padding=2000)
+    sender.wait_for_delivery(60)
+    assert (stored_numbers(kafka, topic), sender.rejected) == (numbers(3000), [])
+
+
+def test_events_that_cannot_be_produced_are_rejected(kafka, sender):
+    topic = kafka.create_topic()
+    sender.send("private" * 1_200_000, topic=topic)
+    sender.send("1", topic="no spaces")
+    sender.send("2", topic=topic)
+    sender.wait_for_answers()
+    oversize, misnamed = sorted(sender.rejected, key=lambda r: r.number)
+    assert "message.max.bytes" in oversize.cause
+    assert ("topic name" in misnamed.cause, misnamed.detail) == (True, "no spaces")
+    assert [r.value for r in kafka.read_all(topic)] == [b"2"]
+
+
+def test_a_held_event_blocks_until_the_topic_takes_it(kafka, sender):
+    topic = kafka.create_topic(config={"max.message.bytes": 100_000})
+    send_numbers(sender, topic, 20, large={5}, hold=True)
+    sender.wait(lambda: sender.rejected)
+    sender.wait_for_heartbeats(2)
+    assert stored_numbers(kafka, topic) == numbers(4)
+
+    limit = ConfigEntry("max.message.bytes", "1000000", incremental_operation=AlterConfigOpType.SET)
+    admin = kafka.admin()
+    resource = ConfigResource("topic", topic, incremental_configs=[limit])
+    admin.incremental_alter_configs([resource])[resource].result(30)
+    sender.wait_for_delivery()
+    assert (stored_numbers(kafka, topic), [r.number for r in sender.rejected]) == (numbers(20), [5])
+
+
+def test_a_missing_topic_is_an_outage_for_that_topic_only(kafka):
+    present = kafka.create_topic()
+    missing = f"{present}-later"
+    options = {"bootstrap.servers": kafka.bootstrap, "allow.auto.create.topics": False}
+    with Sender("kafka", options) as sender:
+        send_numbers(sender, missing, 2500)
+        sender.wait_for_outage(f'topic "{missing}"')
+        other = sender.send("1", topic=present)
+        sender.wait(lambda: sender.delivered == [other])
+        kafka.create_topic(missing, partitions=2)
+        sender.wait_for_delivery()
+    assert (stored_numbers(kafka, missing), sender.rejected) == (numbers(2500), [])
+
+
+def resident_kilobytes(sender):
+    return int(Path(f"/proc/{sender.process.pid}/status").read_text().split("VmRSS:")[1].split()[0])
+
+
+@pytest.mark.parametrize(("fault", "repair"), [("freeze", "thaw"), ("kill", "start")])
+def test_a_lost_broker_is_an_outage_with_flat_memory(kafka, sender, fault, repair):
+    topic = kafka.create_topic(partitions=3)
+    send_numbers(sender, topic, 100)
+    sender.wait_for_delivery()
+    sender.causes.clear()
+    getattr(kafka, fault)()
+    try:
+        send_numbers(sender, topic, 20_000, padding=200)
+        sender.wait_for_outage("Kafka", timeout=10)
+        before = resident_kilobytes(sender)
+        sender.wait_for_heartbeats(2)
+        assert resident_kilobytes(sender) < before + 2000
+    finally:
+        getattr(kafka, repair)()
+    sender.wait_for_delivery(60)
+    assert (stored_numbers(kafka, topic), sender.rejected) == (numbers(20_100), [])
