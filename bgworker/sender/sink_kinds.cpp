@@ -3,7 +3,10 @@
 #include <vector>
 
 #include "bgworker/sender/sinks/file.hpp"
+#include "bgworker/sender/sinks/http.hpp"
 #include "bgworker/sender/sinks/kafka.hpp"
+#include "bgworker/sender/sinks/nakadi.hpp"
+#include "bgworker/sender/sinks/sqs.hpp"
 #include "common/spelling.hpp"
 
 namespace outbox {
@@ -11,7 +14,10 @@ namespace outbox {
 const SinkKind& find_sink_kind(std::string_view name) {
     static const std::vector<SinkKind> kinds = {
         {"file", check_file_sink, make_file_sink},
+        http_sink_kind(),
         {"kafka", check_kafka_sink, make_kafka_sink},
+        nakadi_sink_kind(),
+        sqs_sink_kind(),
     };
 
     std::vector<std::string_view> names;

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <curl/curl.h>
+
+#include "bgworker/sender/event_loop.hpp"
+#include "bgworker/sender/http_reply.hpp"
+#include "bgworker/sender/options.hpp"
+
+namespace outbox {
+
+struct HttpSettings {
+    // Throws Error if the options contradict each other.
+    HttpSettings(const Options& options, Duration default_timeout);
+    static OptionTable option_table();
+
+    Duration timeout;
+    Duration connect_timeout;
+    bool verify;
+    std::string ca_file;
+    std::string cert_file;
+    std::string key_file;
+    std::optional<Secret> key_password;
+    std::string proxy;
+};
+
+struct HttpRequest {
+    std::string url;
+    // Names are tokens, and values hold no control character.
+    std::vector<std::pair<std::string, std::string>> headers = {};
+    std::optional<std::string> body = {}; // with one it is a POST, else a GET
+    // For Basic authentication, or for AWS Signature Version 4 if there is a scope.
+    std::string user = {};
+    std::string password = {};
+    std::string aws_scope = {}; // "<region>:<service>"
+    // Masked in a refusal, which may echo the request.
+    std::vector<std::string> secrets = {};
+};
+
+// Requests on the event loop, over kept-alive connections. It follows no redirect and retries nothing.
+class HttpClient {
+public:
+    using Done = std::function<void(const HttpReply&)>;
+
+    HttpClient(EventLoop& loop, HttpSettings settings);
+    HttpClient(const HttpClient&) = delete;
+    HttpClient& operator=(const HttpClient&) = delete;
+    ~HttpClient();
+
+    // Calls `done` once, from within the call or from the loop; it may start other requests.
+    void start(HttpRequest request, Done done);
+
+private:
+    class Transfer;
+
+    static int on_socket(CURL* easy, curl_socket_t socket, int wanted, void* client, void* unused) noexcept;
+    static int on_timer(CURLM* multi, long milliseconds, void* client) noexcept;
+    void advance(curl_socket_t socket, int ready);
+
+    EventLoop& loop_;
+    HttpSettings settings_;
+    EventLoop::Timer timer_;
+    std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi_;
+    std::map<CURL*, std::unique_ptr<Transfer>> transfers_;
+};
+
+} // namespace outbox

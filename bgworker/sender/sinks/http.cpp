@@ -1,0 +1,139 @@
+#include "bgworker/sender/sinks/http.hpp"
+
+#include <ctime>
+
+#include "bgworker/sender/http_headers.hpp"
+#include "bgworker/sender/http_url.hpp"
+#include "bgworker/sender/sinks/request_sink.hpp"
+#include "bgworker/sender/sinks/webhook_signature.hpp"
+#include "common/limits.hpp"
+
+namespace outbox {
+namespace {
+
+constexpr std::string_view peer = "the receiver";
+constexpr std::size_t usual_batch = 100;
+constexpr std::size_t largest_batch = 10000;
+constexpr std::size_t batch_bytes = limits::mebibyte;
+constexpr std::size_t most_header_bytes = std::size_t{64} * 1024;
+
+std::size_t header_bytes(const Message& message) {
+    constexpr std::size_t punctuation = 4;
+    std::size_t bytes = message.id.size() + key_header(message).value_or(Header()).value.size();
+    for (const Header& header : message.headers)
+        bytes += header.name.size() + header.value.size() + punctuation;
+    return bytes;
+}
+
+class HttpSink final : public RequestSink {
+public:
+    static OptionTable option_table() {
+        return with_shared_options({{{.name = "url", .type = OptionType::url, .required = true},
+                                     {.name = "batch", .type = OptionType::boolean},
+                                     {.name = "gzip", .type = OptionType::boolean},
+                                     {.name = "signing_secret", .type = OptionType::secret}},
+                                    HttpCredentials::option_table()});
+    }
+
+    HttpSink(const SinkContext& context, const Options& options)
+        : RequestSink(context, options, {.timeout = std::chrono::seconds(30), .requests = 8}),
+          url_(options, "url"), batches_(options.boolean("batch", false)),
+          signing_secret_(options.secret("signing_secret")) {
+        if (signing_secret_ && signing_secret_->is_literal())
+            webhook_signature(signing_secret_->value(), {}, {}, {});
+    }
+
+    SinkLimits limits() const override {
+        return {.messages = batches_ ? batch_size(usual_batch, largest_batch) : 1,
+                .bytes = batch_bytes,
+                .requests = requests_in_flight(),
+                .ordering = Ordering::request_per_key};
+    }
+
+    // Being too heavy for any batch is what gets a message a request of its own.
+    std::size_t weight(const Message& message) const override {
+        return goes_in_array(message) ? Sink::weight(message) + 1 : batch_bytes + 1;
+    }
+
+private:
+    bool goes_in_array(const Message& message) const {
+        return batches_ && message.body && message.content_type.ends_with("json") &&
+               !is_binary_cloudevent(message);
+    }
+
+    std::optional<std::string> refusal(const Message& message) const override {
+        if (!url_.can_hold(message.topic))
+            return "a topic that is only dots cannot be part of a URL";
+        if (!goes_in_array(message) && header_bytes(message) > most_header_bytes)
+            return "the event's headers are longer than the 64 kB that a request may have";
+        return std::nullopt;
+    }
+
+    HttpRequest build(const Batch& batch) override {
+        const Message& first = *batch.messages.front();
+        HttpRequest request{.url = url_.for_topic(batch.topic)};
+        std::string_view type = first.content_type.empty() ? "application/octet-stream" : first.content_type;
+        if (goes_in_array(first)) {
+            type =
+                is_structured_cloudevent(first) ? "application/cloudevents-batch+json" : "application/json";
+            request.body = json_array(batch);
+        } else {
+            add_headers(request, first);
+            request.body = first.body.value_or("");
+        }
+        request.headers.emplace_back("Content-Type", type);
+        if (signing_secret_)
+            sign(request, batch, signing_secret_->value());
+        return request;
+    }
+
+    void add_headers(HttpRequest& request, const Message& message) const {
+        for (const auto& [name, value] : message.headers) {
+            const bool taken = name.empty() || is_reserved_header(name) || credentials().sets_header(name);
+            request.headers.emplace_back((taken ? "header-" : "") + safe_header_name(name),
+                                         safe_header_value(value));
+        }
+        if (const std::optional<Header> key = key_header(message))
+            request.headers.emplace_back(key->name, safe_header_value(key->value));
+    }
+
+    static void sign(HttpRequest& request, const Batch& batch, std::string_view secrets) {
+        const std::string id = webhook_id(batch);
+        const std::string timestamp = std::to_string(std::time(nullptr));
+        request.headers.emplace_back("webhook-id", id);
+        request.headers.emplace_back("webhook-timestamp", timestamp);
+        request.headers.emplace_back("webhook-signature",
+                                     webhook_signature(secrets, id, timestamp, *request.body));
+    }
+
+    // Receivers drop a request whose id they have seen, so only the same events may have the same one.
+    static std::string webhook_id(const Batch& batch) {
+        std::string ids;
+        for (const Message* message : batch.messages)
+            ids.append(ids.empty() ? "" : " ").append(deduplication_id(*message));
+        return batch.messages.size() == 1 ? ids : sha256_hex({ids});
+    }
+
+    std::vector<Outcome> classify(const Batch& /*batch*/, const HttpReply& reply) override {
+        if (reply.is_success())
+            return {Outcome::delivered()};
+        if (reply.status == http_status::bad_request || reply.status == http_status::content_too_large ||
+            reply.status == http_status::unprocessable)
+            return {Outcome::split(reply_summary(peer, reply), excerpt(reply.body))};
+        if (signing_secret_)
+            signing_secret_->expire();
+        return {outage(peer, reply)};
+    }
+
+    HttpUrl url_;
+    bool batches_;
+    std::optional<Secret> signing_secret_;
+};
+
+} // namespace
+
+SinkKind http_sink_kind() {
+    return {"http", check_request_sink<HttpSink>, make_request_sink<HttpSink>};
+}
+
+} // namespace outbox

@@ -1,0 +1,149 @@
+#include "bgworker/sender/sinks/nakadi.hpp"
+
+#include <algorithm>
+#include <random>
+#include <set>
+
+#include "bgworker/sender/http_url.hpp"
+#include "bgworker/sender/sinks/nakadi_replies.hpp"
+#include "bgworker/sender/sinks/request_sink.hpp"
+#include "common/ascii.hpp"
+#include "common/limits.hpp"
+#include "common/percent_encoding.hpp"
+
+namespace outbox {
+namespace {
+
+constexpr std::size_t usual_batch = 500;
+constexpr std::size_t largest_batch = 10000;
+constexpr std::size_t batch_bytes = 2 * limits::mebibyte;
+// Nakadi itself may wait 35 s for Kafka, after 40 s for a change of storage.
+constexpr std::chrono::seconds patience{90};
+
+bool is_event_type_name(std::string_view name) {
+    constexpr std::size_t longest = 255;
+    if (name.empty() || name.size() > longest || !ascii::is_letter(name.front()))
+        return false;
+    char previous = '\0';
+    for (const char byte : name) {
+        const bool is_punctuation = byte == '-' || byte == '_' || byte == '.';
+        if (!ascii::is_alphanumeric(byte) && (!is_punctuation || previous == '.'))
+            return false;
+        previous = byte;
+    }
+    return previous != '.';
+}
+
+std::string base_url(const Options& options) {
+    const std::string url = HttpUrl(options, "url").text();
+    if (url.find_first_of("?#{") != std::string::npos || url.find("/event-types") != std::string::npos)
+        throw invalid_option(
+            "url", "must be Nakadi's base URL",
+            "Write it as https://nakadi.example.org; the stream's topic names the event type.");
+    return url.substr(0, url.find_last_not_of('/') + 1);
+}
+
+// Sends an event again that overtook an earlier one of its key, so that the key at least ends up right.
+void repeat_overtakers(const Batch& batch, std::vector<Outcome>& outcomes) {
+    std::set<std::string_view> failed_keys;
+    for (std::size_t i = 0; i < outcomes.size(); ++i) {
+        const std::optional<std::string_view>& key = batch.messages[i]->key;
+        if (key && outcomes[i].kind != Outcome::Kind::delivered)
+            failed_keys.insert(*key);
+        else if (key && failed_keys.contains(*key))
+            outcomes[i] = Outcome::again();
+    }
+}
+
+class NakadiSink final : public RequestSink {
+public:
+    static OptionTable option_table() {
+        return with_shared_options({{{.name = "url", .type = OptionType::url, .required = true},
+                                     {.name = "gzip", .type = OptionType::boolean},
+                                     {.name = "strict_order", .type = OptionType::boolean}},
+                                    HttpCredentials::option_table()});
+    }
+
+    NakadiSink(const SinkContext& context, const Options& options)
+        : RequestSink(context, options, {.timeout = patience, .requests = 4}), url_(base_url(options)),
+          strict_order_(options.boolean("strict_order", true)),
+          flow_prefix_(percent_encoded(context.stream, Unescaped::uri_component) + "-" +
+                       std::to_string(std::random_device()()) + "-") {}
+
+    SinkLimits limits() const override {
+        return {.messages = batch_size(usual_batch, largest_batch),
+                .bytes = batch_bytes,
+                .requests = requests_in_flight(),
+                .ordering = strict_order_ ? Ordering::message_per_key : Ordering::request_per_key};
+    }
+
+    void describe(std::string_view topic, Described described) override {
+        // No such type can ever exist, so its events must not wait for it: send() rejects them.
+        if (!is_event_type_name(topic)) {
+            described({});
+            return;
+        }
+        exchange(request_for(topic, ""), [this, topic, described](const HttpReply& reply) {
+            const std::optional<nakadi::EventType> type = nakadi::read_event_type(reply);
+            if (!type)
+                described(nakadi::failed_description(topic, reply));
+            else if (type->partition_strategy == "user_defined")
+                describe_with_partitions(topic, *type, described);
+            else
+                described(nakadi::description(*type));
+        });
+    }
+
+private:
+    void describe_with_partitions(std::string_view topic, nakadi::EventType type,
+                                  const Described& described) {
+        exchange(request_for(topic, "/partitions"),
+                 [topic, type = std::move(type), described](const HttpReply& reply) mutable {
+                     type.partitions = nakadi::read_partition_count(reply).value_or(0);
+                     described(type.partitions == 0 ? nakadi::failed_description(topic, reply)
+                                                    : nakadi::description(type));
+                 });
+    }
+
+    HttpRequest request_for(std::string_view event_type, std::string_view resource) {
+        HttpRequest request{.url = (url_ + "/event-types/").append(event_type).append(resource)};
+        if (!credentials().sets_header("x-flow-id"))
+            request.headers.emplace_back("X-Flow-Id", flow_prefix_ + std::to_string(++requests_made_));
+        return request;
+    }
+
+    std::optional<std::string> refusal(const Message& message) const override {
+        if (!is_event_type_name(message.topic))
+            return "the topic is not a valid name for a Nakadi event type";
+        if (!message.body || message.body->empty())
+            return "a Nakadi event needs a body";
+        return std::nullopt;
+    }
+
+    HttpRequest build(const Batch& batch) override {
+        HttpRequest request = request_for(batch.topic, "/events");
+        request.headers.emplace_back("Content-Type", "application/json");
+        request.body = json_array(batch);
+        return request;
+    }
+
+    std::vector<Outcome> classify(const Batch& batch, const HttpReply& reply) override {
+        std::vector<Outcome> outcomes = nakadi::classify(batch.topic, batch.messages.size(), reply);
+        if (!strict_order_)
+            repeat_overtakers(batch, outcomes);
+        return outcomes;
+    }
+
+    std::string url_;
+    bool strict_order_;
+    std::string flow_prefix_;
+    std::uint64_t requests_made_ = 0;
+};
+
+} // namespace
+
+SinkKind nakadi_sink_kind() {
+    return {"nakadi", check_request_sink<NakadiSink>, make_request_sink<NakadiSink>};
+}
+
+} // namespace outbox

@@ -1,0 +1,146 @@
+#include "bgworker/sender/sinks/sqs_entries.hpp"
+
+#include <algorithm>
+
+#include "bgworker/sender/sinks/request_sink.hpp"
+#include "common/ascii.hpp"
+#include "common/json_text.hpp"
+#include "common/text.hpp"
+
+namespace outbox::sqs {
+namespace {
+
+constexpr std::size_t most_attributes = 10;
+constexpr std::string_view attribute_type = "String";
+constexpr std::string_view overflow_name = "outbox-headers";
+
+bool is_attribute_name(std::string_view name) {
+    constexpr std::size_t longest = 256;
+    const auto fits = [](char byte) {
+        return ascii::is_alphanumeric(byte) || byte == '_' || byte == '-' || byte == '.';
+    };
+    return !name.empty() && name.size() <= longest && std::ranges::all_of(name, fits) &&
+           name.front() != '.' && name.back() != '.' && name.find("..") == std::string_view::npos &&
+           !ascii::starts_with_ignoring_case(name, "aws.") &&
+           !ascii::starts_with_ignoring_case(name, "amazon.");
+}
+
+// Not empty, and only characters that XML allows.
+bool is_attribute_value(std::string_view value) {
+    const auto is_forbidden = [](char byte) {
+        return ascii::is_control(byte) && byte != '\t' && byte != '\n' && byte != '\r';
+    };
+    return !value.empty() && std::ranges::none_of(value, is_forbidden) &&
+           value.find("\uFFFE") == std::string_view::npos && value.find("\uFFFF") == std::string_view::npos;
+}
+
+// A message's headers as attributes. Those that SQS would refuse share one, as a JSON object.
+class Attributes {
+public:
+    explicit Attributes(const Message& message) {
+        std::vector<Header> others;
+        if (const std::optional<Header> key = key_header(message))
+            (is_attribute_value(key->value) ? list_ : others).push_back(*key);
+        for (const Header& header : message.headers)
+            (has_room_for(header) ? list_ : others).push_back(header);
+        if (others.empty())
+            return;
+        if (list_.size() == most_attributes) {
+            others.push_back(list_.back());
+            list_.pop_back();
+        }
+        pack(others);
+    }
+
+    const std::vector<Header>& list() const { return list_; }
+
+private:
+    bool has_room_for(const Header& header) const {
+        return list_.size() < most_attributes && is_attribute_name(header.name) &&
+               !header.name.starts_with("outbox-") && is_attribute_value(header.value) &&
+               std::ranges::find(list_, header.name, &Header::name) == list_.end();
+    }
+
+    void pack(const std::vector<Header>& others) {
+        Buffer object;
+        for (const Header& header : others) {
+            object.append(object.empty() ? '{' : ',');
+            json::write_string(object, header.name);
+            object.append(':');
+            json::write_string(object, header.value);
+        }
+        object.append('}');
+        json::write_ascii(overflow_, object.view());
+        list_.push_back({overflow_name, overflow_.view()});
+    }
+
+    std::vector<Header> list_;
+    Buffer overflow_;
+};
+
+// Events without a key need no order, so each is a group by itself.
+std::string group_id(const Message& message) {
+    constexpr std::size_t longest = 128;
+    const std::string_view key = message.key.value_or(message.id);
+    const bool fits = !key.empty() && key.size() <= longest && std::ranges::all_of(key, ascii::is_visible);
+    return fits ? std::string(key) : sha256_hex({key});
+}
+
+void write_attributes(Buffer& out, const Message& message) {
+    const Attributes attributes(message);
+    if (attributes.list().empty())
+        return;
+    std::string_view opening = R"(,"MessageAttributes":{)";
+    for (const Header& attribute : attributes.list()) {
+        out.append(std::exchange(opening, ","));
+        json::write_string(out, attribute.name);
+        out.append(R"(:{"DataType":)");
+        json::write_string(out, attribute_type);
+        out.append(R"(,"StringValue":)");
+        json::write_string(out, attribute.value);
+        out.append('}');
+    }
+    out.append('}');
+}
+
+void write_entry(Buffer& out, std::int64_t id, const Message& message, bool fifo) {
+    out.append(R"({"Id":")");
+    write_integer(out, id);
+    out.append(R"(","MessageBody":)");
+    json::write_string(out, message.body.value_or(""));
+    if (fifo) {
+        out.append(R"(,"MessageGroupId":)");
+        json::write_string(out, group_id(message));
+        out.append(R"(,"MessageDeduplicationId":)");
+        json::write_string(out, deduplication_id(message));
+    }
+    write_attributes(out, message);
+    out.append('}');
+}
+
+} // namespace
+
+std::size_t message_size(const Message& message) {
+    std::size_t size = message.body.value_or("").size();
+    const Attributes attributes(message);
+    for (const Header& attribute : attributes.list())
+        size += attribute.name.size() + attribute_type.size() + attribute.value.size();
+    return size;
+}
+
+std::string batch_request(std::string_view queue_url, const Batch& batch) {
+    Buffer out;
+    out.append(R"({"QueueUrl":)");
+    json::write_string(out, queue_url);
+    out.append(R"(,"Entries":[)");
+    std::int64_t id = 0;
+    for (const Message* message : batch.messages) {
+        if (id > 0)
+            out.append(',');
+        write_entry(out, id++, *message, queue_url.ends_with(".fifo"));
+    }
+    out.append("]}");
+    return std::string(out.view());
+}
+
+} // namespace outbox::sqs

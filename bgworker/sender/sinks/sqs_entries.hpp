@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "bgworker/sender/sink.hpp"
+
+namespace outbox::sqs {
+
+// What SQS counts against its limits: the body and the attributes.
+std::size_t message_size(const Message& message);
+
+// The body of a SendMessageBatch request. An entry's id is its position.
+std::string batch_request(std::string_view queue_url, const Batch& batch);
+
+} // namespace outbox::sqs
