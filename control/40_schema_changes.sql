@@ -1,11 +1,13 @@
 -- DDL either keeps outboxes and captures working, or is refused when it is run, so that it never shows up
 -- as a failure of the application's writes. A restore runs DDL too, with the configuration loaded and the
 -- triggers still to come.
+--
+-- These functions run for everyone's DDL, so they keep their plans: planning would be most of their cost.
 
 -- Whether a stream has yet to send an outbox's rows can only be asked while the table is there.
 -- `kind` is table, schema or owner. Nothing is locked for a role that the command itself will refuse.
 CREATE FUNCTION outbox._before_drop(kind text, object oid, role oid) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     doomed regclass;
 BEGIN
@@ -30,7 +32,7 @@ END $$;
 
 -- The server refuses to drop or retype such a column too, but its hint is to use CASCADE.
 CREATE FUNCTION outbox._before_column_change(changed regclass, name name) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     PERFORM outbox._fail('2BP01', format('column "%s" of table %s is used by a capture''s %s', name, c.relation, kind),
         format('Change or reset it first: SELECT outbox.alter_capture(%L, %L, reset => ''{%s}'');', c.relation, event_type, kind))
@@ -39,7 +41,7 @@ BEGIN
     JOIN pg_trigger t ON tgrelid = c.relation AND tgname = trigger_name || ':' || kind
     JOIN pg_depend ON classid = 'pg_trigger'::regclass AND objid = t.oid AND refclassid = 'pg_class'::regclass
     JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid AND attname = name
-    WHERE c.relation = ANY (ARRAY(SELECT outbox._family(changed)));
+    WHERE c.relation = ANY (ARRAY(SELECT * FROM outbox._family(changed)));
 END $$;
 
 CREATE FUNCTION outbox._before_trigger_rename(changed regclass, name name) RETURNS void
@@ -150,7 +152,8 @@ BEGIN
 END $$;
 
 CREATE FUNCTION outbox._after_drop() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     dropped record;
 BEGIN
@@ -178,7 +181,7 @@ CREATE EVENT TRIGGER outbox_after_drop ON sql_drop EXECUTE FUNCTION outbox._afte
 CREATE FUNCTION outbox._table_changed(changed regclass, created boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    relatives regclass[] := ARRAY(SELECT outbox._relatives(changed));
+    relatives regclass[] := ARRAY(SELECT * FROM outbox._relatives(changed));
     entry outbox._outboxes;
 BEGIN
     FOR entry IN SELECT * FROM outbox._outboxes WHERE relation = ANY (relatives) ORDER BY relation LOOP
@@ -192,7 +195,8 @@ BEGIN
 END $$;
 
 CREATE FUNCTION outbox._validate() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     IF EXISTS (SELECT FROM outbox._outboxes) THEN
         PERFORM outbox._table_changed(changed, created)
