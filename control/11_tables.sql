@@ -185,6 +185,7 @@ END $$;
 CREATE FUNCTION outbox._check_generated_outbox(relation regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
+    on_insert CONSTANT int := 4; -- the bit in pg_trigger.tgtype
     problem text;
 BEGIN
     SELECT CASE WHEN type IS NULL THEN format('column "%s" would be NOT NULL without a default', attname)
@@ -196,7 +197,8 @@ BEGIN
     WHERE CASE WHEN type IS NULL THEN attnotnull AND NOT atthasdef AND attidentity = ''
                ELSE atttypid IS DISTINCT FROM type OR attgenerated <> '' OR attidentity <> '' END
     UNION ALL
-    SELECT 'it cannot have deferrable triggers or constraints' FROM pg_trigger WHERE tgrelid = relation AND tgdeferrable;
+    SELECT 'it cannot have deferrable triggers or constraints'
+    FROM pg_trigger WHERE tgrelid = relation AND tgdeferrable AND tgtype & on_insert <> 0;
     IF FOUND THEN
         PERFORM outbox._fail('42P16', format('events could no longer be added to outbox %s: %s', relation, problem),
                              outbox._outbox_hint(relation));

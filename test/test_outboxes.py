@@ -7,6 +7,7 @@ import pytest
 from psycopg.types.json import Json, Jsonb
 
 from harness import machine
+from harness.cluster import server_version
 from harness.waiting import wait_until
 
 SHOP = """
@@ -199,3 +200,15 @@ def test_outboxes_need_no_preloading(make_cluster):
     db.execute("CREATE TABLE t (id int PRIMARY KEY); SELECT outbox.capture('t', 'e')")
     db.connect().execute("INSERT INTO t VALUES (1); SELECT outbox.emit('e', '2')")
     assert db.column("SELECT payload FROM t_e_outbox ORDER BY seq") == [{"id": 1}, 2]
+
+
+def test_virtual_columns_serve_only_in_predicates(db):
+    if server_version() < 18:
+        pytest.skip("virtual generated columns came with PostgreSQL 18")
+    db.execute("CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) VIRTUAL)")
+    for call in ["capture('t', 'e', columns => '{twice}')", "register_table('t', id_column => 'twice')"]:
+        with pytest.raises(psycopg.errors.FeatureNotSupported, match="virtual"):
+            db.execute(f"SELECT outbox.{call}")
+    db.execute("SELECT outbox.capture('t', 'e', columns => '{*}', condition => 'twice = 4')")
+    db.execute("INSERT INTO t VALUES (1), (2)")
+    assert db.column("SELECT payload FROM t_e_outbox") == [{"id": 2}]
