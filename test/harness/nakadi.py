@@ -69,9 +69,9 @@ class EventType:
         }
 
     def validator(self) -> Any:
-        own = self.schema | (
-            {"additionalProperties": False} if self.compatibility_mode == "compatible" else {}
-        )
+        own = dict(self.schema)
+        if self.compatibility_mode == "compatible":
+            own["additionalProperties"] = False
         compaction = {"partition_compaction_key": _STRING | {"minLength": 1}}
         if self.cleanup_policy == "delete":
             compaction = {}

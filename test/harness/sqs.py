@@ -6,10 +6,10 @@ import threading
 import uuid
 from typing import Any
 
-from botocore.auth import SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
-from moto.server import create_backend_app
+from botocore.auth import SigV4Auth  # type: ignore[import-untyped]
+from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
+from botocore.credentials import Credentials  # type: ignore[import-untyped]
+from moto.moto_server.werkzeug_app import create_backend_app
 
 from harness.web import Receiver, Reply, Request
 
