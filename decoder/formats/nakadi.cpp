@@ -4,6 +4,7 @@
 #include <string>
 
 #include "common/ascii.hpp"
+#include "common/byte_block.hpp"
 #include "common/error.hpp"
 #include "common/json_text.hpp"
 #include "common/percent_encoding.hpp"
@@ -40,18 +41,15 @@ Category parse_category(std::string_view name) {
     return name == "undefined" ? Category::undefined : Category::data;
 }
 
-// Far cheaper than walking the members. The inner loop has no branch, so that compilers vectorise it.
+// Far cheaper than walking the members: three of the name's bytes rule out nearly every block.
 bool mentions_metadata(std::string_view text) {
-    constexpr std::size_t block = 32;
     constexpr std::size_t last = metadata_name.size() - 1;
-    for (; text.size() >= block + last; text.remove_prefix(block)) {
+    for (; text.size() >= block_size + last; text.remove_prefix(block_size)) {
         const char* bytes = text.data();
-        unsigned char likely = 0;
-        for (std::size_t i = 0; i < block; ++i)
-            likely |= static_cast<unsigned char>(bytes[i + 1] == 'm') &
-                      static_cast<unsigned char>(bytes[i + 4] == 'a') &
-                      static_cast<unsigned char>(bytes[i + last] == '"');
-        if (likely != 0 && text.substr(0, block + last).find(metadata_name) != std::string_view::npos)
+        const ByteMatches likely = (load_block(bytes + 1) == 'm') & (load_block(bytes + 4) == 'a') &
+                                   (load_block(bytes + last) == '"');
+        if (first_match(likely) < block_size &&
+            text.substr(0, block_size + last).find(metadata_name) != std::string_view::npos)
             return true;
     }
     return text.find(metadata_name) != std::string_view::npos;

@@ -19,7 +19,7 @@ from datetime import date
 from typing import Any
 from urllib.parse import parse_qsl, unquote_plus
 
-from jsonschema import Draft4Validator
+from jsonschema import Draft4Validator  # type: ignore[import-untyped]
 
 from harness.web import Receiver, Reply, Request
 
