@@ -16,7 +16,8 @@ endif
 ifneq ($(SANITIZE),)
 # The server is not instrumented, so the runtime has to be loaded ahead of it, and with it the C++
 # library whose exceptions it intercepts. The server never frees much of its memory.
-export PG_OUTBOX_PRELOAD := $(foreach name,libasan.so libstdc++.so,$(shell $(TOOL_CXX) -print-file-name=$(name)))
+RUNTIMES := $(foreach name,libasan.so libstdc++.so,$(shell $(TOOL_CXX) -print-file-name=$(name)))
+export PG_OUTBOX_PRELOAD = $(RUNTIMES) $(realpath $(STAGE)/asan_first.so)
 export ASAN_OPTIONS := detect_leaks=0:abort_on_error=1:detect_stack_use_after_return=0
 export UBSAN_OPTIONS := print_stacktrace=1:abort_on_error=1
 endif
@@ -26,6 +27,11 @@ endif
 stage: all
 	@scripts/stage '$(PG_CONFIG)' $(SERVER_BUILD)
 	@umask 022 && $(MAKE) --silent --no-print-directory install DESTDIR='$(abspath $(STAGE))'
+ifneq ($(SANITIZE),)
+# An empty instrumented library that starts the runtime. Otherwise the first malloc does, inside a
+# newlocale call by one of the server's libraries, and leaves glibc's locale lock broken.
+	@umask 022 && $(TOOL_CXX) -fsanitize=address -shared -fPIC -Wl,-z,initfirst -x c++ /dev/null -o $(STAGE)/asan_first.so
+endif
 
 # Optimising GoogleTest's macros takes longer than running the tests.
 $(BUILD)/obj/test/%.o: OBJECT_FLAGS = -O0
