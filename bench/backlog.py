@@ -17,15 +17,15 @@ def backlog_database(sinks: int, options: Options) -> AbstractContextManager[Dat
 
 
 def paused_streams(
-    db: Database, kind: str, sink_options: Mapping[str, object], options: Options
+    db: Database, sink: str, kind: str, settings: Mapping[str, object], options: Options
 ) -> list[str]:
-    """Each has a slot by now, and a topic of its own name."""
-    db.execute("SELECT outbox.create_sink(%s, %s, %s)", [kind, kind, Jsonb(sink_options)])
-    streams = [f"{kind}_{run}" for run in range(options.runs)]
+    """Create a sink and its streams. Each has a slot by now, and a topic of its own name."""
+    db.execute("SELECT outbox.create_sink(%s, %s, %s)", [sink, kind, Jsonb(settings)])
+    streams = [f"{sink}_{run}" for run in range(options.runs)]
     for stream in streams:
         db.execute(
             "SELECT outbox.create_stream(%s, %s, %s, start => 'latest', topic => %s)",
-            [stream, kind, [EVENT_TYPE], stream],
+            [stream, sink, [EVENT_TYPE], stream],
         )
         db.wait_for_state(stream, "streaming")
         pause(db, stream)

@@ -26,29 +26,27 @@ def receiver(options: Options) -> Iterator[str]:
             process.kill()
 
 
-def sinks(address: str) -> dict[str, dict[str, object]]:
+def sinks(address: str) -> dict[str, tuple[str, dict[str, object]]]:
+    """The kind and the options of each."""
+    aws = {"region": "eu-central-1", "access_key_id": "dummy", "secret_access_key": "dummy"}
     return {
-        "nakadi": {"url": f"http://{address}"},
-        "http": {"url": f"http://{address}/events"},
-        "sqs": {
-            "queue_url": f"http://{address}/000000000000/orders",
-            "region": "eu-central-1",
-            "access_key_id": "dummy",
-            "secret_access_key": "dummy",
-        },
+        "nakadi": ("nakadi", {"url": f"http://{address}"}),
+        "http": ("http", {"url": f"http://{address}/events"}),
+        "http_batch": ("http", {"url": f"http://{address}/events", "batch": True}),
+        "sqs": ("sqs", {"queue_url": f"http://{address}/000000000000/orders", **aws}),
     }
 
 
-def contender(db: Database, kind: str, address: str, options: Options) -> Contender:
-    streams = paused_streams(db, kind, sinks(address)[kind], options)
+def contender(db: Database, sink: str, address: str, options: Options) -> Contender:
+    streams = paused_streams(db, sink, *sinks(address)[sink], options)
 
     def run() -> float:
         rate = drain(db, streams.pop(), options)
         with closing(HTTPConnection(address)) as connection:
             connection.request("GET", "/tally")
             received, distinct = map(int, connection.getresponse().read().split())
-        require_all(f"received by {kind}", received, options)
-        require_all(f"distinct in {kind}", distinct, options)
+        require_all(f"received by {sink}", received, options)
+        require_all(f"distinct in {sink}", distinct, options)
         return rate
 
     return run
@@ -61,6 +59,6 @@ def measure(options: Options) -> None:
         backlog_database(len(sinks(address)) + 1, options) as db,
     ):
         contenders = {"kafka": kafka_drain.contender(db, kafka, options)}
-        contenders |= {kind: contender(db, kind, address, options) for kind in sinks(address)}
+        contenders |= {sink: contender(db, sink, address, options) for sink in sinks(address)}
         load_orders(db, options.events)
         compare("Draining a backlog over HTTP", "events/s", contenders, options, baseline="kafka")

@@ -16,7 +16,7 @@ def broker() -> Kafka:
 
 
 def contender(db: Database, kafka: Kafka, options: Options) -> Contender:
-    streams = paused_streams(db, "kafka", {"bootstrap.servers": kafka.bootstrap}, options)
+    streams = paused_streams(db, "kafka", "kafka", {"bootstrap.servers": kafka.bootstrap}, options)
 
     def run() -> float:
         stream = streams.pop()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from harness.cluster import Cluster
 from harness.database import Database
 from harness.kafka import Kafka, why_unavailable
+from harness.nakadi import Nakadi
 
 EVENT_TYPE = "order.changed"
 
@@ -51,9 +52,22 @@ def file_destination(cluster: Cluster) -> Iterator[Destination]:
     yield Destination("a reader of the file", {"path": str(path)}, lambda: path.read_text().splitlines())
 
 
+@contextmanager
+def nakadi_destination(_: Cluster) -> Iterator[Destination]:
+    heading("Starting the tests' stand-in for Nakadi")
+    with Nakadi() as nakadi:
+        nakadi.create_event_type(EVENT_TYPE, "data")
+
+        def read() -> list[str]:
+            return [json.dumps(event) for event in nakadi.events(EVENT_TYPE)]
+
+        yield Destination(f"a subscriber to {EVENT_TYPE}", {"url": nakadi.url}, read)
+
+
 DESTINATIONS: dict[str, Callable[[Cluster], AbstractContextManager[Destination]]] = {
     "kafka": kafka_destination,
     "file": file_destination,
+    "nakadi": nakadi_destination,
 }
 
 

@@ -12,5 +12,5 @@ $(VENV)/.tests: test/requirements.txt | $(VENV)/bin/pip
 	@cp $< $@
 
 $(VENV)/.clients: test/requirements.txt | $(VENV)/bin/pip
-	$(PIP) --constraint $< psycopg psycopg-binary confluent-kafka
+	$(PIP) --constraint $< psycopg psycopg-binary confluent-kafka jsonschema
 	@touch $@
