@@ -1,6 +1,7 @@
 """The kafka sink against a real broker, through a real sender."""
 
 import json
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -159,8 +160,13 @@ def resident_kilobytes(sender):
     return int(Path(f"/proc/{sender.process.pid}/status").read_text().split("VmRSS:")[1].split()[0])
 
 
+def processor_seconds(sender):
+    fields = Path(f"/proc/{sender.process.pid}/stat").read_text().split(")")[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 @pytest.mark.parametrize(("fault", "repair"), [("freeze", "thaw"), ("kill", "start")])
-def test_a_lost_broker_is_an_outage_with_flat_memory(kafka, sender, fault, repair):
+def test_a_lost_broker_is_an_outage_that_neither_grows_nor_spins(kafka, sender, fault, repair):
     topic = kafka.create_topic(partitions=3)
     send_numbers(sender, topic, 100)
     sender.wait_for_delivery()
@@ -169,9 +175,10 @@ def test_a_lost_broker_is_an_outage_with_flat_memory(kafka, sender, fault, repai
     try:
         send_numbers(sender, topic, 20_000, padding=200)
         sender.wait_for_outage("Kafka", timeout=10)
-        before = resident_kilobytes(sender)
+        memory, processor = resident_kilobytes(sender), processor_seconds(sender)
         sender.wait_for_heartbeats(2)
-        assert resident_kilobytes(sender) < before + 2000
+        assert resident_kilobytes(sender) < memory + 2000
+        assert processor_seconds(sender) < processor + 0.3
     finally:
         getattr(kafka, repair)()
     sender.wait_for_delivery(60)

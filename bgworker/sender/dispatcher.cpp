@@ -5,6 +5,7 @@
 #include <queue>
 
 #include "common/frames.hpp"
+#include "common/limits.hpp"
 
 namespace outbox {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 constexpr Duration first_held_delay{1000};
 // After a request that the sink returned untouched and without a reason.
 constexpr Duration busy_delay{5};
+constexpr std::size_t most_spare_bytes = 8 * limits::mebibyte;
 
 } // namespace
 
@@ -21,12 +23,29 @@ Dispatcher::Dispatcher(Sink& sink, Answers& answers, std::function<Instant()> no
       describer_(sink, answers, now_) {}
 
 void Dispatcher::add(std::string_view fields) {
-    std::list<TopicQueue::Entry> arrival(1);
-    TopicQueue::Entry& entry = arrival.front();
+    if (spares_.empty())
+        spare_bytes_ += spares_.emplace_back().fields.capacity();
+    TopicQueue::Entry& entry = spares_.front();
+    spare_bytes_ -= entry.fields.capacity();
+    // A small message must not pin the memory of a large one.
+    if (entry.fields.capacity() > 2 * fields.size())
+        std::string().swap(entry.fields);
     entry.fields = fields;
     frames::read(entry.fields, entry.message);
-    find_topic(entry.message.topic).queue.add(arrival);
+    entry.weight = sink_.weight(entry.message);
+    entry.batch_limit = TopicQueue::Entry::unlimited;
+    find_topic(entry.message.topic).queue.add(spares_);
     ++unanswered_;
+}
+
+void Dispatcher::retire(Topic& topic, TopicQueue::Handle entry) {
+    held_.erase(entry->message.number);
+    --unanswered_;
+    topic.queue.remove(entry, spares_);
+    if (spare_bytes_ + entry->fields.capacity() <= most_spare_bytes)
+        spare_bytes_ += entry->fields.capacity();
+    else
+        spares_.pop_back();
 }
 
 Dispatcher::Topic& Dispatcher::find_topic(std::string_view name) {
@@ -95,7 +114,7 @@ void Dispatcher::start(Topic& topic, const SinkLimits& limits) {
     const auto request = requests_.emplace(requests_.end());
     request->topic = &topic;
     request->failures = topic.failures;
-    request->entries = topic.queue.take(sink_, limits, last_allowed());
+    request->entries = topic.queue.take(limits, last_allowed());
     request->batch.topic = topic.name;
     request->batch.suspect = request->entries.front()->suspect();
     request->batch.messages.reserve(request->entries.size());
@@ -120,9 +139,7 @@ void Dispatcher::complete(RequestHandle request, const std::vector<Outcome>& out
     for (std::size_t i = 0; i < request->entries.size(); ++i) {
         const TopicQueue::Handle entry = request->entries[i];
         if (apply(*request, *entry, outcomes.at(outcomes.size() == 1 ? 0 : i), tally)) {
-            held_.erase(entry->message.number);
-            topic.queue.remove(entry);
-            --unanswered_;
+            retire(topic, entry);
         } else {
             topic.queue.put_back(entry);
             ++tally.returned;

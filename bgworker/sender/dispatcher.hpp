@@ -71,6 +71,7 @@ private:
     void complete(RequestHandle request, const std::vector<Outcome>& outcomes);
     bool apply(const Request& request, TopicQueue::Entry& entry, const Outcome& outcome, Tally& tally);
     bool reject(TopicQueue::Entry& entry, const Outcome& outcome);
+    void retire(Topic& topic, TopicQueue::Handle entry);
     void pace(const Request& request, const Tally& tally);
 
     Sink& sink_;
@@ -81,6 +82,8 @@ private:
     std::map<std::string, Topic, std::less<>> topics_;
     std::list<Request> requests_;
     std::map<std::uint64_t, Backoff> held_; // rejected, and to be tried again; nothing passes the first
+    std::list<TopicQueue::Entry> spares_; // answered; reusing their memory saves three allocations a message
+    std::size_t spare_bytes_ = 0;
     std::size_t unanswered_ = 0;
     std::uint64_t completions_ = 0;
 };

@@ -2,11 +2,13 @@
 #include <string_view>
 
 #include <fcntl.h>
+#include <malloc.h>
 
 #include "bgworker/sender/check.hpp"
 #include "bgworker/sender/session.hpp"
 #include "bgworker/sender/signals.hpp"
 #include "common/frames.hpp"
+#include "common/limits.hpp"
 
 namespace {
 
@@ -21,6 +23,14 @@ Usage:
   pg_outbox_sender --version
 )";
 
+// By default glibc hands each request's buffer back to the kernel, and faults it in again for the next.
+void keep_freed_memory() {
+#ifdef M_TRIM_THRESHOLD
+    mallopt(M_MMAP_THRESHOLD, 4 * limits::mebibyte);
+    mallopt(M_TRIM_THRESHOLD, 16 * limits::mebibyte);
+#endif
+}
+
 // It runs no destructor, as a network library may take long to shut down.
 [[noreturn]] void serve(bool check_only) {
     try {
@@ -29,6 +39,7 @@ Usage:
             answer_check(frames::sender_descriptor);
             _exit(0);
         }
+        keep_freed_memory();
         Session session(frames::sender_descriptor, terminate.get());
         session.run();
         _exit(0);

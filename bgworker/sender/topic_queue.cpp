@@ -2,34 +2,43 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 namespace outbox {
 
-void TopicQueue::add(std::list<Entry>& arrival) {
-    const auto entry = arrival.begin();
+void TopicQueue::add(std::list<Entry>& source) {
+    const auto entry = source.begin();
     if (entry->message.key && ordering_ != Ordering::pipelined)
         entry->lane = &lanes_[std::string(*entry->message.key)];
 
     std::list<Entry>& home = entry->lane != nullptr ? entry->lane->entries : unordered_;
     if (entry->lane == nullptr || home.empty())
-        make_ready(entry);
-    home.splice(home.end(), arrival);
+        arrived_.push_back(entry);
+    home.splice(home.end(), source, entry);
 }
 
-std::vector<TopicQueue::Handle> TopicQueue::take(const Sink& sink, const SinkLimits& limits,
-                                                 std::uint64_t last) {
+TopicQueue::Handle TopicQueue::oldest() const {
+    if (released_.empty() ||
+        (!arrived_.empty() && arrived_.front()->message.number < released_.begin()->first))
+        return arrived_.front();
+    return released_.begin()->second;
+}
+
+std::vector<TopicQueue::Handle> TopicQueue::take(const SinkLimits& limits, std::uint64_t last) {
     const std::size_t batch_limit = next()->batch_limit;
     const std::size_t most = std::max<std::size_t>(std::min(limits.messages, batch_limit), 1);
     std::vector<Handle> taken;
     std::vector<std::uint64_t> followers; // ready for this request only, behind an entry of their key
     std::size_t bytes = 0;
 
-    while (!ready_.empty() && taken.size() < most) {
-        const auto [number, entry] = *ready_.begin();
-        bytes += sink.weight(entry->message);
+    while (next() != nullptr && taken.size() < most) {
+        const auto entry = oldest();
+        const std::uint64_t number = entry->message.number;
+        bytes += entry->weight;
         if (!taken.empty() && (bytes > limits.bytes || number > last || entry->batch_limit != batch_limit))
             break;
-        ready_.erase(ready_.begin());
+        if (released_.erase(number) == 0)
+            arrived_.pop_front();
         taken.push_back(entry);
         if (entry->lane == nullptr)
             continue;
@@ -37,37 +46,36 @@ std::vector<TopicQueue::Handle> TopicQueue::take(const Sink& sink, const SinkLim
         ++entry->lane->in_flight;
         const auto follower = std::next(entry);
         if (ordering_ == Ordering::request_per_key && follower != entry->lane->entries.end()) {
-            make_ready(follower);
+            release(follower);
             followers.push_back(follower->message.number);
         }
     }
     for (const std::uint64_t number : followers)
-        ready_.erase(number);
+        released_.erase(number);
     return taken;
 }
 
 void TopicQueue::put_back(Handle entry) {
     if (entry->lane == nullptr)
-        make_ready(entry);
+        release(entry);
     else
         land(*entry->lane);
 }
 
-void TopicQueue::remove(Handle entry) {
-    Lane* lane = entry->lane;
-    if (lane == nullptr) {
-        unordered_.erase(entry);
-    } else if (lane->entries.size() == 1) {
+void TopicQueue::remove(Handle entry, std::list<Entry>& destination) {
+    Lane* lane = std::exchange(entry->lane, nullptr);
+    destination.splice(destination.end(), lane != nullptr ? lane->entries : unordered_, entry);
+    if (lane == nullptr)
+        return;
+    if (lane->entries.empty())
         lanes_.erase(std::string(entry->message.key.value_or("")));
-    } else {
-        lane->entries.erase(entry);
+    else
         land(*lane);
-    }
 }
 
 void TopicQueue::land(Lane& lane) {
     if (--lane.in_flight == 0)
-        make_ready(lane.entries.begin());
+        release(lane.entries.begin());
 }
 
 } // namespace outbox

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <limits>
 #include <list>
 #include <map>
@@ -34,33 +35,37 @@ public:
 
         std::string fields; // the frame that `message` views
         Message message;
+        std::size_t weight = 0;
         std::size_t batch_limit = unlimited; // lowered while a bad message is searched for
         Lane* lane = nullptr;
     };
 
     explicit TopicQueue(Ordering ordering) : ordering_(ordering) {}
 
-    // Takes the one entry of `arrival`, whose number is the highest so far.
-    void add(std::list<Entry>& arrival);
+    // Takes the first entry of `source`, whose number is the highest so far.
+    void add(std::list<Entry>& source);
 
     bool empty() const { return unordered_.empty() && lanes_.empty(); }
     // The oldest entry that may be sent, if any.
-    const Entry* next() const { return ready_.empty() ? nullptr : &*ready_.begin()->second; }
+    const Entry* next() const { return arrived_.empty() && released_.empty() ? nullptr : &*oldest(); }
 
     // A request that starts with next(), and has no number above `last`. Its entries are then in flight.
-    std::vector<Handle> take(const Sink& sink, const SinkLimits& limits, std::uint64_t last);
+    std::vector<Handle> take(const SinkLimits& limits, std::uint64_t last);
     // Each ends an entry's flight.
     void put_back(Handle entry);
-    void remove(Handle entry);
+    void remove(Handle entry, std::list<Entry>& destination);
 
 private:
-    void make_ready(Handle entry) { ready_.emplace_hint(ready_.end(), entry->message.number, entry); }
+    Handle oldest() const;
+    void release(Handle entry) { released_.emplace(entry->message.number, entry); }
     void land(Lane& lane);
 
     Ordering ordering_;
     std::list<Entry> unordered_; // those without a key, or all if the sink keeps the order
     std::unordered_map<std::string, Lane> lanes_;
-    std::map<std::uint64_t, Handle> ready_;
+    // The entries that are ready: since they arrived, which is the cheap and common case, or since later.
+    std::deque<Handle> arrived_;
+    std::map<std::uint64_t, Handle> released_;
 };
 
 } // namespace outbox

@@ -4,8 +4,8 @@
 
 #include <sys/eventfd.h>
 
-#include "bgworker/sender/signals.hpp"
 #include "bgworker/sender/sinks/kafka_errors.hpp"
+#include "bgworker/sender/sinks/kafka_threads.hpp"
 
 namespace outbox {
 namespace {
@@ -18,15 +18,6 @@ constexpr Duration longest_wind_down{2000};
 constexpr Duration wind_down_interval{10};
 
 using Event = std::unique_ptr<rd_kafka_event_t, KafkaDeleter<rd_kafka_event_destroy>>;
-
-rd_kafka_resp_err_t on_thread_start(rd_kafka_t*, rd_kafka_thread_type_t, const char*, void*) {
-    signals::catch_faults_in_this_thread();
-    return RD_KAFKA_RESP_ERR_NO_ERROR;
-}
-
-rd_kafka_resp_err_t on_new(rd_kafka_t* client, const rd_kafka_conf_t*, void*, char*, std::size_t) {
-    return rd_kafka_interceptor_add_on_thread_start(client, "pg_outbox", on_thread_start, nullptr);
-}
 
 rd_kafka_headers_t* make_headers(const std::vector<Header>& headers) {
     rd_kafka_headers_t* made = rd_kafka_headers_new(headers.size());
@@ -44,7 +35,7 @@ KafkaProducer::KafkaProducer(EventLoop& loop, KafkaConf conf)
     if (!wakeup_)
         throw system_failure("create an event descriptor");
     rd_kafka_conf_set_events(conf.get(), RD_KAFKA_EVENT_DR | RD_KAFKA_EVENT_ERROR);
-    rd_kafka_conf_interceptor_add_on_new(conf.get(), "pg_outbox", on_new, nullptr);
+    tame_kafka_threads(*conf);
     client_ = make_producer(std::move(conf));
 
     events_.reset(rd_kafka_queue_get_main(client_.get()));

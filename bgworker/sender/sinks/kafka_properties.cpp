@@ -25,7 +25,7 @@ constexpr std::pair<const char*, const char*> defaults[] = {
     {"acks", "all"},
     {"partitioner", "murmur2_random"},
     {"message.timeout.ms", "0"},
-    {"linger.ms", "1"},
+    {"linger.ms", "0"},
     {"queue.buffering.max.kbytes", "131072"},
     {"socket.nagle.disable", "true"},
     {"socket.keepalive.enable", "true"},
