@@ -14,7 +14,8 @@ CREATE FUNCTION outbox._check_given(argument text, value anycompatible) RETURNS 
 LANGUAGE plpgsql AS $$
 BEGIN
     IF value IS NULL THEN
-        PERFORM outbox._fail('22004', format('%s must not be null', argument), format('Give a value for %s.', argument));
+        PERFORM outbox._fail('22004', format('%s must not be null', argument),
+                             format('Give a value for %s.', argument));
     END IF;
 END $$;
 

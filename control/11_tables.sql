@@ -51,7 +51,8 @@ BEGIN
         ELSIF (SELECT count(*) FROM unnest(names) other WHERE other = name) > 1 THEN
             PERFORM outbox._fail('42701', format('column "%s" appears twice in %s', name, argument), 'Name it once.');
         ELSIF EXISTS (SELECT FROM outbox._columns(relation) WHERE attname = name AND attgenerated = 'v') THEN
-            PERFORM outbox._fail('0A000', format('column "%s" of table %s is a virtual generated column', name, relation),
+            PERFORM outbox._fail('0A000',
+                format('column "%s" of table %s is a virtual generated column', name, relation),
                                  'Its value is not in the row. Use a stored generated column.');
         END IF;
     END LOOP;
@@ -96,7 +97,8 @@ DECLARE
     END;
 BEGIN
     IF problem IS NOT NULL THEN
-        PERFORM outbox._fail('42809', format('%s cannot %s, because it is %s', quote_ident(class.relname), purpose, problem),
+        PERFORM outbox._fail('42809',
+            format('%s cannot %s, because it is %s', quote_ident(class.relname), purpose, problem),
                              'Use an ordinary or a partitioned table.');
     END IF;
 END $$;
@@ -145,7 +147,8 @@ DECLARE
 BEGIN
     PERFORM outbox._check_given('id_column', entry.id_column);
     PERFORM outbox._check_column(entry.relation, 'id_column', entry.id_column);
-    PERFORM outbox._check_column(entry.relation, 'payload_column', entry.payload_column, '{json,jsonb,text,varchar,bytea}');
+    PERFORM outbox._check_column(entry.relation, 'payload_column', entry.payload_column,
+                                 '{json,jsonb,text,varchar,bytea}');
     PERFORM outbox._check_column(entry.relation, 'key_column', entry.key_column);
     PERFORM outbox._check_column(entry.relation, 'type_column', entry.type_column);
     PERFORM outbox._check_column(entry.relation, 'time_column', entry.time_column, times);
@@ -176,7 +179,8 @@ BEGIN
         PERFORM outbox._fail('22023', format('retention of outbox %s needs a time_column', entry.relation),
                              'Name the column that says when each row was written.');
     ELSIF entry.retention IS NOT NULL AND 'delete' = ANY (entry.operations) THEN
-        PERFORM outbox._fail('22023', format('outbox %s cannot both send deleted rows and have retention', entry.relation),
+        PERFORM outbox._fail('22023',
+            format('outbox %s cannot both send deleted rows and have retention', entry.relation),
                              'Each purged row would become an event. Leave out one of the two.');
     END IF;
 END $$;
@@ -222,7 +226,8 @@ CREATE FUNCTION outbox._outbox_hint(outbox regclass) RETURNS text
 LANGUAGE sql STABLE
 RETURN (SELECT CASE
             WHEN c.relation IS NOT NULL THEN
-                format('Capture "%s" of table %s writes to it. outbox.drop_capture() and outbox.drop_event_type() remove them.',
+                format('Capture "%s" of table %s writes to it. '
+                       'outbox.drop_capture() and outbox.drop_event_type() remove them.',
                        c.event_type, c.relation)
             WHEN generated THEN
                 format('It is the outbox of event type "%s". outbox.drop_event_type() removes it.', o.event_type)

@@ -6,7 +6,8 @@ COMMENT ON FUNCTION outbox.uuid_v7 IS 'A new time-ordered UUID: the default id o
 
 CREATE FUNCTION outbox.check_event(key text, op text, headers jsonb, payload json) RETURNS boolean
 LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'outbox_check_event';
-COMMENT ON FUNCTION outbox.check_event IS 'The constraint of a generated outbox: true, or an error that names the limit';
+COMMENT ON FUNCTION outbox.check_event IS
+    'The constraint of a generated outbox: true, or an error that names the limit';
 
 -- An untyped payload chooses the text overload, and anycompatible reads an untyped key as text.
 CREATE FUNCTION outbox.emit(event_type text, payload jsonb, key anycompatible DEFAULT NULL::text,
@@ -161,7 +162,8 @@ BEGIN
     IF cardinality(chosen) > 1 THEN
         PERFORM outbox._fail('42P08', format('event type "%s" has more than one outbox', event_type),
             format('Give one of these as relation: %s.',
-                   (SELECT string_agg(coalesce(o.source, o.relation)::text, ', ' ORDER BY o.relation) FROM unnest(chosen) o)));
+                   (SELECT string_agg(coalesce(o.source, o.relation)::text, ', ' ORDER BY o.relation)
+                    FROM unnest(chosen) o)));
     ELSIF cardinality(chosen) = 1 THEN
         PERFORM outbox._require_owner(chosen[1].relation);
     ELSIF if_exists THEN
@@ -184,7 +186,8 @@ BEGIN
         reset, '{"purge_uncovered": false}')));
 END $$;
 
-CREATE FUNCTION outbox.alter_event_type(event_type text, relation regclass DEFAULT NULL, retention interval DEFAULT NULL,
+CREATE FUNCTION outbox.alter_event_type(event_type text, relation regclass DEFAULT NULL,
+                                        retention interval DEFAULT NULL,
                                         purge_uncovered boolean DEFAULT NULL, reset text[] DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.alter_event_type IS 'Changes how long a generated outbox keeps its rows';

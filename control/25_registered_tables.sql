@@ -9,7 +9,8 @@ BEGIN
     PERFORM outbox._start_managing(relation);
     SELECT * INTO entry FROM outbox._outboxes o WHERE o.relation = $1;
     IF entry.generated THEN
-        PERFORM outbox._fail('42809', format('%s is the generated outbox of event type "%s"', relation, entry.event_type),
+        PERFORM outbox._fail('42809',
+            format('%s is the generated outbox of event type "%s"', relation, entry.event_type),
                              'Use outbox.alter_event_type() or outbox.drop_event_type().');
     ELSIF required AND NOT FOUND THEN
         PERFORM outbox._fail('42704', format('table %s is not a registered outbox', relation),

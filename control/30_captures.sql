@@ -55,7 +55,8 @@ BEGIN
         RETURN NULL;
     END IF;
     PERFORM outbox._check_columns(relation, 'columns', given);
-    RETURN coalesce(given, ARRAY(SELECT attname::text FROM outbox._columns(relation) WHERE attgenerated <> 'v' ORDER BY attnum));
+    RETURN coalesce(given,
+                    ARRAY(SELECT attname::text FROM outbox._columns(relation) WHERE attgenerated <> 'v' ORDER BY attnum));
 END $$;
 
 CREATE FUNCTION outbox._key_columns(relation regclass, given text[]) RETURNS text[]
@@ -94,7 +95,8 @@ BEGIN
     IF NOT EXISTS (
         SELECT FROM pg_trigger
         WHERE tgrelid = capture.relation AND tgname = ANY (outbox._vital_triggers(capture)) AND tgqual ~ ':varattno 0 '
-          AND tgqual ~ format(':opno (%s|%s) ', '=(record,record)'::regoperator::oid, '<>(record,record)'::regoperator::oid))
+          AND tgqual ~ format(':opno (%s|%s) ', '=(record,record)'::regoperator::oid,
+                                                 '<>(record,record)'::regoperator::oid))
     THEN
         RETURN;
     END IF;
@@ -114,7 +116,8 @@ DECLARE
     events text[] := outbox._checked_operations(
         capture.operations || CASE WHEN 'deleted_when' = ANY (capture.predicates) THEN '{update}'::text[] END);
 BEGIN
-    EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER %s ON %s FOR EACH ROW EXECUTE FUNCTION outbox.capture_change(%L)',
+    EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER %s ON %s FOR EACH ROW '
+                   'EXECUTE FUNCTION outbox.capture_change(%L)',
                    capture.trigger_name, array_to_string(events, ' OR '), capture.relation, capture.event_type);
     EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER TRUNCATE ON %s EXECUTE FUNCTION outbox.capture_change(%L)',
                    capture.trigger_name || ':truncate', capture.relation, capture.event_type);
@@ -199,7 +202,8 @@ RETURN jsonb_build_object('operations', operations, 'columns', columns, 'key_col
                           'condition', condition, 'update_when', update_when, 'deleted_when', deleted_when);
 
 CREATE FUNCTION outbox._capture(relation regclass, event_type text, operations text[], columns text[],
-                                key_columns text[], condition text, update_when text, deleted_when text, replace boolean)
+                                key_columns text[], condition text, update_when text, deleted_when text,
+                                replace boolean)
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
     capture outbox._captures := outbox._chosen_capture(relation, event_type, false);
@@ -211,7 +215,8 @@ BEGIN
         PERFORM outbox._configure_capture(capture, wanted);
     ELSIF replace AND capture.arguments <> wanted THEN
         PERFORM outbox._configure_capture(capture,
-            (SELECT jsonb_object_agg(name, wanted -> name) FROM unnest(outbox._differences(capture.arguments, wanted)) name));
+            (SELECT jsonb_object_agg(name, wanted -> name)
+             FROM unnest(outbox._differences(capture.arguments, wanted)) name));
     ELSE
         PERFORM outbox._check_same(outbox._capture_name(capture), capture.arguments, wanted);
     END IF;
@@ -226,7 +231,8 @@ RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.capture IS 'Turns the changes of a table into events, and returns their outbox';
 
 CREATE FUNCTION outbox._alter_capture(relation regclass, event_type text, operations text[], columns text[],
-                                      key_columns text[], condition text, update_when text, deleted_when text, reset text[])
+                                      key_columns text[], condition text, update_when text, deleted_when text,
+                                      reset text[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     capture outbox._captures := outbox._chosen_capture(relation, event_type, true);

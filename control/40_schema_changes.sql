@@ -35,7 +35,8 @@ CREATE FUNCTION outbox._before_column_change(changed regclass, name name) RETURN
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     PERFORM outbox._fail('2BP01', format('column "%s" of table %s is used by a capture''s %s', name, c.relation, kind),
-        format('Change or reset it first: SELECT outbox.alter_capture(%L, %L, reset => ''{%s}'');', c.relation, event_type, kind))
+        format('Change or reset it first: SELECT outbox.alter_capture(%L, %L, reset => ''{%s}'');',
+               c.relation, event_type, kind))
     FROM outbox._captures c
     CROSS JOIN unnest(predicates) kind
     JOIN pg_trigger t ON tgrelid = c.relation AND tgname = trigger_name || ':' || kind
@@ -72,7 +73,8 @@ DECLARE
     entry outbox._outboxes;
 BEGIN
     UPDATE outbox._captures
-    SET columns = array_replace(columns, old_name, new_name), key_columns = array_replace(key_columns, old_name, new_name)
+    SET columns = array_replace(columns, old_name, new_name),
+        key_columns = array_replace(key_columns, old_name, new_name)
     WHERE old_name = ANY (columns || key_columns)
       AND NOT outbox._has_column(relation, old_name) AND outbox._has_column(relation, new_name);
 
@@ -119,11 +121,13 @@ END $$;
 CREATE FUNCTION outbox._column_dropped(changed regclass, name name) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM outbox._fail('2BP01', format('cannot drop column "%s" of outbox %s', name, changed), outbox._outbox_hint(changed))
+    PERFORM outbox._fail('2BP01', format('cannot drop column "%s" of outbox %s', name, changed),
+                         outbox._outbox_hint(changed))
     FROM outbox._outboxes o WHERE relation = changed AND name = ANY (outbox._used_columns(o));
 
     PERFORM outbox._fail('2BP01', format('column "%s" of table %s is in a capture''s key', name, changed),
-        format('Choose another key first: SELECT outbox.alter_capture(%L, %L, key_columns => ...);', changed, event_type))
+        format('Choose another key first: SELECT outbox.alter_capture(%L, %L, key_columns => ...);',
+               changed, event_type))
     FROM outbox._captures WHERE relation = changed AND name = ANY (key_columns);
 
     -- A later column of the same name is a different one, and stays private.
@@ -186,7 +190,8 @@ DECLARE
 BEGIN
     FOR entry IN SELECT * FROM outbox._outboxes WHERE relation = ANY (relatives) ORDER BY relation LOOP
         -- A new partition does not inherit this, and CREATE TABLE has no way to say it.
-        IF created AND 'delete' = ANY (entry.operations) AND (SELECT relkind FROM pg_class WHERE oid = changed) = 'r' THEN
+        IF created AND 'delete' = ANY (entry.operations)
+           AND (SELECT relkind FROM pg_class WHERE oid = changed) = 'r' THEN
             EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', changed);
         END IF;
         PERFORM outbox._check_outbox(entry);

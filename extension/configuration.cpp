@@ -23,11 +23,11 @@ struct Entry {
     const void* value;
 };
 
-template <typename Name>
-using Key = std::tuple<Oid, std::uintptr_t, Name>;
+// The relation, the loader, and a name that lives in the entry's memory.
+using Key = std::tuple<Oid, std::uintptr_t, std::string_view>;
 
 struct Cache {
-    std::map<Key<std::string>, Entry, std::less<>> entries;
+    std::map<Key, Entry> entries;
     std::set<Oid> scanned_tables;
     std::uint64_t invalidations = 0;
 };
@@ -46,7 +46,7 @@ void invalidate(Datum /*argument*/, Oid relation) noexcept {
     auto& [entries, scanned_tables, invalidations] = cache();
     ++invalidations;
     const bool all = !OidIsValid(relation) || scanned_tables.contains(relation);
-    auto entry = all ? entries.begin() : entries.lower_bound(Key<std::string_view>{relation, 0, ""});
+    auto entry = all ? entries.begin() : entries.lower_bound(Key{relation, 0, ""});
     while (entry != entries.end() && (all || std::get<Oid>(entry->first) == relation)) {
         retire(entry->second.memory);
         entry = entries.erase(entry);
@@ -93,7 +93,7 @@ void detail::scan_configuration(const char* table, RowVisitor visitor, void* clo
 
 const void* detail::cached(Oid relation, std::string_view name, Loader loader, void* closure) {
     Cache& known = cache();
-    const Key<std::string_view> key{relation, reinterpret_cast<std::uintptr_t>(loader), name};
+    Key key{relation, reinterpret_cast<std::uintptr_t>(loader), name};
     if (const auto found = known.entries.find(key); found != known.entries.end())
         return found->second.value;
 
@@ -102,6 +102,7 @@ const void* detail::cached(Oid relation, std::string_view name, Loader loader, v
         AllocSetContextCreate(TopTransactionContext, "pg_outbox cache", ALLOCSET_SMALL_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(memory);
     const void* value = loader(closure);
+    std::get<std::string_view>(key) = pnstrdup(name.data(), name.size());
     MemoryContextSwitchTo(outer);
 
     // What was read before an invalidation serves this once.
