@@ -1,0 +1,52 @@
+#pragma once
+
+#include "pg/server.hpp"
+
+#include <cstdint>
+
+extern "C" {
+#include "access/htup.h"
+#include "utils/snapshot.h"
+}
+
+namespace outbox::pg {
+
+// A transaction id with its epoch, as xid8 has it.
+using FullXid = std::uint64_t;
+
+FullXid next_xid();
+// The latest id with these low bits that is not above `next`. An id from before a wraparound so seems
+// newer than it is, which can only cause a duplicate.
+FullXid widen(TransactionId xid, FullXid next);
+// Of a row, also after freezing.
+FullXid raw_xmin(HeapTupleHeader row, FullXid next);
+
+// A moment in commit order. It is a snapshot kept as data: it holds back no vacuum and outlives its
+// process. Unlike a pg_snapshot, it lists running subtransactions.
+class Boundary {
+public:
+    explicit Boundary(Snapshot snapshot);
+    // With what the current transaction has written so far on its early side.
+    static Boundary now();
+    static Boundary parse(std::string_view text);
+    std::string text() const;
+
+    FullXid oldest_running() const { return xmin_; }
+    // For a transaction known to have committed.
+    bool committed_before(FullXid xid) const;
+    // For a visible row. When in doubt it says yes.
+    bool written_before(HeapTupleHeader row, FullXid next) const;
+    // A commit is in the WAL before it is visible, for as long as a synchronous standby takes.
+    bool is_visible() const;
+
+private:
+    Boundary() = default;
+
+    FullXid xmin_ = 0;
+    FullXid xmax_ = 0;
+    std::vector<FullXid> running_; // sorted
+    std::vector<FullXid> own_;     // sorted
+    CommandId own_command_ = FirstCommandId;
+};
+
+} // namespace outbox::pg

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "pg/server.hpp"
+
+extern "C" {
+#include "access/xlog.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_database.h"
+#include "commands/dbcommands.h"
+#include "replication/reorderbuffer.h"
+#include "replication/slot.h"
+#include "storage/lock.h"
+#include "utils/acl.h"
+#include "utils/guc.h"
+#include "utils/syscache.h"
+}
+
+// Where PostgreSQL 15 to 18 differ. All of it runs inside pg::call().
+namespace outbox::pg {
+
+#if PG_VERSION_NUM >= 170000
+inline HeapTuple decoded_tuple(HeapTuple tuple) {
+    return tuple;
+}
+#else
+inline HeapTuple decoded_tuple(ReorderBufferTupleBuf* buffer) {
+    return buffer != nullptr ? &buffer->tuple : nullptr;
+}
+#endif
+
+// A failover slot, where the server has them.
+inline void create_ephemeral_slot(const char* name) {
+#if PG_VERSION_NUM >= 170000
+    ReplicationSlotCreate(name, true, RS_EPHEMERAL, false, true, false);
+#else
+    ReplicationSlotCreate(name, true, RS_EPHEMERAL, false);
+#endif
+}
+
+inline void acquire_slot(const char* name) {
+#if PG_VERSION_NUM >= 180000
+    ReplicationSlotAcquire(name, true, true);
+#else
+    ReplicationSlotAcquire(name, true);
+#endif
+}
+
+// Whether every standby in synchronized_standby_slots has the WAL up to `lsn`.
+inline bool standbys_have([[maybe_unused]] XLogRecPtr lsn) {
+#if PG_VERSION_NUM >= 170000
+    return StandbySlotsHaveCaughtup(lsn, DEBUG1);
+#else
+    return true;
+#endif
+}
+
+inline bool owns_database(Oid database) {
+#if PG_VERSION_NUM >= 160000
+    return object_ownercheck(DatabaseRelationId, database, GetUserId());
+#else
+    return pg_database_ownercheck(database, GetUserId());
+#endif
+}
+
+inline bool may_create_databases() {
+#if PG_VERSION_NUM >= 160000
+    return have_createdb_privilege();
+#else
+    HeapTuple role = SearchSysCacheCopy1(AUTHOID, ObjectIdGetDatum(GetUserId()));
+    return superuser() || (role != nullptr && reinterpret_cast<Form_pg_authid>(GETSTRUCT(role))->rolcreatedb);
+#endif
+}
+
+inline bool holds_lock(Oid relation, LOCKMODE mode) {
+    LOCKTAG tag;
+    SET_LOCKTAG_RELATION(tag, MyDatabaseId, relation);
+#if PG_VERSION_NUM >= 170000
+    return LockHeldByMe(&tag, mode, false);
+#else
+    return LockHeldByMe(&tag, mode);
+#endif
+}
+
+// For this process, above whatever a database's owner has set. Passes over a setting the server lacks.
+inline void force_setting(const char* name, const char* value) {
+    if (GetConfigOption(name, true, false) != nullptr)
+        SetConfigOption(name, value, PGC_SUSET, PGC_S_OVERRIDE);
+}
+
+} // namespace outbox::pg

@@ -1,0 +1,116 @@
+#include "pg/registry.hpp"
+
+#include "pg/datum.hpp"
+#include "pg/guard.hpp"
+
+extern "C" {
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/dependency.h"
+#include "catalog/namespace.h"
+#include "catalog/partition.h"
+#include "catalog/pg_class.h"
+#include "commands/extension.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+}
+
+namespace outbox::pg {
+namespace {
+
+// As in control/10_registry.sql.
+enum class Column : AttrNumber {
+    relation = 1,
+    generated,
+    event_type,
+    id_column,
+    payload_column,
+    key_column,
+    type_column,
+    time_column,
+    order_column,
+    header_columns,
+    operations,
+};
+
+void read_row(HeapTuple tuple, TupleDesc descriptor, Registration& out) {
+    const auto with = [&](Column column, auto use) {
+        bool is_null = false;
+        const Datum value = heap_getattr(tuple, static_cast<AttrNumber>(column), descriptor, &is_null);
+        if (!is_null)
+            use(value);
+    };
+    const auto name = [&](Column column, std::string& target) {
+        with(column, [&](Datum value) { target = NameStr(*DatumGetName(value)); });
+    };
+
+    with(Column::relation, [&](Datum value) { out.outbox = DatumGetObjectId(value); });
+    with(Column::generated, [&](Datum value) { out.generated = DatumGetBool(value); });
+    with(Column::event_type, [&](Datum value) { out.event_type = varlena_bytes(value); });
+    name(Column::id_column, out.id_column);
+    name(Column::payload_column, out.payload_column);
+    name(Column::key_column, out.key_column);
+    name(Column::type_column, out.type_column);
+    name(Column::time_column, out.time_column);
+    name(Column::order_column, out.order_column);
+    with(Column::header_columns, [&](Datum array) {
+        for_each_element(
+            array, [&](Datum value) { out.header_columns.emplace_back(NameStr(*DatumGetName(value))); });
+    });
+    with(Column::operations, [&](Datum array) {
+        for_each_element(array, [&](Datum value) {
+            const std::string_view operation = varlena_bytes(value);
+            out.inserts |= operation == "insert";
+            out.updates |= operation == "update";
+            out.deletes |= operation == "delete";
+        });
+    });
+}
+
+bool read_registration(Relation registry, Oid relation, Registration& out) {
+    ScanKeyData key;
+    ScanKeyInit(&key, static_cast<AttrNumber>(Column::relation), BTEqualStrategyNumber, F_OIDEQ,
+                ObjectIdGetDatum(relation));
+    // Without a snapshot of its own, the scan takes the historic one.
+    Snapshot snapshot = HistoricSnapshotActive() ? nullptr : GetActiveSnapshot();
+    // Not by index: decoding follows this table through VACUUM FULL, but would read its index's old file.
+    SysScanDesc scan = systable_beginscan(registry, InvalidOid, false, snapshot, 1, &key);
+    HeapTuple tuple = systable_getnext(scan);
+    if (tuple != nullptr)
+        read_row(tuple, RelationGetDescr(registry), out);
+    systable_endscan(scan);
+    return tuple != nullptr;
+}
+
+} // namespace
+
+Oid find_registry() {
+    return call([] {
+        const Oid schema = get_namespace_oid("outbox", true);
+        const Oid table = OidIsValid(schema) ? get_relname_relid("_outboxes", schema) : InvalidOid;
+        const Oid extension = OidIsValid(table) ? get_extension_oid("pg_outbox", true) : InvalidOid;
+        // Where the extension is absent, anyone may make a table of that name.
+        return OidIsValid(extension) && getExtensionOfObject(RelationRelationId, table) == extension
+                   ? table
+                   : InvalidOid;
+    });
+}
+
+std::optional<Registration> find_registration(Oid registry, Oid relation) {
+    Registration registration;
+    const bool found = call([&] {
+        List* ancestors = get_rel_relispartition(relation) ? get_partition_ancestors(relation) : NIL;
+        Relation table = table_open(registry, AccessShareLock);
+        bool registered = read_registration(table, relation, registration);
+        for (int i = 0; !registered && i < list_length(ancestors); ++i)
+            registered = read_registration(table, list_nth_oid(ancestors, i), registration);
+        table_close(table, AccessShareLock);
+        return registered;
+    });
+    return found ? std::optional(std::move(registration)) : std::nullopt;
+}
+
+} // namespace outbox::pg

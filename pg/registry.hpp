@@ -1,0 +1,29 @@
+#pragma once
+
+#include "pg/server.hpp"
+
+// Reads outbox._outboxes: as of the change being decoded, or else under the active snapshot.
+namespace outbox::pg {
+
+// Column names are empty where there is no such column.
+struct Registration {
+    Oid outbox = InvalidOid; // the registered table: the relation itself, or its ancestor
+    bool generated = false;
+    std::string event_type;
+    std::string id_column;
+    std::string payload_column;
+    std::string key_column;
+    std::string type_column;
+    std::string time_column;
+    std::string order_column;
+    std::vector<std::string> header_columns;
+    bool inserts = false;
+    bool updates = false;
+    bool deletes = false;
+};
+
+// InvalidOid where the extension is not installed.
+Oid find_registry();
+std::optional<Registration> find_registration(Oid registry, Oid relation);
+
+} // namespace outbox::pg

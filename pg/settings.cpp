@@ -1,0 +1,57 @@
+#include "pg/settings.hpp"
+
+#include <climits>
+
+#include "pg/shared_state.hpp"
+
+extern "C" {
+#include "access/xlog.h"
+#include "utils/guc.h"
+}
+
+namespace outbox::pg {
+
+namespace settings {
+bool enabled = true;
+int horizon_interval_ms = 3000;
+int retention_interval_ms = 10000;
+int sender_timeout_ms = 30000;
+} // namespace settings
+
+namespace {
+
+void define_duration(const char* name, const char* description, int& milliseconds, int shortest) {
+    DefineCustomIntVariable(name, description, nullptr, &milliseconds, milliseconds, shortest, INT_MAX,
+                            PGC_SIGHUP, GUC_UNIT_MS, nullptr, nullptr, nullptr);
+}
+
+} // namespace
+
+void define_settings() {
+    DefineCustomBoolVariable("outbox.enabled", "Lets streams and retention run.",
+                             "Turn it off on a physical copy of a cluster before starting it.",
+                             &settings::enabled, true, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
+    define_duration("outbox.horizon_interval",
+                    "Sets how often a busy stream stores how far it has delivered.",
+                    settings::horizon_interval_ms, 10);
+    define_duration("outbox.retention_interval",
+                    "Sets the pause between searches of an outbox for expired rows.",
+                    settings::retention_interval_ms, 10);
+    define_duration("outbox.sender_timeout", "Sets how long a sender may be silent before it is replaced.",
+                    settings::sender_timeout_ms, 2000);
+    MarkGUCPrefixReserved("outbox");
+}
+
+const char* delivery_obstacle() {
+    if (!shared::is_available())
+        return "pg_outbox is not in shared_preload_libraries: add it there and restart the server";
+    if (wal_level < WAL_LEVEL_LOGICAL)
+        return "wal_level is not logical: run ALTER SYSTEM SET wal_level = logical and restart the server";
+    if (!settings::enabled)
+        return "outbox.enabled is off: turn it on and reload the configuration";
+    if (RecoveryInProgress())
+        return "this server is a standby: streams start when it is promoted";
+    return nullptr;
+}
+
+} // namespace outbox::pg

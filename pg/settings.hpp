@@ -1,0 +1,18 @@
+#pragma once
+
+namespace outbox::pg {
+
+namespace settings {
+extern bool enabled;
+extern int horizon_interval_ms;
+extern int retention_interval_ms;
+extern int sender_timeout_ms;
+} // namespace settings
+
+// Inside pg::call().
+void define_settings();
+
+// Why no stream of this cluster can run, and what to do about it; nullptr if they can.
+const char* delivery_obstacle();
+
+} // namespace outbox::pg

@@ -1,0 +1,118 @@
+#pragma once
+
+#include "pg/server.hpp"
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <span>
+
+extern "C" {
+#include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+#include "storage/latch.h"
+}
+
+// What backends and workers tell each other. Nothing here is needed for correctness after a restart.
+// One lock guards all that is not atomic.
+namespace outbox::pg::shared {
+
+// In the database's encoding, cut at a character.
+template <std::size_t capacity>
+class Text {
+public:
+    void assign(std::string_view text);
+    std::string_view view() const { return bytes_.data(); }
+
+private:
+    std::array<char, capacity> bytes_{};
+};
+
+struct Process {
+    pid_t pid = 0;
+    Latch* latch = nullptr;
+
+    void wake() const;
+    void terminate() const;
+};
+
+// A database that has work, or may have.
+struct Database {
+    Oid oid = InvalidOid; // none: the entry is free
+    Process scheduler;
+    bool wanted = false;    // it should have a scheduler
+    bool changed = false;   // since its scheduler last looked
+    bool has_work = false;  // its scheduler has found some
+    bool requested = false; // a backend has changed its configuration, perhaps in a prepared transaction
+    bool starved = false;   // no background worker is free for its scheduler
+    pid_t suspended_by = 0; // a backend that is dropping, copying or moving it
+};
+
+enum class RelayState : std::uint8_t { starting, catching_up, streaming, retrying, blocked };
+
+struct Counters {
+    std::uint64_t delivered = 0;
+    std::uint64_t filtered = 0;
+    std::uint64_t dead_lettered = 0;
+    std::uint64_t skipped = 0;
+};
+
+// What outbox.status shows of a stream. It outlasts the stream's relays.
+struct Activity {
+    Text<NAMEDATALEN> slot_name;
+    Oid owner = InvalidOid;
+    Process relay;
+    std::uint64_t revision = 0; // of the settings that the relay runs with
+    pid_t sender_pid = 0;
+    RelayState state = RelayState::starting;
+    Counters counters;
+    XLogRecPtr settled_lsn = InvalidXLogRecPtr;
+    TimestampTz behind_since = 0; // when the oldest unsettled event committed
+    Text<256> blocked_event_id;
+    Text<1024> trouble; // what the relay is waiting out
+    Text<1024> failure; // why the last relay ended, or none could start
+};
+
+struct Stream {
+    std::atomic<Oid> database = InvalidOid; // none: the entry is free
+    std::atomic<Latch*> sleeping_relay = nullptr;
+    std::atomic<XLogRecPtr> unflushed_commit = InvalidXLogRecPtr;
+    Activity activity;
+};
+
+struct State {
+    Process launcher;
+    bool must_probe = false; // a database found no entry free, so the launcher tries them all
+    std::span<Database> databases;
+    std::span<Stream> streams;
+
+    Database* find_database(Oid oid) const;
+    Database* find_or_add_database(Oid oid) const; // nullptr if all are taken
+    Stream* find_stream(std::string_view slot_name, Oid database = MyDatabaseId) const;
+    Stream* add_stream(std::string_view slot_name); // for this database; nullptr if all are taken
+    static void remove_stream(Stream& stream);
+
+    std::atomic<std::size_t> streams_ever_used = 0; // spares each commit a walk over all entries
+};
+
+// From _PG_init, while preloading.
+void request();
+bool is_available();
+
+// Holds the lock. Call nothing that can raise a server error meanwhile.
+class Locked {
+public:
+    Locked();
+    Locked(const Locked&) = delete;
+    Locked& operator=(const Locked&) = delete;
+    ~Locked();
+
+    State* operator->() const;
+};
+
+// Has this database's scheduler look at its configuration, and starts one if need be.
+void wake_scheduler();
+// Takes no lock. An asynchronous commit passes its end, which the relays then flush themselves.
+void wake_relays(XLogRecPtr unflushed_commit);
+
+} // namespace outbox::pg::shared
