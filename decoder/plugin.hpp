@@ -1,0 +1,31 @@
+#pragma once
+
+#include "decoder/outbox_table.hpp"
+#include "decoder/stored_event.hpp"
+#include "pg/boundary.hpp"
+
+extern "C" {
+#include "replication/output_plugin.h"
+}
+
+namespace outbox {
+
+// Where the output plugin puts events: a client of the slot, or a relay. It is called under a
+// historic snapshot, where nothing may be written.
+class EventConsumer {
+public:
+    virtual ~EventConsumer() = default;
+
+    // Told of every change to an outbox, published or not. Says whether the table's events are wanted.
+    virtual bool note_change(const OutboxTable& table, pg::FullXid transaction) = 0;
+    virtual bool wants(Position position) const = 0;
+    virtual void consume(const StoredEvent& event) = 0;
+};
+
+// Every decoding context that this process creates from now on feeds `consumer`.
+void decode_into(EventConsumer& consumer);
+
+// The body of _PG_output_plugin_init.
+void set_plugin_callbacks(OutputPluginCallbacks& callbacks);
+
+} // namespace outbox

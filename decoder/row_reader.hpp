@@ -1,0 +1,49 @@
+#pragma once
+
+#include "decoder/outbox_table.hpp"
+#include "decoder/stored_event.hpp"
+
+extern "C" {
+#include "access/htup_details.h"
+}
+
+namespace outbox {
+
+// A row of an outbox, from the WAL or from the table.
+struct OutboxRow {
+    const OutboxTable& table;
+    TupleDesc descriptor;
+    HeapTuple tuple;       // nullptr for a delete that logged no row
+    bool from_wal = false; // then a pointer to TOAST is no longer safe to follow
+    HeapTuple old_tuple = nullptr;
+    Op change = Op::create;
+    std::int64_t commit_time = 0;
+    std::uint64_t transaction_id = 0;
+    Position position;
+};
+
+class RowReader {
+public:
+    // The result lasts until the next call, and views the row and the current memory context.
+    // A row that gives no event comes back with a defect.
+    const StoredEvent& read(const OutboxRow& row);
+
+private:
+    void read_fields(const OutboxRow& row);
+    void deform(const OutboxRow& row);
+    bool has(const std::optional<OutboxColumn>& column);
+    bool has(const OutboxColumn& column);
+    std::optional<std::string_view> text(const std::optional<OutboxColumn>& column, Buffer& scratch);
+    void read_headers(const OutboxTable& table);
+    void read_payload(const OutboxRow& row);
+    void keep_unwritable_payload(const OutboxRow& row);
+
+    std::array<Datum, MaxHeapAttributeNumber> values_{};
+    std::array<bool, MaxHeapAttributeNumber> nulls_{};
+    std::vector<int> unlogged_; // columns whose unchanged TOAST value the WAL lacks
+    StoredEvent event_;
+    std::string defect_;
+    Buffer id_, type_, key_, op_, headers_, header_, payload_;
+};
+
+} // namespace outbox

@@ -1,0 +1,28 @@
+#include "decoder/stored_options.hpp"
+
+#include "common/json_text.hpp"
+#include "pg/encoding.hpp"
+
+namespace outbox {
+namespace {
+
+std::string text_of(std::string_view value) {
+    if (value.front() != '"')
+        return std::string(value);
+    Buffer text;
+    json::write_unescaped(text, value);
+    return std::string(text.view());
+}
+
+} // namespace
+
+FormatOptions read_format_options(std::string_view object) {
+    Buffer scratch;
+    json::Members members(pg::to_utf8(object, scratch));
+    FormatOptions options;
+    while (const std::optional<json::Member> member = members.next())
+        options[text_of(member->name)] = text_of(member->value);
+    return options;
+}
+
+} // namespace outbox

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "decoder/format.hpp"
+
+namespace outbox {
+
+// From the text of a JSON object in the database's encoding.
+FormatOptions read_format_options(std::string_view object);
+
+} // namespace outbox

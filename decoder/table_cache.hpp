@@ -1,0 +1,35 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "decoder/outbox_table.hpp"
+
+namespace outbox {
+
+// Which relations are outboxes, as of the change being decoded. An invalidation can arrive in the
+// middle of a change, so it only marks entries stale.
+class TableCache {
+public:
+    TableCache();
+    TableCache(const TableCache&) = delete;
+    TableCache& operator=(const TableCache&) = delete;
+    ~TableCache();
+
+    // nullptr for any other table. The result lasts until the next call.
+    const OutboxTable* find(Relation relation);
+
+private:
+    struct Entry {
+        bool fresh = false;
+        std::unique_ptr<OutboxTable> table;
+    };
+
+    static void invalidate_relation(Datum argument, Oid relation);
+    static void invalidate_names(Datum argument, int cache, uint32 hash);
+
+    std::unordered_map<Oid, Entry> entries_;
+    Oid registry_ = InvalidOid;
+    bool all_stale_ = false;
+};
+
+} // namespace outbox

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/buffer.hpp"
+#include "decoder/event.hpp"
+
+namespace outbox {
+
+// A stream's `topic`: text with {event_type}, {schema}, {table} and {op}.
+class TopicTemplate {
+public:
+    // Throws Error if no event could give a name that this kind of sink accepts.
+    TopicTemplate(std::string_view text, std::string_view sink_kind);
+
+    // Lasts until the next call. Throws BadEvent if the sink could not accept it.
+    std::string_view topic_of(const Event& event);
+
+private:
+    using Field = std::string_view (*)(const Event&);
+    struct Part {
+        std::string literal;
+        Field then = nullptr;
+    };
+
+    void expand(const Event& event);
+    const char* broken_rule() const;
+
+    std::vector<Part> parts_;
+    std::string sink_kind_;
+    Buffer topic_;
+    std::string last_valid_;
+};
+
+} // namespace outbox
