@@ -1,5 +1,48 @@
-#include "pg/server.hpp"
+// The library's entry points. No other file knows all the folders.
+#include "bgworker/workers.hpp"
+#include "decoder/plugin.hpp"
+#include "extension/hooks.hpp"
+#include "pg/guard.hpp"
+#include "pg/settings.hpp"
+#include "pg/shared_state.hpp"
 
 extern "C" {
+#include "postmaster/bgworker.h"
+}
+
+using namespace outbox;
+
+extern "C" {
+
 PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init() {
+    pg::entry([] {
+        pg::define_settings();
+        install_log_hook();
+        // pg_upgrade starts both clusters, and neither may publish or write.
+        if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
+            return;
+        pg::shared::request();
+        install_commit_hook();
+        install_database_hook();
+        register_launcher();
+    });
+}
+
+PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks* callbacks) {
+    set_plugin_callbacks(*callbacks);
+}
+
+PGDLLEXPORT void outbox_launcher_main(Datum /*argument*/) {
+    pg::entry(run_launcher);
+}
+
+PGDLLEXPORT void outbox_scheduler_main(Datum database) {
+    pg::entry([&] { run_scheduler(DatumGetObjectId(database)); });
+}
+
+PGDLLEXPORT void outbox_relay_main(Datum database) {
+    pg::entry([&] { run_relay(DatumGetObjectId(database), MyBgworkerEntry->bgw_extra); });
+}
 }

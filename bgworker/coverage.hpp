@@ -1,0 +1,42 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "pg/boundary.hpp"
+
+namespace outbox {
+
+// The tables that a stream carries, and which of their horizons are behind: outbox._horizons as the
+// relay knows it.
+class Coverage {
+public:
+    explicit Coverage(std::string slot_name) : slot_name_(std::move(slot_name)) {}
+
+    // Inside a transaction. Says whether some table awaits its catch-up.
+    bool reload();
+
+    // Notes that a row changed, and says whether its event is this stream's to take from the WAL.
+    // `next_xid` is from after the transaction ended.
+    bool note_change(Oid outbox, Oid leaf, pg::FullXid transaction, pg::FullXid next_xid);
+
+    // Storing a horizon is a transaction too, so a quiet table must not ask for another.
+    bool has_horizons_behind() const { return !behind_.empty(); }
+    // Inside a transaction: every transaction below `horizon` is delivered.
+    void store_horizon(pg::FullXid horizon);
+
+private:
+    struct Leaf {
+        std::uint64_t admission = 0;
+        bool has_left = false;
+        Oid file = InvalidOid;
+        std::optional<pg::Boundary> caught_up_to; // the WAL's events before it were sent from the table
+    };
+
+    std::string slot_name_;
+    std::unordered_set<Oid> outboxes_;
+    std::unordered_map<Oid, Leaf> leaves_;
+    std::unordered_map<Oid, pg::FullXid> behind_; // the horizon that would cover all of a leaf's rows
+};
+
+} // namespace outbox

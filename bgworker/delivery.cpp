@@ -1,0 +1,272 @@
+#include "bgworker/delivery.hpp"
+
+#include <algorithm>
+
+#include "common/spelling.hpp"
+#include "pg/report.hpp"
+
+extern "C" {
+#include "access/xlog.h"
+}
+
+namespace outbox {
+namespace {
+
+using pg::shared::RelayState;
+using worker::Clock;
+using worker::Milliseconds;
+
+constexpr std::chrono::seconds bad_event_log_interval{10};
+
+Message message_of(const Window::Entry& entry) {
+    std::string_view bytes = entry.frame;
+    Message message;
+    frames::read(frames::take(bytes).value().fields, message);
+    return message;
+}
+
+bool is_first_sending(Origin origin) {
+    return origin == Origin::wal || origin == Origin::table;
+}
+
+} // namespace
+
+Delivery::Delivery(const StreamConfig& config, RelayStatus status, std::function<void()> on_progress)
+    : config_(config), status_(status), on_progress_(std::move(on_progress)), encoder_(config),
+      courier_(config, *this), spool_(config.slot_name), skip_id_(config.skip_id) {
+    status_.update([&](const pg::shared::Activity& activity) {
+        counters_ = activity.counters;
+        reading_from = activity.behind_since;
+    });
+}
+
+std::optional<std::uint64_t> Delivery::push(const StoredEvent& event, const Route& route) {
+    if (is_exchange_due_)
+        exchange();
+    if (is_first_sending(route.origin)) {
+        if (!encoder_.carries(event))
+            return 0;
+        if (skip_id_ == event.id) {
+            set_aside(event, route.origin, config_.skip_reason, {});
+            skip_id_.reset();
+            return 0;
+        }
+    }
+    if (window().is_full() && !wait_until([&] { return !window().is_full(); }, route.deadline))
+        return std::nullopt;
+
+    std::string cause;
+    try {
+        const pg::Scratch scratch(memory_);
+        return send(event, route);
+    } catch (const BadEvent& problem) {
+        cause = pg::printable(problem.what());
+    }
+    return refuse(event, route, cause);
+}
+
+std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Route& route) {
+    const Event& event = encoder_.check(stored);
+    const bool is_forward = route.origin == Origin::forward;
+    if (!is_forward && !encoder_.passes_filter(event, config_.policy_of(stored.outbox))) {
+        ++counters_.filtered;
+        return 0;
+    }
+    const std::string_view topic =
+        is_forward ? encoder_.dead_letter_topic_of(event, route.forward_to) : encoder_.topic_of(event);
+    if (encoder_.format().needs_description() && !courier_.is_described(topic) &&
+        !wait_until([&] { return courier_.is_described(topic); }, route.deadline))
+        return std::nullopt;
+
+    const OnError on_error = on_error_of(stored.outbox, route.origin);
+    Message& message = encoder_.encode(event, topic);
+    message.number = window().next_number();
+    message.hold_if_rejected = on_error == OnError::retry;
+
+    Window::Entry entry;
+    entry.origin = route.origin;
+    entry.position = stored.position;
+    entry.commit_time = reading_from;
+    scratch_.clear();
+    frames::write(scratch_, message);
+    entry.frame = scratch_.view();
+    if (on_error == OnError::dead_letter) {
+        scratch_.clear();
+        write(scratch_, stored);
+        entry.event = scratch_.view();
+    }
+    // An exchange can be interrupted, so it waits until the caller has noted this number.
+    is_exchange_due_ = courier_.send(std::move(entry));
+    return message.number;
+}
+
+std::optional<std::uint64_t> Delivery::refuse(const StoredEvent& event, const Route& route,
+                                              const std::string& cause) {
+    switch (on_error_of(event.outbox, route.origin)) {
+    case OnError::dead_letter:
+        set_aside(event, route.origin, cause, {});
+        return 0;
+    case OnError::skip:
+        if (route.origin == Origin::forward)
+            refused_forwards_.insert(0);
+        else
+            note_skipped(event.id, cause);
+        return 0;
+    case OnError::retry:
+        break;
+    }
+    // Trying again cannot help. Only new settings or skip_event() can, and both restart the relay.
+    blockages_[window().next_number()] = {std::string(event.id), cause};
+    wait_until([] { return false; }, route.deadline);
+    return std::nullopt;
+}
+
+OnError Delivery::on_error_of(Oid outbox, Origin origin) const {
+    if (is_first_sending(origin))
+        return config_.policy_of(outbox).on_error;
+    // A dead letter that fails again stays one.
+    return origin == Origin::redrive ? OnError::dead_letter : OnError::skip;
+}
+
+void Delivery::set_aside(const StoredEvent& event, Origin origin, std::string_view cause,
+                         std::string_view detail) {
+    const std::optional<std::string>& topic = config_.policy_of(event.outbox).dead_letter_topic;
+    spool_.add({event, cause, detail,
+                is_first_sending(origin) ? std::optional<std::string_view>(topic) : std::nullopt});
+}
+
+void Delivery::note_skipped(std::string_view id, std::string_view cause) {
+    ++counters_.skipped;
+    log_bad_events("skipped event " + in_quotes(id), cause);
+}
+
+void Delivery::log_bad_events(const std::string& action, std::string_view cause) {
+    if (Clock::now() < next_bad_event_log_)
+        return;
+    next_bad_event_log_ = Clock::now() + bad_event_log_interval;
+    pg::report(WARNING,
+               "pg_outbox stream " + in_quotes(config_.name) + " " + action + ": " + std::string(cause));
+}
+
+void Delivery::on_delivered(std::uint64_t number, const Window::Entry& entry) {
+    if (entry.origin != Origin::forward)
+        ++counters_.delivered;
+    if (!blockages_.empty())
+        blockages_.erase(number);
+}
+
+bool Delivery::on_rejected(const frames::Rejected& rejected, const Window::Entry& entry) {
+    const Message message = message_of(entry);
+    const std::string cause = pg::printable(rejected.cause);
+    if (message.hold_if_rejected) {
+        blockages_[rejected.number] = {pg::printable(message.id), cause};
+        return false;
+    }
+    if (entry.origin == Origin::forward) {
+        refused_forwards_.insert(rejected.number);
+    } else if (entry.event.empty()) {
+        note_skipped(pg::printable(message.id), cause);
+    } else {
+        StoredEvent event;
+        fields::Reader in(entry.event);
+        read(in, event);
+        set_aside(event, entry.origin, cause, pg::printable(rejected.detail));
+    }
+    return true;
+}
+
+void Delivery::on_described(const frames::Description& description) {
+    encoder_.format().describe(description.topic, description.properties);
+}
+
+void Delivery::exchange() {
+    is_exchange_due_ = false;
+    courier_.exchange();
+    if (courier_.is_outdated())
+        throw worker::Stop();
+    publish_status();
+    on_progress_();
+}
+
+void Delivery::wait(Milliseconds timeout) {
+    courier_.wait(timeout);
+    exchange();
+}
+
+bool Delivery::wait_until(const std::function<bool()>& condition, Clock::time_point deadline) {
+    for (exchange(); !condition(); wait(Milliseconds(250)))
+        if (Clock::now() >= deadline)
+            return false;
+    return true;
+}
+
+void Delivery::await(const std::function<bool()>& condition) {
+    wait_until([&] {
+        store_dead_letters();
+        return condition();
+    });
+}
+
+void Delivery::store_dead_letters() {
+    while (!spool_.is_empty()) {
+        const DeadLetterSpool::Stored stored = spool_.store();
+        dead_letters_lsn_ = XactLastCommitEnd;
+        has_dead_letters_to_forward |= stored.any_to_forward;
+        counters_.dead_lettered += stored.count;
+        publish_status();
+        log_bad_events("dead-lettered " + std::to_string(stored.count) +
+                           (stored.count == 1 ? " event" : " events"),
+                       stored.last_cause);
+    }
+}
+
+void Delivery::finish() {
+    courier_.dismiss();
+    store_dead_letters();
+    status_.update([&](pg::shared::Activity& activity) { activity.counters = counters_; });
+}
+
+void Delivery::publish_status() {
+    const Blockage* blockage = blockages_.empty() ? nullptr : &blockages_.begin()->second;
+    const std::string& outage = courier_.outage();
+    RelayState state = outage.empty() ? phase : RelayState::retrying;
+    const std::string* trouble = outage.empty() ? &hold_up : &outage;
+    if (blockage != nullptr) {
+        state = RelayState::blocked;
+        trouble = &blockage->cause;
+    }
+    const Window::Entry* oldest = window().unanswered(window().first_number());
+
+    status_.update([&](pg::shared::Activity& activity) {
+        if (activity.counters.delivered != counters_.delivered || reading_from == 0 || state != phase)
+            activity.failure.assign("");
+        activity.state = state;
+        activity.sender_pid = courier_.sender_pid();
+        activity.counters = counters_;
+        activity.behind_since = oldest != nullptr ? oldest->commit_time : reading_from;
+        activity.trouble.assign(*trouble);
+        activity.blocked_event_id.assign(blockage != nullptr ? std::string_view(blockage->event_id) : "");
+    });
+    log_trouble(state, *trouble);
+}
+
+void Delivery::log_trouble(RelayState state, const std::string& trouble) {
+    const auto is_trouble = [](RelayState each) {
+        return each == RelayState::retrying || each == RelayState::blocked;
+    };
+    const RelayState before = std::exchange(logged_state_, state);
+    if (state == before || (!is_trouble(state) && !is_trouble(before)))
+        return;
+    const std::string stream = "pg_outbox stream " + in_quotes(config_.name);
+    if (state == RelayState::retrying)
+        pg::report(WARNING, stream + " is retrying: " + trouble);
+    else if (state == RelayState::blocked)
+        pg::report(WARNING,
+                   stream + " is blocked by event " + in_quotes(blockages_.begin()->second.event_id) + ": " +
+                       trouble,
+                   "Remove the cause, or set the event aside with outbox.skip_event().");
+    else
+        pg::report(LOG, stream + " is delivering again");
+}
+
+} // namespace outbox

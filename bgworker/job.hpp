@@ -1,0 +1,16 @@
+#pragma once
+
+namespace outbox {
+
+// Sends events from somewhere other than the WAL, while the WAL waits. Both run outside a transaction.
+class Job {
+public:
+    virtual ~Job() = default;
+
+    // Until all its events are answered.
+    virtual void run() = 0;
+    // After run() was interrupted: stores what need not be sent again.
+    virtual void save_progress() = 0;
+};
+
+} // namespace outbox

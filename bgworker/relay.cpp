@@ -1,0 +1,274 @@
+#include "bgworker/relay.hpp"
+
+#include <algorithm>
+
+#include "bgworker/redrive.hpp"
+#include "bgworker/scan_plans.hpp"
+#include "bgworker/slot.hpp"
+#include "pg/registry.hpp"
+#include "pg/settings.hpp"
+
+extern "C" {
+#include "access/xlog.h"
+#include "storage/procarray.h"
+#include "storage/standby.h"
+#include "utils/timestamp.h"
+}
+
+namespace outbox {
+namespace {
+
+using pg::shared::RelayState;
+using worker::Clock;
+using worker::Milliseconds;
+
+constexpr int records_per_turn = 4096;
+// Commits wake the relay. This is for the WAL of other databases.
+constexpr Milliseconds longest_sleep{1000};
+// While only other tables are written, their commits need not each pay for a wake-up.
+constexpr Milliseconds nap{2};
+constexpr Milliseconds standby_poll{5};
+// The snapshot it takes also keeps the server's idea of recent transactions from going stale.
+constexpr std::chrono::seconds reload_interval{60};
+
+} // namespace
+
+Relay::Relay(StreamConfig config, RelayStatus status)
+    : config_(std::move(config)), status_(status), delivery_(config_, status, [this] { confirm(); }),
+      coverage_(config_.slot_name) {}
+
+void Relay::run() {
+    if (delivery_.reading_from == 0)
+        delivery_.reading_from = GetCurrentTimestamp();
+    decode_into(*this);
+    slot::open(config_, delivery_);
+
+    Oid registry = InvalidOid;
+    worker::transaction([&] {
+        registry = pg::find_registry();
+        const auto state =
+            pg::query("SELECT settled FROM outbox._stream_states WHERE slot_name = $1", {config_.slot_name});
+        settled_ = Settled::parse(state.empty() ? "" : state.front()["settled"].text());
+    });
+    wal_.emplace(registry);
+    reload();
+
+    for (;;) {
+        const Reading reading = read_wal();
+        keep_house();
+        sleep(reading);
+    }
+}
+
+Relay::Reading Relay::read_wal() {
+    worker::check_interrupts();
+    wal_->extend();
+    const Position before = last_read_;
+    int records = 0;
+    // Waiting for room out here, rather than inside a transaction's changes, leaves the relay free to write.
+    for (; records < records_per_turn && !delivery_.window().is_full(); ++records) {
+        const std::optional<WalReader::Record> record = wal_->next();
+        if (!record) {
+            if (!wal_->is_waiting_for_standbys())
+                delivery_.reading_from = 0;
+            break;
+        }
+        // Whatever commits after a change of configuration is sent under the new one.
+        if (TransactionIdIsValid(record->reconfigured_by) && record->end > slot::confirmed()) {
+            await_visibility(record->reconfigured_by);
+            reload();
+        }
+        if (record->commit_time != 0)
+            delivery_.reading_from = record->commit_time;
+        wal_->decode();
+        read_ = {record->end, std::max(read_.horizon, record->oldest_running)};
+        delivery_.mark(read_);
+    }
+    if (last_read_ != before)
+        last_event_ = Clock::now();
+    if (records == records_per_turn)
+        return Reading::unfinished;
+    return records > 0 && last_read_ == before ? Reading::only_foreign_wal : Reading::finished;
+}
+
+bool Relay::note_change(const OutboxTable& table, pg::FullXid transaction) {
+    // Also for an outbox that is not ours: should it join, its catch-up must see all that was passed.
+    if (transaction != visible_transaction_) {
+        await_visibility(static_cast<TransactionId>(transaction));
+        visible_transaction_ = transaction;
+        next_xid_ = pg::next_xid();
+    }
+    return coverage_.note_change(table.outbox, table.leaf, transaction, next_xid_);
+}
+
+void Relay::consume(const StoredEvent& event) {
+    delivery_.push(event, {.origin = Origin::wal});
+    last_read_ = event.position;
+}
+
+// A commit is in the WAL before it is visible, for as long as a synchronous standby takes.
+void Relay::await_visibility(TransactionId transaction) {
+    const auto is_running = [&] { return pg::call([&] { return TransactionIdIsInProgress(transaction); }); };
+    if (!is_running())
+        return;
+    const auto start = Clock::now();
+    for (status_.wake_on_commit(); is_running(); status_.wake_on_commit()) {
+        if (Clock::now() - start > Milliseconds(500))
+            delivery_.hold_up = "waiting for transaction " + std::to_string(transaction) +
+                                " to become visible, which a synchronous standby is probably delaying";
+        delivery_.exchange();
+        delivery_.wait(Milliseconds(100));
+    }
+    delivery_.hold_up.clear();
+}
+
+void Relay::reload() {
+    for (bool has_work = true; has_work;) {
+        bool must_catch_up = false;
+        std::optional<pg::Row> requests;
+        worker::transaction([&] {
+            if (!config_.is_current())
+                throw worker::Stop();
+            must_catch_up = coverage_.reload();
+            requests = pg::query("SELECT * FROM outbox._requests($1)", {config_.slot_name}).at(0);
+        });
+        if (must_catch_up) {
+            delivery_.phase = RelayState::catching_up;
+            run_job(
+                std::make_unique<TableScan>(plan_catch_up(config_.slot_name), config_.slot_name, delivery_));
+        } else if (requests.value()["has_dead_letters"].flag()) {
+            run_job(std::make_unique<Redrive>(config_.slot_name, delivery_));
+        } else if (requests.value()["has_replays"].flag()) {
+            run_job(
+                std::make_unique<TableScan>(plan_replay(config_.slot_name), config_.slot_name, delivery_));
+        } else {
+            has_work = false;
+        }
+    }
+    delivery_.phase = RelayState::streaming;
+    next_reload_ = Clock::now() + reload_interval;
+}
+
+void Relay::run_job(std::unique_ptr<Job> job) {
+    if (delivery_.reading_from == 0)
+        delivery_.reading_from = GetCurrentTimestamp();
+    job_ = std::move(job);
+    job_->run();
+    job_.reset();
+}
+
+void Relay::keep_house() {
+    delivery_.exchange();
+    if (delivery_.has_unstored_dead_letters() || delivery_.has_dead_letters_to_forward) {
+        delivery_.store_dead_letters();
+        if (delivery_.has_dead_letters_to_forward)
+            run_job(std::make_unique<Redrive>(config_.slot_name, delivery_));
+        confirm();
+    }
+
+    const auto now = Clock::now();
+    if (now >= next_reload_)
+        reload();
+    if (now < next_horizon_)
+        return;
+    next_horizon_ = now + Milliseconds(pg::settings::horizon_interval_ms);
+    if (coverage_.has_horizons_behind() && confirmed_.horizon > stored_horizon_)
+        store_progress(false);
+
+    // Only a list of running transactions in the WAL moves a horizon, or the slot's restart point.
+    const bool is_held_by_slot = slot::confirmed_bytes_kept() > static_cast<std::uint64_t>(wal_segment_size);
+    const bool is_at_end = delivery_.reading_from == 0;
+    if (is_at_end && (coverage_.has_horizons_behind() || is_held_by_slot)) {
+        const pg::FullXid next_xid = pg::next_xid();
+        const pg::FullXid oldest_running = pg::widen(pg::call(GetOldestActiveTransactionId), next_xid);
+        if (oldest_running > read_.horizon || (is_held_by_slot && oldest_running >= next_xid))
+            pg::call([] { XLogFlush(LogStandbySnapshot()); });
+    }
+}
+
+// The slot passes a dead letter only once that is as safe as the events before it: stored, on the
+// standbys that the slot waits for, and at its dead_letter_topic.
+void Relay::confirm() {
+    if (!wal_ || delivery_.has_unstored_dead_letters() || delivery_.has_dead_letters_to_forward)
+        return;
+    if (delivery_.dead_letters_lsn() > wal_->readable_end())
+        wal_->extend();
+    const Checkpoint settled = delivery_.window().settled();
+    if (delivery_.dead_letters_lsn() > wal_->readable_end() || settled.lsn <= confirmed_.lsn)
+        return;
+    slot::confirm(settled.lsn);
+    confirmed_ = settled;
+    status_.update([&](pg::shared::Activity& activity) {
+        activity.settled_lsn = std::max(activity.settled_lsn, settled.lsn);
+    });
+}
+
+void Relay::store_progress(bool is_final) {
+    delivery_.store_dead_letters();
+    delivery_.window().add_answered(settled_, last_read_);
+    const pg::shared::Counters& counters = delivery_.counters();
+    const pg::Value released_at = is_final ? pg::Value(slot::confirmed()) : std::nullopt;
+    worker::transaction([&] {
+        if (!OidIsValid(pg::find_registry()))
+            throw worker::Stop();
+        pg::query(
+            "UPDATE outbox._stream_states SET settled = $2, released_at = '0/0'::pg_lsn + $3::numeric, "
+            "delivered = $4::bigint, "
+            "filtered = $5::bigint, dead_lettered = $6::bigint, skipped = $7::bigint WHERE slot_name = $1",
+            {config_.slot_name, settled_.text(), released_at, counters.delivered, counters.filtered,
+             counters.dead_lettered, counters.skipped});
+        if (confirmed_.horizon > stored_horizon_)
+            coverage_.store_horizon(confirmed_.horizon);
+    });
+    stored_horizon_ = confirmed_.horizon;
+}
+
+void Relay::sleep(Reading last) {
+    if (last == Reading::unfinished)
+        return;
+    Milliseconds timeout = longest_sleep;
+    if (coverage_.has_horizons_behind())
+        timeout = std::min(timeout, std::chrono::ceil<Milliseconds>(next_horizon_ - Clock::now()));
+    if (delivery_.window().is_full())
+        return delivery_.wait(timeout);
+    if (last == Reading::only_foreign_wal)
+        return delivery_.wait(nap);
+
+    status_.wake_on_commit();
+    timeout = std::min(timeout, flush_asynchronous_commits());
+    wal_->extend();
+    if (wal_->has_more())
+        return;
+    const bool is_held_up = wal_->is_waiting_for_standbys();
+    if (!is_held_up)
+        held_up_since_ = Clock::now();
+    const bool is_long = Clock::now() - held_up_since_ > 2 * longest_sleep;
+    delivery_.hold_up = is_long ? "waiting for the standbys in synchronized_standby_slots" : "";
+    delivery_.wait(is_held_up ? (is_long ? 20 * standby_poll : standby_poll) : timeout);
+}
+
+// The WAL writer would take up to 200 ms. Each flush costs a sync, so they are rationed.
+Milliseconds Relay::flush_asynchronous_commits() {
+    const XLogRecPtr commit = status_.unflushed_commit();
+    if (commit <= pg::call([] { return GetFlushRecPtr(nullptr); }))
+        return Milliseconds::max();
+    const auto now = Clock::now();
+    const auto due = last_flush_ + Milliseconds(now - last_event_ < std::chrono::seconds(1) ? 5 : 200);
+    if (now < due)
+        return std::chrono::ceil<Milliseconds>(due - now);
+    last_flush_ = now;
+    pg::call([&] { XLogFlush(commit); });
+    return Milliseconds(0);
+}
+
+void Relay::finish() {
+    delivery_.finish();
+    if (job_)
+        job_->save_progress();
+    if (!wal_)
+        return;
+    confirm();
+    store_progress(true);
+}
+
+} // namespace outbox

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "bgworker/coverage.hpp"
+#include "bgworker/delivery.hpp"
+#include "bgworker/job.hpp"
+#include "bgworker/wal_reader.hpp"
+#include "decoder/plugin.hpp"
+
+namespace outbox {
+
+// One per stream. It decodes the stream's slot in its own process, and confirms only what is settled.
+class Relay final : private EventConsumer {
+public:
+    Relay(StreamConfig config, RelayStatus status);
+
+    // Ends only by an exception, at whatever point.
+    [[noreturn]] void run();
+    // After that, and a rollback: collects the last answers and stores how far the stream has come.
+    void finish();
+
+private:
+    bool note_change(const OutboxTable& table, pg::FullXid transaction) override;
+    bool wants(Position position) const override { return !settled_.contains(position); }
+    void consume(const StoredEvent& event) override;
+
+    enum class Reading { unfinished, finished, only_foreign_wal };
+    Reading read_wal();
+    void await_visibility(TransactionId transaction);
+    void reload();
+    void run_job(std::unique_ptr<Job> job);
+    void keep_house();
+    void confirm();
+    void store_progress(bool is_final);
+    void sleep(Reading last);
+    worker::Milliseconds flush_asynchronous_commits();
+
+    StreamConfig config_;
+    RelayStatus status_;
+    Delivery delivery_;
+    Coverage coverage_;
+    std::optional<WalReader> wal_;
+    std::unique_ptr<Job> job_;
+
+    Settled settled_;
+    Position last_read_;
+    Checkpoint read_; // the last one marked
+    Checkpoint confirmed_;
+    pg::FullXid stored_horizon_ = 0;
+    pg::FullXid visible_transaction_ = 0;
+    pg::FullXid next_xid_ = 0;
+
+    worker::Clock::time_point last_event_;
+    worker::Clock::time_point last_flush_;
+    worker::Clock::time_point held_up_since_ = worker::Clock::now();
+    worker::Clock::time_point next_horizon_;
+    worker::Clock::time_point next_reload_;
+};
+
+} // namespace outbox

@@ -1,0 +1,100 @@
+#include "bgworker/retention.hpp"
+
+#include <algorithm>
+
+#include "pg/query.hpp"
+#include "pg/report.hpp"
+#include "pg/settings.hpp"
+
+extern "C" {
+#include "utils/timeout.h"
+}
+
+namespace outbox {
+namespace {
+
+using worker::Clock;
+using worker::Milliseconds;
+
+constexpr Milliseconds step_length{100};
+constexpr Milliseconds batch_timeout{5000};
+// Searching where nothing can be deleted takes at most this share of the time.
+constexpr int rest_per_search = 20;
+
+// A batch fires the table owner's triggers, which can catch a cancellation but not a termination.
+class TimeLimit {
+public:
+    TimeLimit() {
+        pg::call([] { enable_timeout_after(STATEMENT_TIMEOUT, batch_timeout.count()); });
+        worker::set_deadline(batch_timeout * 2);
+    }
+    TimeLimit(const TimeLimit&) = delete;
+    TimeLimit& operator=(const TimeLimit&) = delete;
+    ~TimeLimit() {
+        disable_timeout(STATEMENT_TIMEOUT, false);
+        worker::cancel_deadline();
+    }
+};
+
+} // namespace
+
+void Retention::reload() {
+    std::map<Oid, Pass> passes;
+    purges_uncovered_ = false;
+    for (const pg::Row& row : pg::query("SELECT * FROM outbox._purgeable")) {
+        const auto leaf = static_cast<Oid>(row["leaf"].number());
+        passes[leaf] = passes_[leaf];
+        purges_uncovered_ |= row["purge_uncovered"].flag();
+    }
+    passes_ = std::move(passes);
+}
+
+Milliseconds Retention::step() {
+    const auto end = Clock::now() + step_length;
+    while (!passes_.empty()) {
+        auto& [leaf, pass] =
+            *std::min_element(passes_.begin(), passes_.end(), [](const auto& left, const auto& right) {
+                return left.second.due < right.second.due;
+            });
+        const auto now = Clock::now();
+        if (pass.due > now || now >= end)
+            return std::chrono::ceil<Milliseconds>(std::max(pass.due, now) - now);
+        purge_batch(leaf, pass);
+    }
+    return Milliseconds::max();
+}
+
+void Retention::purge_batch(Oid leaf, Pass& pass) {
+    const Milliseconds interval(pg::settings::retention_interval_ms);
+    const auto start = Clock::now();
+    std::optional<pg::Row> result;
+    try {
+        const TimeLimit limit;
+        if (!worker::try_transaction([&] {
+                result = pg::query("SELECT * FROM outbox._purge($1::oid, $2)", {leaf, pass.cursor}).at(0);
+            }))
+            result.reset();
+    } catch (...) {
+        const std::string failure = worker::recover();
+        if (std::exchange(pass.last_failure, failure) != failure)
+            pg::report(WARNING, "pg_outbox retention of the table with OID " + std::to_string(leaf) +
+                                    " failed: " + failure);
+        pass.due =
+            Clock::now() + std::max<Clock::duration>(interval, (Clock::now() - start) * rest_per_search);
+        return;
+    }
+
+    const auto now = Clock::now();
+    if (!result) {
+        pass.due = now + interval;
+        return;
+    }
+    pass.cursor = (*result)["next_cursor"].optional();
+    if ((*result)["deleted"].number() == 0)
+        pass.cost += now - start;
+    pass.due = pass.cursor ? now
+                           : now + std::max<Clock::duration>(interval,
+                                                             std::exchange(pass.cost, {}) * rest_per_search);
+}
+
+} // namespace outbox

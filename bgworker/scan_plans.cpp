@@ -1,0 +1,111 @@
+#include "bgworker/scan_plans.hpp"
+
+#include <algorithm>
+
+extern "C" {
+#include "utils/rel.h"
+#include "utils/timestamp.h"
+}
+
+namespace outbox {
+namespace {
+
+// A rewrite or an update hides when a row was inserted, so then it counts as early.
+bool may_be_before(const pg::Boundary& boundary, Oid file_then, const Candidate& candidate) {
+    HeapTupleHeader row = candidate.tuple->t_data;
+    return candidate.relation->rd_rel->relfilenode != file_then || (row->t_infomask & HEAP_UPDATED) != 0 ||
+           boundary.written_before(row, candidate.next_xid);
+}
+
+struct Undelivered {
+    explicit Undelivered(const pg::Row& row)
+        : horizon(row["horizon"].number()), file(static_cast<Oid>(row["file"].number())) {
+        if (!row["started_at"].is_null())
+            started_at = pg::Boundary::parse(row["started_at"].text());
+        for (const char* column : {"joined_at", "slot_created_at"})
+            if (!row[column].is_null())
+                decoded_from.push_back(pg::Boundary::parse(row[column].text()));
+    }
+
+    bool operator()(const Candidate& candidate) const {
+        const pg::FullXid xmin = pg::raw_xmin(candidate.tuple->t_data, candidate.next_xid);
+        if (xmin < horizon || (started_at && started_at->committed_before(xmin)))
+            return false;
+        return std::any_of(decoded_from.begin(), decoded_from.end(), [&](const pg::Boundary& boundary) {
+            return may_be_before(boundary, file, candidate);
+        });
+    }
+
+    pg::FullXid horizon;
+    Oid file;
+    std::optional<pg::Boundary> started_at;
+    std::vector<pg::Boundary> decoded_from;
+};
+
+struct Since {
+    explicit Since(const pg::Row& row)
+        : requested_at(pg::Boundary::parse(row["requested_at"].text())),
+          file(static_cast<Oid>(row["file"].number())) {
+        since = pg::call([&] {
+            return DatumGetTimestampTz(DirectFunctionCall3(
+                timestamptz_in, CStringGetDatum(row["since"].text().c_str()), 0, Int32GetDatum(-1)));
+        });
+    }
+
+    bool operator()(const Candidate& candidate) const {
+        // Later rows have yet to be sent for the first time, and would never let a busy replay end.
+        if (!may_be_before(requested_at, file, candidate))
+            return false;
+        bool is_null = true;
+        const std::optional<OutboxColumn>& column = candidate.table.time;
+        const Datum time = column ? heap_getattr(candidate.tuple, column->index + 1,
+                                                 RelationGetDescr(candidate.relation), &is_null)
+                                  : 0;
+        return is_null ? TIMESTAMP_IS_NOBEGIN(since) : DatumGetTimestampTz(time) >= since;
+    }
+
+    pg::Boundary requested_at;
+    Oid file;
+    TimestampTz since = 0;
+};
+
+// The rows come sorted by `merge_group`.
+template <typename Rule>
+std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows) {
+    std::vector<std::vector<ScanLeaf>> groups;
+    const pg::Row* previous = nullptr;
+    for (const pg::Row& row : rows) {
+        if (previous == nullptr || (*previous)["merge_group"].text() != row["merge_group"].text())
+            groups.emplace_back();
+        previous = &row;
+        groups.back().push_back({row["token"].number(), static_cast<Oid>(row["leaf"].number()),
+                                 ScanCursor::parse(pg::from_hex(row["cursor"].text())), Rule(row)});
+    }
+    return groups;
+}
+
+} // namespace
+
+TableScan::Plan plan_catch_up(const std::string& slot_name) {
+    TableScan::Plan plan{
+        {},
+        "UPDATE outbox._horizons SET cursor = decode($2, 'hex') WHERE admission = $1::bigint",
+        "UPDATE outbox._horizons SET pending = false, cursor = NULL WHERE admission = ANY ($1::bigint[])"};
+    worker::transaction([&] {
+        plan.groups =
+            group_leaves<Undelivered>(pg::query("SELECT * FROM outbox._begin_catch_up($1)", {slot_name}));
+    });
+    return plan;
+}
+
+TableScan::Plan plan_replay(const std::string& slot_name) {
+    TableScan::Plan plan{{},
+                         "UPDATE outbox._replays SET cursor = decode($2, 'hex') WHERE token = $1::bigint",
+                         "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])"};
+    worker::transaction([&] {
+        plan.groups = group_leaves<Since>(pg::query("SELECT * FROM outbox._next_replay($1)", {slot_name}));
+    });
+    return plan;
+}
+
+} // namespace outbox

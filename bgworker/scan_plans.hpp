@@ -1,0 +1,15 @@
+#pragma once
+
+#include "bgworker/table_scan.hpp"
+
+// Which rows a scan sends. Both run outside a transaction.
+namespace outbox {
+
+// For each table that awaits it: the rows that are not known to be delivered, and that the slot will
+// not decode.
+TableScan::Plan plan_catch_up(const std::string& slot_name);
+
+// For the oldest waiting replay(): the retained rows from its time on.
+TableScan::Plan plan_replay(const std::string& slot_name);
+
+} // namespace outbox

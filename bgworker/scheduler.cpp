@@ -1,0 +1,187 @@
+// One per database with work. It supervises relays, drops the slots of dropped streams and runs retention.
+#include <algorithm>
+
+#include "bgworker/retention.hpp"
+#include "bgworker/supervisor.hpp"
+#include "bgworker/workers.hpp"
+#include "pg/query.hpp"
+#include "pg/registry.hpp"
+#include "pg/report.hpp"
+#include "pg/settings.hpp"
+
+extern "C" {
+#include "replication/slot.h"
+#include "storage/ipc.h"
+#include "utils/inval.h"
+#include "utils/syscache.h"
+}
+
+namespace outbox {
+namespace {
+
+using pg::shared::Locked;
+using worker::Clock;
+using worker::Milliseconds;
+
+// No event trigger fires when a role changes.
+bool roles_changed = false;
+
+void note_role_change(Datum /*argument*/, int /*cache*/, uint32 /*hash*/) {
+    roles_changed = true;
+}
+
+struct Survey {
+    bool is_installed = false;
+    bool has_prepared_transactions = false;
+    std::vector<Assignment> assignments;
+    std::vector<std::string> orphaned_slots;
+};
+
+Assignment read_assignment(const pg::Row& row) {
+    return {.stream = row["stream"].text(),
+            .slot_name = row["slot_name"].text(),
+            .owner = static_cast<Oid>(row["owner"].number()),
+            .revision = row["revision"].number(),
+            .runnable = row["runnable"].flag() && pg::delivery_obstacle() == nullptr,
+            .counters = {row["delivered"].number(), row["filtered"].number(), row["dead_lettered"].number(),
+                         row["skipped"].number()}};
+}
+
+Survey take_survey() {
+    Survey survey;
+    // Each is read before the streams, so that whatever it leads to is among them.
+    survey.has_prepared_transactions =
+        !pg::query("SELECT FROM pg_prepared_xact() WHERE dbid = $1::oid LIMIT 1", {MyDatabaseId}).empty();
+    for (const pg::Row& row : pg::query("SELECT slot_name FROM pg_get_replication_slots() WHERE datoid = "
+                                        "$1::oid AND plugin = 'pg_outbox' "
+                                        "AND slot_name ~ '^pg_outbox_[0-9]+_[a-z0-9_]+_[0-9a-f]{8}$'",
+                                        {MyDatabaseId}))
+        survey.orphaned_slots.push_back(row["slot_name"].text());
+
+    pg::call(AcceptInvalidationMessages);
+    survey.is_installed = OidIsValid(pg::find_registry());
+    if (survey.is_installed)
+        for (const pg::Row& row : pg::query("SELECT * FROM outbox._assignments")) {
+            survey.assignments.push_back(read_assignment(row));
+            std::erase(survey.orphaned_slots, survey.assignments.back().slot_name);
+        }
+    return survey;
+}
+
+void drop_if_inactive(const std::string& slot_name) {
+    worker::try_transaction([&] {
+        pg::query("SELECT pg_drop_replication_slot(slot_name) FROM pg_get_replication_slots() "
+                  "WHERE slot_name = $1 AND NOT active",
+                  {slot_name});
+    });
+}
+
+class Scheduler {
+public:
+    // False once there is nothing left to do.
+    bool step() {
+        const bool changed = std::exchange(Locked()->find_database(MyDatabaseId)->changed, false);
+        Survey survey;
+        pause_ = Milliseconds(200);
+        if (!worker::try_transaction([&] { survey = take_survey(); }))
+            return true;
+
+        supervisor_.supervise(survey.assignments);
+        for (const std::string& slot_name : survey.orphaned_slots)
+            drop_if_inactive(slot_name);
+        pause_ = std::min(Milliseconds(1000), supervisor_.next_start());
+        if (survey.is_installed && pg::settings::enabled)
+            maintain(changed);
+
+        const bool has_work = !survey.assignments.empty() || !survey.orphaned_slots.empty() ||
+                              supervisor_.has_stragglers() || (survey.is_installed && retention_.has_work());
+        return stays(has_work, survey);
+    }
+
+    Milliseconds pause() const { return pause_; }
+
+private:
+    void maintain(bool changed) {
+        // Event triggers keep coverage current. This catches what they cannot see.
+        if (changed || roles_changed || Clock::now() >= next_review_) {
+            roles_changed = false;
+            const bool reviewed = worker::try_transaction([&] {
+                pg::query("SELECT outbox._review_coverage()");
+                retention_.reload();
+            });
+            next_review_ = Clock::now() + std::chrono::seconds(reviewed ? 30 : 1);
+        }
+        pause_ = std::min(pause_, retention_.step());
+    }
+
+    static bool stays(bool has_work, const Survey& survey) {
+        const Locked shared;
+        pg::shared::Database& database = *shared->find_database(MyDatabaseId);
+        // COMMIT PREPARED may create a stream, and tells no one.
+        has_work |= survey.has_prepared_transactions && (survey.is_installed || database.requested);
+        if (has_work && !std::exchange(database.has_work, true))
+            shared->launcher.wake();
+        database.wanted = has_work || database.changed;
+        return database.wanted;
+    }
+
+    Supervisor supervisor_;
+    Retention retention_;
+    Clock::time_point next_review_;
+    Milliseconds pause_{0};
+};
+
+void release_database(int /*code*/, Datum oid) {
+    pg::entry([&] {
+        const Locked shared;
+        pg::shared::Database& database = *shared->find_database(DatumGetObjectId(oid));
+        database.scheduler = {};
+        if (!database.wanted && database.suspended_by == 0)
+            database = {};
+        shared->launcher.wake();
+    });
+}
+
+// Before connecting, so that whoever suspends the database finds this process.
+bool claim_database(Oid oid) {
+    {
+        const Locked shared;
+        pg::shared::Database* database = shared->find_database(oid);
+        if (database == nullptr || database->scheduler.pid != 0 || database->suspended_by != 0)
+            return false;
+        database->scheduler = {MyProcPid, MyLatch};
+    }
+    pg::call([&] { on_shmem_exit(release_database, ObjectIdGetDatum(oid)); });
+    return true;
+}
+
+} // namespace
+
+void run_scheduler(Oid database) {
+    if (!claim_database(database))
+        return;
+    worker::connect(database);
+    pg::call([] {
+        CacheRegisterSyscacheCallback(AUTHOID, note_role_change, 0);
+        CacheRegisterSyscacheCallback(AUTHMEMROLEMEM, note_role_change, 0);
+    });
+
+    Scheduler scheduler;
+    std::string last_failure;
+    for (;;) {
+        try {
+            if (!scheduler.step())
+                return;
+            worker::wait(scheduler.pause());
+        } catch (...) {
+            const std::string failure = worker::recover();
+            if (MyReplicationSlot != nullptr)
+                pg::call(ReplicationSlotRelease);
+            if (std::exchange(last_failure, failure) != failure)
+                pg::report(WARNING, "pg_outbox scheduler: " + failure);
+            worker::wait(Milliseconds(1000));
+        }
+    }
+}
+
+} // namespace outbox

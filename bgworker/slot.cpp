@@ -1,0 +1,102 @@
+#include "bgworker/slot.hpp"
+
+#include "bgworker/wal_reader.hpp"
+#include "common/spelling.hpp"
+#include "pg/boundary.hpp"
+#include "pg/compat.hpp"
+#include "pg/report.hpp"
+
+extern "C" {
+#include "access/xact.h"
+#include "replication/snapbuild.h"
+#include "storage/proc.h"
+#include "utils/inval.h"
+#include "utils/snapmgr.h"
+}
+
+namespace outbox::slot {
+namespace {
+
+// Returns the moment from which the new slot decodes. Waits for every transaction that has written.
+pg::Boundary create(const char* name) {
+    Snapshot snapshot = pg::call([&] {
+        StartTransactionCommand();
+        XactIsoLevel = XACT_REPEATABLE_READ;
+        CheckLogicalDecodingRequirements();
+        pg::create_ephemeral_slot(name);
+        XLogReaderRoutine routine = blocking_wal_routine();
+        LogicalDecodingContext* context = CreateInitDecodingContext("pg_outbox", NIL, true, InvalidXLogRecPtr,
+                                                                    &routine, nullptr, nullptr, nullptr);
+        DecodingContextFindStartpoint(context);
+        InvalidateCatalogSnapshot();
+        return SnapBuildInitialSnapshot(context->snapshot_builder);
+    });
+    pg::Boundary start(snapshot);
+    pg::call([] {
+        ReplicationSlotPersist();
+        // Until its release, a slot that built a snapshot holds back vacuum, unseen.
+        ReplicationSlotRelease();
+        CommitTransactionCommand();
+        InvalidateSystemCaches();
+    });
+    return start;
+}
+
+void replace(const StreamConfig& config, Delivery& delivery) {
+    delivery.hold_up = "creating the replication slot, which waits for running write transactions to end";
+    delivery.exchange();
+    const pg::Boundary start = create(config.slot_name.c_str());
+    delivery.hold_up.clear();
+    pg::call([&] { pg::acquire_slot(config.slot_name.c_str()); });
+
+    // A table that a commit before the slot's start has registered must be seen below.
+    while (!start.is_visible())
+        delivery.wait(worker::Milliseconds(10));
+    worker::transaction([&] {
+        pg::query("SELECT outbox._slot_created($1, $2)", {config.slot_name, start.text()});
+    });
+}
+
+} // namespace
+
+void open(const StreamConfig& config, Delivery& delivery) {
+    std::optional<pg::Row> verdict;
+    worker::transaction(
+        [&] { verdict = pg::query("SELECT * FROM outbox._inspect_slot($1)", {config.slot_name}).at(0); });
+    const pg::Row& row = verdict.value();
+    if (row["usable"].flag()) {
+        pg::call([&] { pg::acquire_slot(config.slot_name.c_str()); });
+        return;
+    }
+
+    if (!row["notice"].is_null())
+        pg::report(WARNING, "pg_outbox stream " + in_quotes(config.name) + ": " + row["notice"].text());
+    worker::transaction([&] {
+        pg::query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1",
+                  {config.slot_name});
+    });
+    if (row["must_stop"].flag())
+        throw worker::Stop();
+    replace(config, delivery);
+}
+
+// Only the slot's owner changes it, so reading needs no lock.
+XLogRecPtr confirmed() {
+    return MyReplicationSlot->data.confirmed_flush;
+}
+
+void confirm(XLogRecPtr lsn) {
+    if (lsn <= confirmed())
+        return;
+    pg::call([&] {
+        LogicalConfirmReceivedLocation(lsn);
+        // Or else no checkpoint would save it.
+        ReplicationSlotMarkDirty();
+    });
+}
+
+std::uint64_t confirmed_bytes_kept() {
+    return confirmed() - MyReplicationSlot->data.restart_lsn;
+}
+
+} // namespace outbox::slot

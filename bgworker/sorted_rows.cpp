@@ -1,0 +1,240 @@
+#include "bgworker/sorted_rows.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "common/error.hpp"
+#include "common/spelling.hpp"
+
+extern "C" {
+#include "access/detoast.h"
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
+#include "executor/tuptable.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
+#include "utils/datum.h"
+#include "utils/snapmgr.h"
+#include "utils/typcache.h"
+}
+
+namespace outbox {
+namespace {
+
+// The columns of what is sorted. The first four are the order.
+enum SortColumn : int {
+    key_column,
+    xmin_column,
+    leaf_column,
+    location_column,
+    past_cursor_column,
+    sort_columns
+};
+constexpr int sort_keys = 4;
+
+std::uint64_t location_of(const ItemPointerData& pointer) {
+    auto copy = pointer;
+    return std::uint64_t{ItemPointerGetBlockNumber(&copy)} << 16 | ItemPointerGetOffsetNumber(&copy);
+}
+
+Oid less_than_operator(Oid type) {
+    return lookup_type_cache(type, TYPECACHE_LT_OPR)->lt_opr;
+}
+
+const OutboxColumn* key_of(const OutboxTable& table) {
+    const std::optional<OutboxColumn>& column = table.order ? table.order : table.time;
+    return column && OidIsValid(pg::call([&] { return less_than_operator(column->type); })) ? &*column
+                                                                                            : nullptr;
+}
+
+void serialize(std::string& bytes, Datum value, bool is_null, const FormData_pg_attribute& type) {
+    bytes.resize(datumEstimateSpace(value, is_null, type.attbyval, type.attlen));
+    char* out = bytes.data();
+    datumSerialize(value, is_null, type.attbyval, type.attlen, &out);
+}
+
+} // namespace
+
+SortedRows::SortedRows(std::span<ScanLeaf> leaves) {
+    // Locks come before the snapshot: a rewrite in between would hide every row.
+    pg::call([&] {
+        for (const ScanLeaf& leaf : leaves)
+            LockRelationOid(leaf.leaf, AccessShareLock);
+        PopActiveSnapshot();
+        PushActiveSnapshot(GetTransactionSnapshot());
+        snapshot_ = GetActiveSnapshot();
+    });
+    next_xid_ = pg::next_xid();
+    oldest_running_ = pg::widen(snapshot_->xmin, next_xid_);
+
+    const Oid registry = pg::find_registry();
+    for (ScanLeaf& leaf : leaves)
+        open(leaf, registry);
+    if (open_.empty())
+        return;
+    pg::call([&] { begin_sort(); });
+    for (std::size_t index = 0; index < open_.size(); ++index)
+        add_rows(static_cast<int>(index));
+    pg::call([&] { tuplesort_performsort(sort_); });
+}
+
+void SortedRows::open(ScanLeaf& leaf, Oid registry) {
+    Relation relation = pg::call([&] { return try_table_open(leaf.leaf, NoLock); });
+    if (relation == nullptr)
+        return;
+    const bool has_rows = relation->rd_rel->relkind == RELKIND_RELATION &&
+                          pg::call([&] { return RelationGetNumberOfBlocks(relation); }) > 0;
+    const auto registration = has_rows ? pg::find_registration(registry, leaf.leaf) : std::nullopt;
+    if (!registration || !registration->inserts) {
+        pg::call([&] { table_close(relation, AccessShareLock); });
+        return;
+    }
+    if (relation->rd_tableam != GetHeapamTableAmRoutine())
+        throw Error(sqlstate::feature_not_supported,
+                    "outbox " + in_quotes(RelationGetRelationName(relation)) + " is not a heap table");
+
+    auto table = std::make_unique<OutboxTable>(relation, *registration);
+    const OutboxColumn* key = key_of(*table);
+    if (!open_.empty() && (key != nullptr ? key->type : InvalidOid) !=
+                              (open_[0].key != nullptr ? open_[0].key->type : InvalidOid))
+        throw Error(sqlstate::not_in_prerequisite_state,
+                    "outbox " + in_quotes(table->table_name) + " has an order column of an unexpected type");
+
+    std::string layout = std::to_string(relation->rd_rel->relfilenode);
+    if (key != nullptr)
+        layout += " " + std::to_string(key->index) + " " + std::to_string(key->type) + " " +
+                  std::to_string(TupleDescAttr(RelationGetDescr(relation), key->index)->attcollation);
+    if (leaf.cursor.layout != layout) {
+        leaf.cursor = {};
+        leaf.cursor.layout = layout;
+    }
+    open_.push_back({&leaf, relation, std::move(table), key});
+}
+
+void SortedRows::begin_sort() {
+    const OpenLeaf& first = open_.front();
+    const Oid key_type = first.key != nullptr ? first.key->type : INT8OID;
+    const Oid collation =
+        first.key != nullptr ? TupleDescAttr(RelationGetDescr(first.relation), first.key->index)->attcollation
+                             : InvalidOid;
+
+    TupleDesc descriptor = CreateTemplateTupleDesc(sort_columns);
+    for (int column = 0; column < sort_columns; ++column)
+        TupleDescInitEntry(descriptor, static_cast<AttrNumber>(column + 1), "",
+                           column == key_column ? key_type : INT8OID, -1, 0);
+    input_ = MakeSingleTupleTableSlot(descriptor, &TTSOpsVirtual);
+    output_ = MakeSingleTupleTableSlot(descriptor, &TTSOpsMinimalTuple);
+
+    std::array<AttrNumber, sort_keys> columns = {1, 2, 3, 4};
+    std::array<Oid, sort_keys> operators = {less_than_operator(key_type), Int8LessOperator, Int8LessOperator,
+                                            Int8LessOperator};
+    std::array<Oid, sort_keys> collations = {collation};
+    std::array<bool, sort_keys> nulls_first{};
+    sort_ = tuplesort_begin_heap(descriptor, sort_keys, columns.data(), operators.data(), collations.data(),
+                                 nulls_first.data(), work_mem, nullptr, TUPLESORT_NONE);
+
+    key_order_.ssup_cxt = CurrentMemoryContext;
+    key_order_.ssup_collation = collation;
+    PrepareSortSupportFromOrderingOp(operators[0], &key_order_);
+}
+
+void SortedRows::add_rows(int index) {
+    const OpenLeaf& open = open_[index];
+    const ScanCursor& cursor = open.leaf->cursor;
+    const pg::Memory row_memory("pg_outbox row");
+    pg::call([&] {
+        NullableDatum last_key{0, true};
+        char* stored_key = const_cast<char*>(cursor.last.key.data());
+        if (cursor.has_started)
+            last_key.value = datumRestore(&stored_key, &last_key.isnull);
+
+        TableScanDesc scan = table_beginscan(open.relation, snapshot_, 0, nullptr);
+        while (HeapTuple tuple = heap_getnext(scan, ForwardScanDirection)) {
+            MemoryContext outer = MemoryContextSwitchTo(row_memory.get());
+            if (open.leaf->selects({*open.table, open.relation, tuple, next_xid_}))
+                add_row(index, tuple, last_key);
+            MemoryContextSwitchTo(outer);
+            MemoryContextReset(row_memory.get());
+        }
+        table_endscan(scan);
+    });
+}
+
+void SortedRows::add_row(int index, HeapTuple tuple, NullableDatum last_key) {
+    const OpenLeaf& open = open_[index];
+    const ScanCursor& cursor = open.leaf->cursor;
+    const RowVersion version{pg::raw_xmin(tuple->t_data, next_xid_), location_of(tuple->t_self)};
+    if (cursor.ahead.contains(version))
+        return;
+
+    NullableDatum key{0, true};
+    if (open.key != nullptr)
+        key.value = heap_getattr(tuple, open.key->index + 1, RelationGetDescr(open.relation), &key.isnull);
+    if (!key.isnull && TupleDescAttr(input_->tts_tupleDescriptor, key_column)->attlen == -1)
+        key.value = PointerGetDatum(PG_DETOAST_DATUM(key.value));
+
+    const int order = cursor.has_started ? ApplySortComparator(key.value, key.isnull, last_key.value,
+                                                               last_key.isnull, &key_order_)
+                                         : 1;
+    const bool is_past_cursor = order > 0 || (order == 0 && version > cursor.last.version);
+    const bool may_have_moved =
+        (tuple->t_data->t_infomask & HEAP_UPDATED) != 0 && version.xmin >= cursor.moved_since && order < 0;
+    if (!is_past_cursor && !may_have_moved)
+        return;
+
+    ExecClearTuple(input_);
+    std::fill_n(input_->tts_isnull, sort_columns, false);
+    input_->tts_values[key_column] = key.value;
+    input_->tts_isnull[key_column] = key.isnull;
+    input_->tts_values[xmin_column] = UInt64GetDatum(version.xmin);
+    input_->tts_values[leaf_column] = Int64GetDatum(index);
+    input_->tts_values[location_column] = UInt64GetDatum(version.location);
+    input_->tts_values[past_cursor_column] = Int64GetDatum(is_past_cursor ? 1 : 0);
+    tuplesort_puttupleslot(sort_, ExecStoreVirtualTuple(input_));
+}
+
+std::optional<SortedRows::Row> SortedRows::next() {
+    if (sort_ == nullptr ||
+        !pg::call([&] { return tuplesort_gettupleslot(sort_, true, false, output_, nullptr); }))
+        return std::nullopt;
+    pg::call([&] { slot_getallattrs(output_); });
+    const Datum* values = output_->tts_values;
+    const OpenLeaf& open = open_[DatumGetInt64(values[leaf_column])];
+    Row row{*open.leaf, *open.table, RelationGetDescr(open.relation),
+            nullptr,    {},          DatumGetInt64(values[past_cursor_column]) != 0};
+    row.place.version = {DatumGetUInt64(values[xmin_column]), DatumGetUInt64(values[location_column])};
+
+    pg::call([&] {
+        serialize(row.place.key, values[key_column], output_->tts_isnull[key_column],
+                  *TupleDescAttr(output_->tts_tupleDescriptor, key_column));
+        HeapTupleData tuple;
+        ItemPointerSet(&tuple.t_self, row.place.version.location >> 16, row.place.version.location & 0xFFFF);
+        ::Buffer page = InvalidBuffer;
+        if (!heap_fetch(open.relation, snapshot_, &tuple, &page, false))
+            elog(ERROR, "row of \"%s\" vanished under its snapshot", RelationGetRelationName(open.relation));
+        row.tuple = heap_copytuple(&tuple);
+        ReleaseBuffer(page);
+    });
+    return row;
+}
+
+bool SortedRows::is_in_the_way() const {
+    return pg::call([&] {
+        return std::any_of(open_.begin(), open_.end(), [](const OpenLeaf& open) {
+            return LockHasWaitersRelation(open.relation, AccessShareLock);
+        });
+    });
+}
+
+void SortedRows::close() {
+    pg::call([&] {
+        if (sort_ != nullptr)
+            tuplesort_end(sort_);
+        for (const OpenLeaf& open : open_)
+            table_close(open.relation, AccessShareLock);
+    });
+}
+
+} // namespace outbox

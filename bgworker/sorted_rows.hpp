@@ -1,0 +1,77 @@
+#pragma once
+
+#include <span>
+
+#include "bgworker/scan_cursor.hpp"
+#include "decoder/outbox_table.hpp"
+#include "pg/boundary.hpp"
+
+extern "C" {
+#include "utils/sortsupport.h"
+#include "utils/tuplesort.h"
+}
+
+namespace outbox {
+
+// A visible row, offered to a leaf's selection.
+struct Candidate {
+    const OutboxTable& table;
+    Relation relation;
+    HeapTuple tuple;
+    pg::FullXid next_xid;
+};
+
+struct ScanLeaf {
+    std::uint64_t token = 0; // the job's own name for it
+    Oid leaf = InvalidOid;
+    ScanCursor cursor;
+    std::function<bool(const Candidate&)> selects; // runs inside pg::call()
+};
+
+// The selected rows of some leaf tables that their cursors have not passed, merged in order, under one
+// snapshot. It reads the heap itself: planning a query would run the table owner's index expressions.
+// It lives inside one transaction, whose end frees whatever close() has not.
+class SortedRows {
+public:
+    struct Row {
+        ScanLeaf& leaf;
+        const OutboxTable& table;
+        TupleDesc descriptor;
+        HeapTuple tuple; // in the current memory context
+        RowPlace place;
+        bool is_past_cursor; // false for a row that has moved to before it
+    };
+
+    // The leaves must have the same type of order column.
+    explicit SortedRows(std::span<ScanLeaf> leaves);
+
+    std::optional<Row> next();
+    pg::FullXid oldest_running() const { return oldest_running_; }
+    // Whether someone waits for a lock that this scan holds.
+    bool is_in_the_way() const;
+    void close();
+
+private:
+    struct OpenLeaf {
+        ScanLeaf* leaf;
+        Relation relation;
+        std::unique_ptr<OutboxTable> table;
+        const OutboxColumn* key;
+    };
+
+    void open(ScanLeaf& leaf, Oid registry);
+    void begin_sort();
+    void add_rows(int index);
+    void add_row(int index, HeapTuple tuple, NullableDatum last_key);
+
+    std::vector<OpenLeaf> open_;
+    Snapshot snapshot_ = nullptr;
+    pg::FullXid next_xid_ = 0;
+    pg::FullXid oldest_running_ = 0;
+    SortSupportData key_order_{};
+    Tuplesortstate* sort_ = nullptr;
+    TupleTableSlot* input_ = nullptr;
+    TupleTableSlot* output_ = nullptr;
+};
+
+} // namespace outbox

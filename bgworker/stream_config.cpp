@@ -1,0 +1,71 @@
+#include "bgworker/stream_config.hpp"
+
+#include "bgworker/worker.hpp"
+#include "decoder/stored_options.hpp"
+#include "pg/encoding.hpp"
+#include "pg/registry.hpp"
+
+namespace outbox {
+namespace {
+
+std::string utf8(const pg::Value& value) {
+    Buffer scratch;
+    return std::string(pg::to_utf8(value.text(), scratch));
+}
+
+TablePolicy read_policy(const pg::Row& row) {
+    const std::string& on_error = row["on_error"].text();
+    TablePolicy policy;
+    policy.filter = row["filter"].optional();
+    if (on_error != "retry")
+        policy.on_error = on_error == "skip" ? OnError::skip : OnError::dead_letter;
+    policy.dead_letter_topic = row["dead_letter_topic"].optional();
+    return policy;
+}
+
+std::optional<pg::Row> find_stream(const std::string& slot_name) {
+    if (!OidIsValid(pg::find_registry()))
+        return std::nullopt;
+    auto rows = pg::query("SELECT * FROM outbox._relay_settings WHERE slot_name = $1", {slot_name});
+    return rows.empty() ? std::nullopt : std::optional(std::move(rows.front()));
+}
+
+} // namespace
+
+StreamConfig StreamConfig::load(const std::string& slot_name) {
+    const std::optional<pg::Row> found = find_stream(slot_name);
+    if (!found)
+        throw worker::Stop();
+    const pg::Row& row = *found;
+
+    StreamConfig config;
+    config.name = row["stream"].text();
+    config.slot_name = slot_name;
+    config.revision = row["revision"].number();
+    config.sink_kind = row["sink_kind"].text();
+    config.sink_options = utf8(row["sink_options"]);
+    config.batch_size = static_cast<std::uint32_t>(row["batch_size"].number());
+    config.event_types = row["event_types"].text();
+    config.format = row["format"].text();
+    config.topic = utf8(row["topic"]);
+    config.policy = read_policy(row);
+    config.skip_id = row["skip_id"].optional();
+    config.skip_reason = row["skip_reason"].text();
+    config.format_options = read_format_options(row["format_options"].text());
+    for (const pg::Row& table :
+         pg::query("SELECT * FROM outbox._table_policies WHERE stream = $1", {config.name}))
+        config.table_policies[static_cast<Oid>(table["outbox"].number())] = read_policy(table);
+    return config;
+}
+
+bool StreamConfig::is_current() const {
+    const std::optional<pg::Row> row = find_stream(slot_name);
+    return row && (*row)["revision"].number() == revision;
+}
+
+const TablePolicy& StreamConfig::policy_of(Oid outbox) const {
+    const auto overridden = table_policies.find(outbox);
+    return overridden != table_policies.end() ? overridden->second : policy;
+}
+
+} // namespace outbox

@@ -1,0 +1,180 @@
+#include "bgworker/table_scan.hpp"
+
+#include <algorithm>
+
+#include "bgworker/slot.hpp"
+#include "pg/compat.hpp"
+#include "pg/time.hpp"
+
+extern "C" {
+#include "utils/timestamp.h"
+}
+
+namespace outbox {
+namespace {
+
+using worker::Clock;
+using worker::Milliseconds;
+
+constexpr Milliseconds longest_stall{1000};
+constexpr Milliseconds shortest_pass{10'000};
+constexpr Milliseconds lock_check_interval{100};
+// Every pass scans and sorts anew, so it lasts long enough to make that a small share of the work.
+constexpr int pass_length_per_sort = 10;
+// Far above the ordinals of any transaction that commits at the slot's position.
+constexpr std::uint64_t first_ordinal = 0x80'0000'0000;
+
+// What a snapshot shows may not have reached the standbys of synchronized_standby_slots yet.
+bool standbys_catch_up(Delivery& delivery, Clock::time_point deadline) {
+    const XLogRecPtr flushed = pg::call([] { return GetFlushRecPtr(nullptr); });
+    while (!pg::call([&] { return pg::standbys_have(flushed); })) {
+        if (Clock::now() >= deadline)
+            return false;
+        delivery.wait(Milliseconds(10));
+    }
+    return true;
+}
+
+} // namespace
+
+TableScan::TableScan(Plan plan, const std::string& slot_name, Delivery& delivery)
+    : plan_(std::move(plan)), slot_name_(slot_name), delivery_(delivery) {}
+
+void TableScan::run() {
+    worker::transaction([&] {
+        ordinal_ =
+            pg::query("SELECT rows_scanned FROM outbox._stream_states WHERE slot_name = $1", {slot_name_})
+                .at(0)["rows_scanned"]
+                .number();
+    });
+    for (std::vector<ScanLeaf>& group : plan_.groups) {
+        for (bool finished = false; !finished;) {
+            standbys_catch_up(delivery_, Clock::time_point::max());
+            finished = run_pass(group);
+            send_leftover();
+            delivery_.await([&] {
+                advance_cursors();
+                return sent_.empty();
+            });
+            save_progress();
+        }
+        std::vector<std::uint64_t> tokens;
+        for (const ScanLeaf& leaf : group)
+            tokens.push_back(leaf.token);
+        worker::transaction([&] { pg::query(plan_.finish_leaves, {pg::array_text(tokens)}); });
+    }
+}
+
+bool TableScan::run_pass(std::span<ScanLeaf> group) {
+    bool finished = false;
+    const bool got_locks = worker::try_transaction([&] {
+        const auto start = Clock::now();
+        SortedRows rows(group);
+        const auto now = Clock::now();
+        pass_xmin_ = rows.oldest_running();
+        pass_time_ = GetCurrentTimestamp();
+        finished = standbys_catch_up(delivery_, now + longest_stall) &&
+                   send_rows(rows, now + std::max<Clock::duration>(shortest_pass,
+                                                                   (now - start) * pass_length_per_sort));
+        rows.close();
+    });
+    if (!got_locks)
+        delivery_.wait(lock_check_interval);
+    return got_locks && finished;
+}
+
+bool TableScan::send_rows(SortedRows& rows, Clock::time_point end) {
+    auto next_lock_check = Clock::now() + lock_check_interval;
+    for (;;) {
+        const pg::Scratch scratch(memory_);
+        std::optional<SortedRows::Row> row = rows.next();
+        if (!row)
+            return true;
+        if (!send_row(*row))
+            return false;
+
+        advance_cursors();
+        const auto now = Clock::now();
+        // Events that need no sending take no room in the window, but do here.
+        if (now >= end || sent_.size() > 4 * Window::most_entries)
+            return false;
+        if (now >= next_lock_check) {
+            if (rows.is_in_the_way())
+                return false;
+            delivery_.exchange();
+            worker::check_interrupts();
+            next_lock_check = now + lock_check_interval;
+        }
+    }
+}
+
+bool TableScan::send_row(SortedRows::Row& row) {
+    const StoredEvent& event = reader_.read({.table = row.table,
+                                             .descriptor = row.descriptor,
+                                             .tuple = row.tuple,
+                                             .commit_time = pg::to_unix_time(pass_time_),
+                                             .transaction_id = row.place.version.xmin,
+                                             .position = {slot::confirmed(), first_ordinal + ordinal_ + 1}});
+    const auto number =
+        delivery_.push(event, {.origin = Origin::table, .deadline = Clock::now() + longest_stall});
+    Sent sent{number.value_or(0), &row.leaf, std::move(row.place), row.is_past_cursor};
+    if (number) {
+        sent_.push_back(std::move(sent));
+        ++ordinal_;
+    } else {
+        leftover_.emplace(Leftover{std::move(sent), {}, std::string(event.defect)});
+        write(leftover_->event, event);
+    }
+    return number.has_value();
+}
+
+void TableScan::send_leftover() {
+    if (!leftover_)
+        return;
+    StoredEvent event;
+    fields::Reader in(leftover_->event.view());
+    read(in, event);
+    event.defect = leftover_->defect;
+    delivery_.store_dead_letters();
+    leftover_->sent.number = delivery_.push(event, {.origin = Origin::table}).value();
+    sent_.push_back(std::move(leftover_->sent));
+    ++ordinal_;
+    leftover_.reset();
+}
+
+void TableScan::advance_cursors() {
+    for (; !sent_.empty() && delivery_.is_answered(sent_.front().number); sent_.pop_front()) {
+        Sent& sent = sent_.front();
+        ScanCursor& cursor = sent.leaf->cursor;
+        unsaved_.insert(sent.leaf);
+        if (!sent.is_past_cursor) {
+            cursor.ahead.insert(sent.place.version);
+            continue;
+        }
+        // Rows that had moved sort first, so this pass has sent all of them.
+        cursor.moved_since = pass_xmin_;
+        cursor.has_started = true;
+        cursor.last = std::move(sent.place);
+    }
+}
+
+void TableScan::save_progress() {
+    advance_cursors();
+    for (const Sent& sent : sent_) {
+        if (delivery_.is_answered(sent.number)) {
+            sent.leaf->cursor.ahead.insert(sent.place.version);
+            unsaved_.insert(sent.leaf);
+        }
+    }
+    if (unsaved_.empty())
+        return;
+    worker::transaction([&] {
+        for (const ScanLeaf* leaf : unsaved_)
+            pg::query(plan_.save_cursor, {leaf->token, pg::to_hex(leaf->cursor.bytes())});
+        pg::query("UPDATE outbox._stream_states SET rows_scanned = $2::bigint WHERE slot_name = $1",
+                  {slot_name_, ordinal_});
+    });
+    unsaved_.clear();
+}
+
+} // namespace outbox

@@ -1,0 +1,108 @@
+#include "bgworker/wal_reader.hpp"
+
+#include <algorithm>
+
+#include "pg/compat.hpp"
+
+extern "C" {
+#include "access/xact.h"
+#include "access/xlogutils.h"
+#include "replication/decode.h"
+#include "storage/standbydefs.h"
+#include "utils/inval.h"
+}
+
+namespace outbox {
+
+XLogReaderRoutine blocking_wal_routine() {
+    return {read_local_xlog_page, wal_segment_open, wal_segment_close};
+}
+
+WalReader::WalReader(Oid registry) : registry_(registry) {
+    // Outside a transaction, creating the context would hide this process's own transactions from
+    // everyone's snapshots.
+    worker::transaction([&] {
+        pg::call([&] {
+            MemoryContext outer = MemoryContextSwitchTo(TopMemoryContext);
+            XLogReaderRoutine routine = blocking_wal_routine();
+            routine.page_read = read_page;
+            context_ =
+                CreateDecodingContext(InvalidXLogRecPtr, NIL, false, &routine, nullptr, nullptr, nullptr);
+            position_ = MyReplicationSlot->data.restart_lsn;
+            XLogBeginRead(context_->reader, position_);
+            MemoryContextSwitchTo(outer);
+        });
+    });
+}
+
+void WalReader::extend() {
+    pg::call([&] {
+        // A fixed goal, so that standbys under steady load do reach it.
+        if (!is_waiting_for_standbys())
+            awaited_end_ = GetFlushRecPtr(nullptr);
+        if (!is_waiting_for_standbys() || !pg::standbys_have(awaited_end_))
+            return;
+        readable_end_ = awaited_end_;
+        reached_end_ = false;
+    });
+}
+
+std::optional<WalReader::Record> WalReader::next() {
+    if (!has_more())
+        return std::nullopt;
+    return pg::call([&]() -> std::optional<Record> {
+        char* problem = nullptr;
+        if (XLogReadRecord(context_->reader, &problem) != nullptr)
+            return inspect(context_->reader);
+        if (!reached_end_)
+            ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+                    errmsg("could not read WAL at %X/%X: %s", static_cast<uint32>(position_ >> 32),
+                           static_cast<uint32>(position_), problem != nullptr ? problem : "no record"));
+        // Only part of the record is there yet.
+        XLogBeginRead(context_->reader, position_);
+        return std::nullopt;
+    });
+}
+
+void WalReader::decode() {
+    pg::call([&] { LogicalDecodingProcessRecord(context_, context_->reader); });
+    position_ = context_->reader->EndRecPtr;
+}
+
+int WalReader::read_page(XLogReaderState* reader, XLogRecPtr page, int needed, XLogRecPtr record,
+                         char* buffer) {
+    if (page + needed > readable_end_) {
+        reached_end_ = true;
+        return -1;
+    }
+    const int available = read_local_xlog_page(reader, page, needed, record, buffer);
+    return available < 0 ? available
+                         : static_cast<int>(std::min<XLogRecPtr>(available, readable_end_ - page));
+}
+
+WalReader::Record WalReader::inspect(XLogReaderState* reader) const {
+    Record record;
+    record.end = reader->EndRecPtr;
+    const uint8 info = XLogRecGetInfo(reader);
+    if (XLogRecGetRmid(reader) == RM_STANDBY_ID && (info & ~XLR_INFO_MASK) == XLOG_RUNNING_XACTS) {
+        const auto* running = reinterpret_cast<xl_running_xacts*>(XLogRecGetData(reader));
+        record.oldest_running = pg::widen(running->oldestRunningXid, pg::next_xid());
+    }
+
+    const uint8 action = info & XLOG_XACT_OPMASK;
+    if (XLogRecGetRmid(reader) != RM_XACT_ID ||
+        (action != XLOG_XACT_COMMIT && action != XLOG_XACT_COMMIT_PREPARED))
+        return record;
+    xl_xact_parsed_commit commit;
+    ParseCommitRecord(info, reinterpret_cast<xl_xact_commit*>(XLogRecGetData(reader)), &commit);
+    record.commit_time = commit.xact_time;
+    for (int i = 0; i < commit.nmsgs; ++i) {
+        const SharedInvalidationMessage& message = commit.msgs[i];
+        if (message.id == SHAREDINVALRELCACHE_ID && message.rc.dbId == MyDatabaseId &&
+            message.rc.relId == registry_)
+            record.reconfigured_by = action == XLOG_XACT_COMMIT ? XLogRecGetXid(reader) : commit.twophase_xid;
+    }
+    return record;
+}
+
+} // namespace outbox

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "bgworker/worker.hpp"
+#include "pg/boundary.hpp"
+
+extern "C" {
+#include "replication/logical.h"
+}
+
+namespace outbox {
+
+// Reads local WAL, and waits for what is not flushed yet.
+XLogReaderRoutine blocking_wal_routine();
+
+// Feeds the acquired slot's WAL to the output plugin a record at a time, and never waits for more.
+class WalReader {
+public:
+    // What the relay must know of a record before it is decoded.
+    struct Record {
+        XLogRecPtr end = InvalidXLogRecPtr;
+        TimestampTz commit_time = 0; // of a commit
+        TransactionId reconfigured_by =
+            InvalidTransactionId;       // a commit that changed pg_outbox's configuration
+        pg::FullXid oldest_running = 0; // of a list of running transactions
+    };
+
+    // `registry` is the table whose invalidation announces a change of configuration.
+    explicit WalReader(Oid registry);
+
+    // Takes in newly flushed WAL, as far as synchronized_standby_slots allows.
+    void extend();
+    bool has_more() const { return !reached_end_ && position_ < readable_end_; }
+    XLogRecPtr readable_end() const { return readable_end_; }
+    bool is_waiting_for_standbys() const { return awaited_end_ > readable_end_; }
+
+    // Nothing at the end of what is readable.
+    std::optional<Record> next();
+    void decode();
+
+private:
+    static int read_page(XLogReaderState* reader, XLogRecPtr page, int needed, XLogRecPtr record,
+                         char* buffer);
+    Record inspect(XLogReaderState* reader) const;
+
+    // The server gives read_page() no pointer of ours, and a process has one slot.
+    static inline XLogRecPtr readable_end_ = InvalidXLogRecPtr;
+    static inline bool reached_end_ = false;
+
+    Oid registry_;
+    LogicalDecodingContext* context_ = nullptr;
+    XLogRecPtr position_ = InvalidXLogRecPtr;
+    XLogRecPtr awaited_end_ = InvalidXLogRecPtr;
+};
+
+} // namespace outbox

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+
+#include "bgworker/settled.hpp"
+#include "decoder/event.hpp"
+
+namespace outbox {
+
+// Which of the relay's loops an event comes from.
+enum class Origin : std::uint8_t {
+    wal,
+    table,   // catch-up and replay
+    redrive, // a dead letter, to its own topic
+    forward, // a dead letter, to dead_letter_topic
+};
+
+// A point in the WAL, and what will be true once every event before it is answered.
+struct Checkpoint {
+    std::uint64_t lsn = 0;
+    std::uint64_t horizon = 0; // every transaction with a lower id is delivered
+};
+
+// The messages that the sender has not answered yet, in the order they were made.
+class Window {
+public:
+    struct Entry {
+        Origin origin = Origin::wal;
+        Position position;
+        std::int64_t commit_time = 0;
+        std::string frame; // to send again if the sender dies
+        std::string event; // for a dead letter; empty where none could be needed
+        bool answered = false;
+    };
+
+    static constexpr std::size_t most_entries = 50'000;
+    static constexpr std::size_t most_bytes = std::size_t{16} * 1024 * 1024;
+
+    // The number that the next entry gets.
+    std::uint64_t next_number() const { return first_number_ + entries_.size(); }
+    void push(Entry entry);
+    bool is_full() const { return entries_.size() >= most_entries || bytes_ >= most_bytes; }
+    bool is_empty() const { return entries_.empty(); }
+
+    // nullptr if it is answered, or never was made.
+    const Entry* unanswered(std::uint64_t number) const;
+    // The number of the oldest unanswered entry, or next_number().
+    std::uint64_t first_number() const { return first_number_; }
+    void answer(std::uint64_t number);
+
+    void mark(Checkpoint checkpoint);
+    // The last checkpoint with nothing unanswered before it.
+    Checkpoint settled() const { return settled_; }
+
+    // Adds what is answered of the WAL's events, given that all up to `last_read` were offered here.
+    void add_answered(Settled& settled, Position last_read) const;
+
+private:
+    struct Mark {
+        std::uint64_t next_number;
+        Checkpoint checkpoint;
+    };
+
+    std::deque<Entry> entries_;
+    std::deque<Mark> marks_;
+    std::uint64_t first_number_ = 1;
+    std::size_t bytes_ = 0;
+    Checkpoint settled_;
+};
+
+} // namespace outbox

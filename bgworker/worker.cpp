@@ -1,0 +1,252 @@
+#include "bgworker/worker.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "common/error.hpp"
+#include "pg/compat.hpp"
+#include "pg/encoding.hpp"
+
+extern "C" {
+#include "access/xact.h"
+#include "pgstat.h"
+#include "postmaster/interrupt.h"
+#include "storage/latch.h"
+#include "tcop/tcopprot.h"
+#include "utils/inval.h"
+#include "utils/snapmgr.h"
+#include "utils/timeout.h"
+}
+
+namespace outbox::worker {
+namespace {
+
+constexpr std::pair<const char*, const char*> forced_settings[] = {
+    {"search_path", "pg_catalog, pg_temp"},
+    {"role", "none"},
+    {"default_transaction_isolation", "read committed"},
+    {"default_transaction_read_only", "off"},
+    {"synchronous_commit", "local"},
+    {"lock_timeout", "0"},
+    {"transaction_timeout", "0"},
+    {"exit_on_error", "off"},
+    {"row_security", "off"},
+    {"jit", "off"},
+    {"max_parallel_workers_per_gather", "0"},
+    {"standard_conforming_strings", "on"},
+    {"array_nulls", "on"},
+    {"transform_null_equals", "off"},
+    {"quote_all_identifiers", "off"},
+    {"DateStyle", "ISO, MDY"},
+    {"TimeZone", "UTC"},
+    // Newer minor versions refuse any plugin that is not listed here.
+    {"output_plugin_libraries", "pg_outbox"},
+};
+
+volatile sig_atomic_t stop_requested = false;
+volatile sig_atomic_t finishing = false;
+
+void request_stop(SIGNAL_ARGS) {
+    const int saved_errno = errno;
+    (void)postgres_signal_arg;
+    if (!finishing) {
+        stop_requested = true;
+        QueryCancelPending = true;
+        InterruptPending = true;
+        SetLatch(MyLatch);
+    }
+    errno = saved_errno;
+}
+
+TimeoutId deadline_timeout() {
+    static const TimeoutId id = RegisterTimeout(USER_TIMEOUT, [] { die(SIGALRM); });
+    return id;
+}
+
+// Decoding fills the catalog caches with the past, and an ordinary transaction with the present.
+// Either reading the other's entries corrupts data.
+void separate_from_decoding() {
+    if (MyReplicationSlot != nullptr)
+        InvalidateSystemCaches();
+}
+
+void roll_back() {
+    HOLD_INTERRUPTS();
+    LWLockReleaseAll();
+    ConditionVariableCancelSleep();
+    pgstat_report_wait_end();
+    AbortOutOfAnyTransaction();
+    MemoryContextSwitchTo(TopMemoryContext);
+    separate_from_decoding();
+    pgstat_report_activity(STATE_IDLE, nullptr);
+    RESUME_INTERRUPTS();
+}
+
+std::string with_hint(const char* message, const char* hint) {
+    return hint == nullptr || *hint == '\0' ? message : std::string(message) + ". " + hint;
+}
+
+} // namespace
+
+void Backoff::fail() {
+    until_ = Clock::now() + delay_;
+    delay_ = std::min(delay_ * 2, longest_);
+}
+
+Milliseconds Backoff::remaining() const {
+    return is_over() ? Milliseconds(0) : std::chrono::ceil<Milliseconds>(until_ - Clock::now());
+}
+
+BackgroundWorker describe(const char* function, const char* type, const std::string& name) {
+    BackgroundWorker description{};
+    description.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
+    description.bgw_start_time = BgWorkerStart_RecoveryFinished;
+    description.bgw_restart_time = BGW_NEVER_RESTART;
+    strlcpy(description.bgw_library_name, "pg_outbox", sizeof description.bgw_library_name);
+    strlcpy(description.bgw_function_name, function, sizeof description.bgw_function_name);
+    strlcpy(description.bgw_type, type, sizeof description.bgw_type);
+    strlcpy(description.bgw_name, name.c_str(), sizeof description.bgw_name);
+    return description;
+}
+
+bool Child::start(BackgroundWorker description, Oid database) {
+    description.bgw_main_arg = ObjectIdGetDatum(database);
+    description.bgw_notify_pid = MyProcPid;
+    BackgroundWorkerHandle* handle = nullptr;
+    if (!pg::call([&] { return RegisterDynamicBackgroundWorker(&description, &handle); }))
+        return false;
+    handle_.reset(handle, pfree);
+    return true;
+}
+
+bool Child::is_running() const {
+    pid_t pid = 0;
+    return handle_ && pg::call([&] { return GetBackgroundWorkerPid(handle_.get(), &pid); }) != BGWH_STOPPED;
+}
+
+void connect(Oid database) {
+    pg::call([&] {
+        pqsignal(SIGHUP, SignalHandlerForConfigReload);
+        pqsignal(SIGTERM, die);
+        BackgroundWorkerUnblockSignals();
+        BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
+
+        StartTransactionCommand();
+        for (const auto& [name, value] : forced_settings)
+            pg::force_setting(name, value);
+        pgstat_report_appname(MyBgworkerEntry->bgw_name);
+        CommitTransactionCommand();
+    });
+    // The first conversion looks up its function, which later ones outside a transaction could not.
+    if (OidIsValid(database))
+        transaction([] {
+            Buffer scratch;
+            try {
+                pg::from_utf8("\u00e9", scratch);
+            } catch (const BadEvent&) {
+                // The lookup is done whether or not the encoding has this character.
+            }
+        });
+}
+
+void unwind_on_terminate() {
+    pqsignal(SIGTERM, request_stop);
+}
+
+void set_deadline(Milliseconds from_now) {
+    pg::call([&] { enable_timeout_after(deadline_timeout(), static_cast<int>(from_now.count())); });
+}
+
+void cancel_deadline() {
+    pg::call([] { disable_timeout(deadline_timeout(), false); });
+}
+
+void finish_undisturbed() {
+    finishing = true;
+    QueryCancelPending = false;
+}
+
+void check_interrupts() {
+    if (stop_requested && !finishing)
+        throw Stop();
+    pg::call([] {
+        CHECK_FOR_INTERRUPTS();
+        if (ConfigReloadPending && !IsTransactionState()) {
+            ConfigReloadPending = false;
+            ProcessConfigFile(PGC_SIGHUP);
+        }
+    });
+}
+
+void wait(Milliseconds timeout, pgsocket socket, int socket_events) {
+    check_interrupts();
+    pg::call([&] {
+        // It would hold back vacuum for as long as the wait lasts.
+        InvalidateCatalogSnapshot();
+        if (!IsTransactionOrTransactionBlock())
+            pgstat_report_stat(false);
+        const int events = WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH;
+        const long milliseconds = std::max<long>(timeout.count(), 0);
+        if (socket == PGINVALID_SOCKET)
+            WaitLatch(MyLatch, events, milliseconds, PG_WAIT_EXTENSION);
+        else
+            WaitLatchOrSocket(MyLatch, events | socket_events, socket, milliseconds, PG_WAIT_EXTENSION);
+        ResetLatch(MyLatch);
+    });
+    check_interrupts();
+}
+
+bool try_transaction(const std::function<void()>& body) {
+    MemoryContext outer = CurrentMemoryContext;
+    bool committed = true;
+    try {
+        pg::call([] {
+            separate_from_decoding();
+            SetCurrentStatementStartTimestamp();
+            StartTransactionCommand();
+            pgstat_report_activity(STATE_RUNNING, nullptr);
+            set_config_option("lock_timeout", "200ms", PGC_SUSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0,
+                              false);
+            PushActiveSnapshot(GetTransactionSnapshot());
+        });
+        body();
+        pg::call([] {
+            PopActiveSnapshot();
+            CommitTransactionCommand();
+            separate_from_decoding();
+            pgstat_report_activity(STATE_IDLE, nullptr);
+        });
+    } catch (const pg::ServerError& error) {
+        if (error.data()->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+            throw;
+        pg::call(roll_back);
+        committed = false;
+    }
+    MemoryContextSwitchTo(outer);
+    return committed;
+}
+
+void transaction(const std::function<void()>& body) {
+    while (!try_transaction(body))
+        wait(Milliseconds(100));
+}
+
+std::string recover() {
+    std::string failure;
+    try {
+        throw;
+    } catch (const Stop&) {
+        // No failure.
+    } catch (const pg::ServerError& error) {
+        if (!stop_requested || error.data()->sqlerrcode != ERRCODE_QUERY_CANCELED)
+            failure = with_hint(error.what(), error.data()->hint);
+    } catch (const Error& error) {
+        failure = with_hint(error.what(), error.hint().c_str());
+    } catch (const std::exception& error) {
+        failure = error.what();
+    }
+    pg::call(roll_back);
+    return failure;
+}
+
+} // namespace outbox::worker

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "pg/guard.hpp"
+
+#include <chrono>
+
+extern "C" {
+#include "postmaster/bgworker.h"
+}
+
+// What the launcher, the schedulers and the relays have in common.
+namespace outbox::worker {
+
+using Clock = std::chrono::steady_clock;
+using Milliseconds = std::chrono::milliseconds;
+
+// A delay that doubles up to a cap.
+class Backoff {
+public:
+    Backoff(Milliseconds first, Milliseconds longest) : first_(first), longest_(longest), delay_(first) {}
+
+    void fail();
+    void reset() { *this = Backoff(first_, longest_); }
+    bool is_over() const { return Clock::now() >= until_; }
+    Milliseconds remaining() const;
+
+private:
+    Milliseconds first_;
+    Milliseconds longest_;
+    Milliseconds delay_;
+    Clock::time_point until_;
+};
+
+BackgroundWorker describe(const char* function, const char* type, const std::string& name);
+
+// A worker that this process has asked the postmaster for. Its start and its exit set our latch.
+class Child {
+public:
+    // False if no background worker is free.
+    bool start(BackgroundWorker description, Oid database);
+    bool is_running() const;
+
+private:
+    std::shared_ptr<BackgroundWorkerHandle> handle_;
+};
+
+// As the bootstrap superuser, with settings that no database owner can change. SIGTERM ends the process.
+void connect(Oid database);
+
+// From now on SIGTERM raises an error instead, so that the process can unwind and save its progress.
+void unwind_on_terminate();
+// Ends the process, whatever it is doing, unless cancel_deadline() comes first.
+void set_deadline(Milliseconds from_now);
+void cancel_deadline();
+// After unwinding: further requests to stop change nothing.
+void finish_undisturbed();
+
+// Thrown to end a relay for a reason that is no fault.
+struct Stop {};
+
+// Also reloads the configuration files when asked to.
+void check_interrupts();
+// Until the latch is set, the timeout passes or the socket has one of `socket_events`.
+void wait(Milliseconds timeout, pgsocket socket = PGINVALID_SOCKET, int socket_events = 0);
+
+// A worker gives up a lock wait well before the deadlock detector would pick a victim, which might be
+// a user. False if that happened; the transaction is then rolled back.
+bool try_transaction(const std::function<void()>& body);
+// Runs `body` again until it gets its locks.
+void transaction(const std::function<void()>& body);
+
+// Inside a handler: rolls back, and gives the error's message and hint. Empty if it only meant "stop".
+std::string recover();
+
+} // namespace outbox::worker

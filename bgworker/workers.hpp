@@ -1,0 +1,15 @@
+#pragma once
+
+#include "pg/server.hpp"
+
+namespace outbox {
+
+// From _PG_init, while preloading.
+void register_launcher();
+
+// The workers' main functions, to run inside pg::entry().
+void run_launcher();
+void run_scheduler(Oid database);
+void run_relay(Oid database, const char* slot_name);
+
+} // namespace outbox

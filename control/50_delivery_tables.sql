@@ -1,0 +1,200 @@
+-- Sinks, streams and their progress. A dump holds what users declared, and dead letters. It holds no
+-- progress: a restore renumbers transactions and WAL, and must not start publishing by itself.
+
+-- One row, which every change of configuration updates. That makes such changes take turns, fails one
+-- whose snapshot has missed another, and keeps retention out until it commits.
+CREATE TABLE outbox._configuration (changed_by xid8);
+INSERT INTO outbox._configuration VALUES (NULL);
+
+CREATE TABLE outbox._sinks (
+    name           text COLLATE "C" PRIMARY KEY,
+    kind           text NOT NULL,
+    options        jsonb NOT NULL,
+    public_options jsonb NOT NULL -- without secrets
+);
+
+CREATE TABLE outbox._sink_grants (
+    sink text COLLATE "C" REFERENCES outbox._sinks ON DELETE CASCADE,
+    role regrole,
+    PRIMARY KEY (sink, role)
+);
+
+CREATE TABLE outbox._streams (
+    name        text COLLATE "C" PRIMARY KEY,
+    owner       regrole NOT NULL,
+    sink        text COLLATE "C" NOT NULL REFERENCES outbox._sinks,
+    event_types text[] NOT NULL,
+    start       text NOT NULL,
+    format      text, -- NULL is the sink's default
+    topic       text NOT NULL,
+    filter      text,
+    on_error    text NOT NULL,
+    options     jsonb NOT NULL, -- without "tables", which is outbox._stream_tables
+    paused      boolean NOT NULL DEFAULT false,
+    revision    bigint NOT NULL DEFAULT 1 -- a relay restarts when it rises
+);
+
+-- By OID, so that an override follows its table through a rename.
+CREATE TABLE outbox._stream_tables (
+    stream    text COLLATE "C" REFERENCES outbox._streams ON DELETE CASCADE,
+    outbox    regclass,
+    overrides jsonb NOT NULL,
+    PRIMARY KEY (stream, outbox)
+);
+
+-- A stream without a row for this database is a restored or copied one, and does not run.
+CREATE TABLE outbox._stream_states (
+    stream        text COLLATE "C" PRIMARY KEY REFERENCES outbox._streams ON DELETE CASCADE,
+    database      oid NOT NULL,
+    slot_name     text COLLATE "C" NOT NULL UNIQUE, -- never reused, so it also names this incarnation
+    slot_is_ready boolean NOT NULL DEFAULT false,
+    released_at   pg_lsn, -- where a relay that ended in order left the slot
+    stop_reason   text,
+    settled       text,   -- see bgworker/settled.hpp
+    skip_id       text,
+    skip_reason   text,
+    rows_scanned  bigint NOT NULL DEFAULT 0,
+    delivered     bigint NOT NULL DEFAULT 0,
+    filtered      bigint NOT NULL DEFAULT 0,
+    dead_lettered bigint NOT NULL DEFAULT 0,
+    skipped       bigint NOT NULL DEFAULT 0
+);
+
+-- The outboxes and all their partitions, as of the last change.
+CREATE TABLE outbox._leaves (
+    leaf   oid PRIMARY KEY,
+    outbox oid NOT NULL
+);
+
+-- How far a stream has delivered a table. The text columns are boundaries (pg/boundary.hpp).
+CREATE TABLE outbox._horizons (
+    stream          text COLLATE "C" REFERENCES outbox._stream_states ON DELETE CASCADE,
+    leaf            oid,
+    outbox          oid NOT NULL,
+    admission       bigint GENERATED ALWAYS AS IDENTITY UNIQUE, -- new each time the table joins
+    -- unreadable: the owner has lost access. left: no longer wanted, but it may have events in the WAL.
+    status          text NOT NULL CHECK (status IN ('covered', 'unreadable', 'left')),
+    horizon         xid8,             -- every row of a lower transaction is delivered
+    started_at      text,             -- start => 'latest': earlier rows are not wanted
+    pending         boolean NOT NULL, -- a catch-up must send the rows from before these two:
+    joined_at       text,
+    slot_created_at text,
+    file            oid,              -- the table's, before either; a rewrite voids both
+    needs_joined_at boolean NOT NULL, -- the relay has passed over this table, so only it can say
+    caught_up_to    text,             -- then the catch-up also sends what the WAL has before this
+    cursor          bytea,            -- see bgworker/scan_cursor.hpp
+    PRIMARY KEY (stream, leaf)
+);
+
+CREATE TABLE outbox._replays (
+    token        bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    stream       text COLLATE "C" NOT NULL REFERENCES outbox._stream_states ON DELETE CASCADE,
+    leaf         oid NOT NULL,
+    since        timestamptz NOT NULL,
+    requested_at text NOT NULL, -- a boundary, shared by the rows of one call
+    file         oid,
+    cursor       bytea
+);
+
+CREATE SEQUENCE outbox._dead_letter_numbers;
+
+CREATE TABLE outbox._dead_letters (
+    number          bigint PRIMARY KEY DEFAULT nextval('outbox._dead_letter_numbers'),
+    stream          text COLLATE "C" NOT NULL REFERENCES outbox._streams ON DELETE CASCADE,
+    id              text COLLATE "C" NOT NULL,
+    event_type      text NOT NULL,
+    key             text,
+    op              text NOT NULL,
+    occurred_at     timestamptz NOT NULL,
+    headers         text,
+    payload         text, -- as stored, so perhaps not JSON
+    payload_bytes   bytea,
+    outbox          regclass NOT NULL,
+    source_schema   text NOT NULL,
+    source_table    text NOT NULL,
+    transaction_id  bigint NOT NULL,
+    sequence        text COLLATE "C" NOT NULL,
+    error           text NOT NULL,
+    detail          text,
+    failed_at       timestamptz NOT NULL DEFAULT now(),
+    attempts        integer NOT NULL DEFAULT 1,
+    forward_to      text,  -- a dead_letter_topic that has yet to get it
+    redrive_request bigint -- tells one redrive() from the next
+);
+-- An id can be too long for an index.
+CREATE UNIQUE INDEX _dead_letters_event ON outbox._dead_letters (stream, hashtextextended(id, 0), sequence);
+CREATE INDEX _dead_letters_due ON outbox._dead_letters (stream, number)
+    WHERE forward_to IS NOT NULL OR redrive_request IS NOT NULL;
+
+SELECT pg_extension_config_dump('outbox._sinks', '');
+SELECT pg_extension_config_dump('outbox._sink_grants', 'WHERE role::oid IN (SELECT oid FROM pg_catalog.pg_roles)');
+SELECT pg_extension_config_dump('outbox._streams', '');
+SELECT pg_extension_config_dump('outbox._stream_tables', 'WHERE outbox::oid IN (SELECT oid FROM pg_catalog.pg_class)');
+SELECT pg_extension_config_dump('outbox._dead_letters', '');
+SELECT pg_extension_config_dump('outbox._dead_letter_numbers', '');
+
+CREATE FUNCTION outbox._lock_configuration() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox._configuration SET changed_by = pg_current_xact_id() WHERE changed_by IS DISTINCT FROM pg_current_xact_id();
+END $$;
+
+-- Relays see the change in the WAL, in commit order, and the commit wakes the scheduler.
+CREATE FUNCTION outbox._announce_change() RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_announce_change';
+
+CREATE VIEW outbox._live_states AS
+    SELECT * FROM outbox._stream_states WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database());
+
+CREATE VIEW outbox._sink_users AS
+    SELECT s.name AS sink, r.oid AS role
+    FROM outbox._sinks s, pg_roles r
+    WHERE r.rolsuper OR EXISTS (SELECT FROM outbox._sink_grants g WHERE g.sink = s.name AND pg_has_role(r.oid, g.role::oid, 'USAGE'));
+
+-- Each stream with its state, and why it must not run, if there is a reason beyond a pause.
+CREATE VIEW outbox._stream_overview AS
+    SELECT s.*, t.slot_name, t.skip_id, t.skip_reason, t.delivered, t.filtered, t.dead_lettered, t.skipped,
+           CASE WHEN t.stream IS NULL THEN
+                    format('the stream was restored or copied from another database. To send every row in its outboxes, '
+                           'run SELECT outbox.resume_stream(%L)', s.name)
+                WHEN t.stop_reason IS NOT NULL THEN t.stop_reason
+                WHEN NOT EXISTS (SELECT FROM pg_roles WHERE oid = s.owner) THEN
+                    format('its owner was dropped. Name another with SELECT outbox.alter_stream(%L, owner => ...)', s.name)
+                WHEN NOT EXISTS (SELECT FROM outbox._sink_users u WHERE u.sink = s.sink AND u.role = s.owner) THEN
+                    format('its owner may not use its sink. A superuser can run SELECT outbox.grant_sink(%L, %L)', s.sink, s.owner)
+           END AS stop_reason
+    FROM outbox._streams s LEFT JOIN outbox._live_states t ON t.stream = s.name;
+
+CREATE FUNCTION outbox._check_name(what text, name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._check_given('name', name);
+    IF name COLLATE "C" !~ '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}$' THEN
+        PERFORM outbox._fail('42602', format('invalid %s name "%s"', what, left(name, 100)),
+            'Use up to 63 ASCII letters, digits, "_", "." and "-", and start with neither of the last two.');
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._fail_missing(what text, name text, existing text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._check_given(what, name);
+    PERFORM outbox._fail('42704', format('%s "%s" does not exist', what, name),
+        CASE WHEN cardinality(existing) > 0 THEN format('Did you mean "%s"?', outbox._nearest_name(name, existing))
+             ELSE format('Create it with outbox.create_%s().', what) END);
+END $$;
+
+CREATE FUNCTION outbox._check_object(argument text, value jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF jsonb_typeof(value) IS DISTINCT FROM 'object' THEN
+        PERFORM outbox._fail('22023', format('%s must be a JSON object, not %s', argument, coalesce(jsonb_typeof(value), 'NULL')),
+                             'Write it as {"name": value, ...}.');
+    END IF;
+END $$;
+
+-- The members of `changes` replace those of `base`, and a null removes one.
+CREATE FUNCTION outbox._merge(base jsonb, changes jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE
+RETURN (SELECT coalesce(jsonb_object_agg(key, value), '{}')
+        FROM jsonb_each(coalesce(base, '{}') || coalesce(changes, '{}')) WHERE value <> 'null');

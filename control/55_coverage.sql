@@ -1,0 +1,157 @@
+-- Which tables each stream carries. outbox._horizons follows every change of outboxes, streams,
+-- partitions and privileges in the transaction that makes it.
+
+CREATE FUNCTION outbox._matches(event_type text, patterns text[]) RETURNS boolean
+LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_matches';
+
+CREATE FUNCTION outbox._expand_event_type(event_type text, op text) RETURNS text
+LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_expand_event_type';
+
+CREATE FUNCTION outbox._boundary_now() RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_boundary_now';
+
+CREATE FUNCTION outbox._oldest_running(boundary text) RETURNS xid8
+LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_oldest_running';
+
+CREATE FUNCTION outbox._full_xid(xid) RETURNS xid8
+LANGUAGE c STRICT STABLE AS 'MODULE_PATHNAME', 'outbox_full_xid';
+
+-- Like outbox._run_as(), for a query with one result. Even planning a query can run its table owner's code.
+CREATE FUNCTION outbox._query_as(role regrole, query text) RETURNS text
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_query_as';
+
+CREATE FUNCTION outbox._may_hold(entry outbox._outboxes, patterns text[]) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (entry).type_column IS NOT NULL
+    OR outbox._matches(outbox._expand_event_type((entry).event_type, 'create'), patterns)
+    OR outbox._matches(outbox._expand_event_type((entry).event_type, 'update'), patterns)
+    OR outbox._matches(outbox._expand_event_type((entry).event_type, 'delete'), patterns)
+    OR outbox._matches(outbox._expand_event_type((entry).event_type, 'snapshot'), patterns);
+
+-- Decoding knows no row security, so a role that is subject to it may not stream the table.
+CREATE VIEW outbox._readers AS
+    SELECT r.oid AS role, c.oid AS outbox
+    FROM pg_roles r, pg_class c
+    WHERE has_table_privilege(r.oid, c.oid, 'SELECT') AND has_schema_privilege(r.oid, c.relnamespace, 'USAGE')
+      AND (NOT c.relrowsecurity OR r.rolsuper OR r.rolbypassrls
+           OR NOT c.relforcerowsecurity AND pg_has_role(r.oid, c.relowner, 'USAGE'));
+
+CREATE FUNCTION outbox._may_read(role regrole, outbox oid) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM outbox._readers r WHERE r.role = $1 AND r.outbox = $2);
+
+CREATE VIEW outbox._current_leaves AS
+    WITH RECURSIVE tree (leaf, outbox) AS (
+        SELECT oid, oid FROM outbox._outboxes JOIN pg_class ON oid = relation
+        UNION ALL
+        SELECT inhrelid, outbox FROM tree JOIN pg_inherits ON inhparent = leaf)
+    SELECT * FROM tree;
+
+CREATE VIEW outbox._coverage_changes AS
+    WITH wanted AS MATERIALIZED (
+        SELECT s.name AS stream, l.leaf, l.outbox, outbox._may_read(s.owner, l.outbox) AS is_readable
+        FROM outbox._streams s
+        JOIN outbox._live_states t ON t.stream = s.name
+        JOIN outbox._outboxes o ON outbox._may_hold(o, s.event_types)
+        JOIN outbox._current_leaves l ON l.outbox = o.relation)
+    SELECT * FROM (
+        SELECT stream, leaf, coalesce(w.outbox, h.outbox) AS outbox,
+               CASE WHEN w.is_readable THEN
+                        CASE WHEN h.status IS DISTINCT FROM 'covered' OR h.outbox <> w.outbox THEN 'covered' END
+                    WHEN NOT w.is_readable THEN
+                        CASE h.status WHEN 'covered' THEN 'unreadable' WHEN 'left' THEN 'forgotten' END
+                    WHEN h.status = 'unreadable' THEN 'forgotten'
+                    WHEN EXISTS (SELECT FROM outbox._outboxes o, outbox._streams s
+                                 WHERE o.relation = h.outbox AND s.name = h.stream AND NOT outbox._may_read(s.owner, h.outbox))
+                        THEN 'forgotten'
+                    WHEN h.status = 'covered' THEN 'left'
+               END AS status
+        FROM wanted w FULL JOIN outbox._horizons h USING (stream, leaf)) changes
+    WHERE status IS NOT NULL;
+
+-- A new leaf is locked against writers, so its rows split exactly: those before now are for the catch-up,
+-- the others are in the WAL. A table that was covered before keeps its horizon.
+CREATE FUNCTION outbox._admit(stream_name text, new_leaf oid, its_outbox oid, leaf_is_new boolean, now text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Rows that come with an attached partition are new to its outbox, whenever they were written.
+    is_attached boolean := leaf_is_new AND EXISTS (SELECT FROM outbox._leaves WHERE leaf = its_outbox);
+    started text := (SELECT now FROM outbox._streams WHERE name = stream_name AND start = 'latest' AND NOT is_attached);
+BEGIN
+    INSERT INTO outbox._horizons AS h (stream, leaf, outbox, status, horizon, started_at, pending, joined_at, file, needs_joined_at)
+    VALUES (stream_name, new_leaf, its_outbox, 'covered', outbox._oldest_running(started), started,
+            CASE WHEN leaf_is_new THEN pg_relation_size(new_leaf) > 0 ELSE true END,
+            CASE WHEN leaf_is_new THEN now END, pg_relation_filenode(new_leaf), NOT leaf_is_new)
+    ON CONFLICT (stream, leaf) DO UPDATE
+    SET admission = DEFAULT, outbox = excluded.outbox, status = 'covered', pending = excluded.pending,
+        joined_at = excluded.joined_at, slot_created_at = NULL, file = excluded.file,
+        needs_joined_at = excluded.needs_joined_at, caught_up_to = NULL, cursor = NULL;
+END $$;
+
+-- After any change of configuration, under outbox._lock_configuration().
+CREATE FUNCTION outbox._outboxes_changed() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    new_leaves oid[] := ARRAY(SELECT leaf FROM (TABLE outbox._current_leaves EXCEPT TABLE outbox._leaves) added);
+    now text := outbox._boundary_now();
+    change record;
+BEGIN
+    FOR change IN SELECT * FROM outbox._coverage_changes LOOP
+        IF change.status = 'covered' THEN
+            PERFORM outbox._admit(change.stream, change.leaf, change.outbox, change.leaf = ANY (new_leaves), now);
+        ELSIF change.status = 'forgotten' THEN
+            DELETE FROM outbox._horizons WHERE (stream, leaf) = (change.stream, change.leaf);
+        ELSE
+            UPDATE outbox._horizons SET status = change.status WHERE (stream, leaf) = (change.stream, change.leaf);
+        END IF;
+        IF change.status = 'unreadable' AND change.leaf = change.outbox THEN
+            RAISE WARNING 'stream "%" no longer carries outbox %, which its owner may not read', change.stream, change.outbox::regclass
+                USING HINT = 'Retention keeps its rows, and the stream catches up when its owner may read them again.';
+        END IF;
+    END LOOP;
+
+    DELETE FROM outbox._leaves WHERE leaf = ANY (ARRAY(SELECT leaf FROM (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves) gone));
+    INSERT INTO outbox._leaves SELECT * FROM outbox._current_leaves WHERE leaf = ANY (new_leaves);
+    DELETE FROM outbox._stream_tables t
+    WHERE NOT EXISTS (SELECT FROM outbox._outboxes o WHERE o.relation = t.outbox)
+      AND NOT EXISTS (SELECT FROM outbox._horizons h WHERE h.stream = t.stream AND h.outbox = t.outbox);
+    PERFORM outbox._announce_change();
+END $$;
+
+-- Takes the lock only if something has changed.
+CREATE FUNCTION outbox._review_coverage() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS ((TABLE outbox._current_leaves EXCEPT TABLE outbox._leaves) UNION ALL (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves))
+       OR EXISTS (TABLE outbox._coverage_changes) THEN
+        PERFORM outbox._lock_configuration();
+        PERFORM outbox._outboxes_changed();
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._follow_coverage() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    matters boolean;
+BEGIN
+    IF tg_event = 'sql_drop' THEN
+        matters := EXISTS (SELECT FROM pg_event_trigger_dropped_objects() JOIN outbox._leaves ON leaf = objid
+                           WHERE classid = 'pg_class'::regclass AND objsubid = 0);
+    ELSIF tg_tag IN ('GRANT', 'REVOKE') THEN
+        matters := EXISTS (TABLE outbox._live_states);
+    ELSE
+        matters := EXISTS (SELECT FROM pg_event_trigger_ddl_commands(), outbox._relatives(objid) relative
+                           JOIN outbox._outboxes ON relation = relative WHERE classid = 'pg_class'::regclass);
+    END IF;
+    IF matters THEN
+        PERFORM outbox._review_coverage();
+    END IF;
+END $$;
+
+CREATE EVENT TRIGGER outbox_watch_coverage ON ddl_command_end
+    WHEN TAG IN ('CREATE TABLE', 'CREATE SCHEMA', 'ALTER TABLE', 'GRANT', 'REVOKE') EXECUTE FUNCTION outbox._follow_coverage();
+ALTER EVENT TRIGGER outbox_watch_coverage ENABLE ALWAYS;
+
+CREATE EVENT TRIGGER outbox_watch_dropped_partitions ON sql_drop
+    WHEN TAG IN ('DROP TABLE') EXECUTE FUNCTION outbox._follow_coverage();
+ALTER EVENT TRIGGER outbox_watch_dropped_partitions ENABLE ALWAYS;

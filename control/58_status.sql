@@ -1,0 +1,143 @@
+-- What streams are doing, and waiting for them.
+
+CREATE FUNCTION outbox._obstacle() RETURNS text
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_obstacle';
+
+CREATE FUNCTION outbox._scheduler_is_starved() RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_scheduler_is_starved';
+
+-- From shared memory, for the streams that the current user may see.
+CREATE FUNCTION outbox._activity(
+    OUT slot_name text, OUT state text, OUT relay_pid integer, OUT sender_pid integer, OUT delivered bigint,
+    OUT filtered bigint, OUT dead_lettered bigint, OUT skipped bigint, OUT behind_since timestamptz,
+    OUT blocked_event_id text, OUT problem text)
+RETURNS SETOF record LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'outbox_activity';
+
+CREATE FUNCTION outbox._await_settled(slot_name text, seconds double precision) RETURNS boolean
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_await_settled';
+
+CREATE VIEW outbox.status WITH (security_barrier) AS
+    SELECT s.name AS stream,
+           CASE WHEN s.stop_reason IS NOT NULL THEN 'stopped'
+                WHEN s.paused THEN 'paused'
+                WHEN outbox._obstacle() IS NOT NULL THEN 'stopped'
+                ELSE coalesce(a.state, 'starting') END AS state,
+           s.sink, s.slot_name, a.relay_pid, a.sender_pid,
+           coalesce(a.delivered, s.delivered, 0) AS delivered,
+           coalesce(a.filtered, s.filtered, 0) AS filtered,
+           coalesce(a.dead_lettered, s.dead_lettered, 0) AS dead_lettered,
+           coalesce(a.skipped, s.skipped, 0) AS skipped,
+           CASE WHEN a.behind_since IS NOT NULL THEN greatest(clock_timestamp() - a.behind_since, interval '0')
+                WHEN a.relay_pid IS NOT NULL THEN interval '0' END AS lag,
+           (wal.lsn - slot.confirmed_flush_lsn)::bigint AS lag_bytes,
+           (wal.lsn - slot.restart_lsn)::bigint AS retained_wal_bytes,
+           a.blocked_event_id,
+           CASE WHEN s.stop_reason IS NOT NULL OR s.paused THEN s.stop_reason
+                ELSE coalesce(outbox._obstacle(), a.problem,
+                              CASE WHEN a.relay_pid IS NULL AND outbox._scheduler_is_starved()
+                                   THEN 'no background worker is free: raise max_worker_processes' END)
+           END AS last_error
+    FROM outbox._stream_overview s
+    LEFT JOIN outbox._activity() a ON a.slot_name = s.slot_name
+    LEFT JOIN pg_replication_slots slot ON slot.slot_name = s.slot_name
+    CROSS JOIN (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END) wal (lsn)
+    WHERE pg_has_role(s.owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE');
+COMMENT ON VIEW outbox.status IS 'A row per stream: what it is doing, how far behind it is, and what is in its way';
+
+CREATE FUNCTION outbox._find_stream(name text) RETURNS outbox._stream_overview
+LANGUAGE plpgsql AS $$
+DECLARE
+    stream outbox._stream_overview;
+BEGIN
+    SELECT * INTO stream FROM outbox._stream_overview s WHERE s.name = $1;
+    IF NOT FOUND THEN
+        PERFORM outbox._fail_missing('stream', name,
+            ARRAY(SELECT s.name FROM outbox._streams s WHERE pg_has_role(outbox._caller()::oid, s.owner::oid, 'USAGE')));
+    END IF;
+    RETURN stream;
+END $$;
+
+CREATE FUNCTION outbox._require_stream_owner(stream outbox._stream_overview) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT pg_has_role(outbox._caller()::oid, stream.owner::oid, 'USAGE') THEN
+        PERFORM outbox._fail('42501', format('must be owner of stream "%s"', stream.name), format('It belongs to role %s.', stream.owner));
+    END IF;
+END $$;
+
+-- Whether the current transaction has written to the table, or tried to.
+CREATE FUNCTION outbox._is_written(relation oid) RETURNS boolean
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_is_written';
+
+CREATE FUNCTION outbox._wait_for_delivery(stream text, timeout interval) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    found_stream outbox._stream_overview := outbox._find_stream(stream);
+BEGIN
+    IF NOT pg_has_role(outbox._caller()::oid, 'pg_monitor', 'USAGE') THEN
+        PERFORM outbox._require_stream_owner(found_stream);
+    END IF;
+    PERFORM outbox._check_given('timeout', timeout);
+    IF timeout < interval '0' THEN
+        PERFORM outbox._fail('22023', format('timeout "%s" is negative', timeout), 'Use 0 or more.');
+    ELSIF EXISTS (SELECT FROM outbox._leaves WHERE outbox._is_written(leaf)) THEN
+        PERFORM outbox._fail('25001', 'cannot wait for delivery in a transaction that has uncommitted events',
+                             'Events are sent after they commit. Commit, then wait.');
+    ELSIF outbox._is_written('outbox._configuration'::regclass) THEN
+        PERFORM outbox._fail('25001', 'cannot wait for delivery in a transaction that has changed the configuration',
+                             'Changes take effect when they commit. Commit, then wait.');
+    ELSIF outbox._obstacle() IS NOT NULL OR found_stream.slot_name IS NULL THEN
+        RAISE WARNING 'stream "%" cannot run: %', stream, coalesce(outbox._obstacle(), found_stream.stop_reason);
+        RETURN false;
+    END IF;
+    RETURN outbox._await_settled(found_stream.slot_name, extract(epoch FROM timeout));
+END $$;
+
+CREATE FUNCTION outbox.wait_for_delivery(stream text, timeout interval DEFAULT '30s') RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.wait_for_delivery IS 'True once all that committed before the call is settled, false after the timeout';
+
+-- Of one outbox, or with NULL of all. When it cannot tell, it says yes.
+CREATE FUNCTION outbox._has_undelivered(state outbox._live_states, relation regclass) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    leaf record;
+    relay_state text := (SELECT s.state FROM outbox.status s WHERE s.stream = state.stream);
+    -- The relay's word is exact and usually quick, but it knows nothing of this transaction's events.
+    may_ask boolean := relay_state NOT IN ('paused', 'stopped', 'blocked') AND NOT EXISTS (
+        SELECT FROM outbox._horizons h
+        WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox) AND outbox._is_written(h.leaf));
+BEGIN
+    IF may_ask AND relay_state = 'streaming' AND outbox._await_settled(state.slot_name, 5) THEN
+        RETURN false;
+    END IF;
+    FOR leaf IN
+        SELECT h.leaf, h.horizon, c.relkind, c.relowner, h.status = 'left' OR NOT o.append_only AS may_be_only_in_wal
+        FROM outbox._horizons h LEFT JOIN pg_class c ON c.oid = h.leaf LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
+        WHERE h.stream = state.stream AND h.outbox = coalesce($2, h.outbox) AND h.status <> 'unreadable'
+    LOOP
+        IF leaf.may_be_only_in_wal AND state.slot_is_ready OR leaf.relkind = 'r' AND outbox._query_as(leaf.relowner, format(
+                'SELECT EXISTS (SELECT FROM ONLY %s WHERE outbox._full_xid(xmin) >= %L)',
+                leaf.leaf::regclass, coalesce(leaf.horizon, '0')))::boolean THEN
+            RETURN NOT (may_ask AND relay_state <> 'streaming' AND outbox._await_settled(state.slot_name, 2));
+        END IF;
+    END LOOP;
+    RETURN false;
+END $$;
+
+CREATE FUNCTION outbox._require_delivered(relation regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    state outbox._live_states;
+BEGIN
+    FOR state IN
+        SELECT * FROM outbox._live_states t
+        WHERE EXISTS (SELECT FROM outbox._horizons h WHERE h.stream = t.stream AND h.outbox = relation AND h.status = 'covered')
+    LOOP
+        IF outbox._has_undelivered(state, relation) THEN
+            PERFORM outbox._fail('55006', format('stream "%s" may not have delivered all events of outbox %s', state.stream, relation),
+                'Let it run until outbox.wait_for_delivery() is true, or give up the events: '
+                'call outbox.drop_event_type() or outbox.unregister() with force => true.');
+        END IF;
+    END LOOP;
+END $$;

@@ -1,0 +1,137 @@
+-- Sinks. Their options may hold secrets, so no message here quotes a value.
+
+-- Asks pg_outbox_sender. Returns the options without their secrets.
+CREATE FUNCTION outbox._check_sink(kind text, options jsonb) RETURNS jsonb
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_check_sink';
+
+CREATE FUNCTION outbox._find_sink(name text) RETURNS outbox._sinks
+LANGUAGE plpgsql AS $$
+DECLARE
+    sink outbox._sinks;
+BEGIN
+    SELECT * INTO sink FROM outbox._sinks s WHERE s.name = $1;
+    IF NOT FOUND THEN
+        PERFORM outbox._fail_missing('sink', name, ARRAY(SELECT u.sink FROM outbox._sink_users u WHERE u.role = outbox._caller()));
+    END IF;
+    RETURN sink;
+END $$;
+
+CREATE FUNCTION outbox._start_managing_sinks(action text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._require_superuser(action);
+    PERFORM outbox._lock_configuration();
+END $$;
+
+CREATE FUNCTION outbox._store_sink(sink_name text, new_kind text, new_options jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO outbox._sinks VALUES (sink_name, new_kind, new_options, outbox._check_sink(new_kind, new_options))
+    ON CONFLICT (name) DO UPDATE SET (kind, options, public_options) = (excluded.kind, excluded.options, excluded.public_options);
+    PERFORM outbox._check_stream(outbox._stream_settings(name)) FROM outbox._streams WHERE sink = sink_name;
+    UPDATE outbox._streams SET revision = revision + 1 WHERE sink = sink_name;
+    PERFORM outbox._announce_change();
+END $$;
+
+CREATE FUNCTION outbox._create_sink(name text, kind text, options jsonb, replace boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    existing outbox._sinks;
+BEGIN
+    PERFORM outbox._start_managing_sinks('create a sink');
+    PERFORM outbox._check_name('sink', name);
+    PERFORM outbox._check_given('kind', kind);
+    PERFORM outbox._check_object('options', options);
+    options := outbox._merge(NULL, options);
+
+    SELECT * INTO existing FROM outbox._sinks s WHERE s.name = $1;
+    IF (existing.kind, existing.options) = (kind, options) THEN
+        RETURN;
+    ELSIF FOUND AND replace IS NOT TRUE THEN
+        PERFORM outbox._check_same(format('sink "%s"', name), jsonb_build_object('kind', existing.kind), jsonb_build_object('kind', kind));
+        PERFORM outbox._fail('42710',
+            format('sink "%s" already exists with other options: %s', name, array_to_string(outbox._differences(existing.options, options), ', ')),
+            'Add replace => true to change it.');
+    END IF;
+    PERFORM outbox._store_sink(name, kind, options);
+END $$;
+
+CREATE FUNCTION outbox.create_sink(name text, kind text, options jsonb, replace boolean DEFAULT false) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.create_sink IS 'Declares where events can go: kafka, nakadi, http, sqs or file';
+
+CREATE FUNCTION outbox._alter_sink(name text, options jsonb, reset text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    sink outbox._sinks;
+BEGIN
+    PERFORM outbox._start_managing_sinks('alter a sink');
+    sink := outbox._find_sink(name);
+    PERFORM outbox._check_object('options', coalesce(options, '{}'));
+    PERFORM outbox._check_names('option', reset, ARRAY(SELECT jsonb_object_keys(sink.options)));
+    options := outbox._merge(sink.options - coalesce(reset, '{}'), options);
+    IF options <> sink.options THEN
+        PERFORM outbox._store_sink(name, sink.kind, options);
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox.alter_sink(name text, options jsonb DEFAULT NULL, reset text[] DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.alter_sink IS 'Merges options into those of a sink; its streams use them from the commit on, for their backlog too';
+
+CREATE FUNCTION outbox._drop_sink(name text, if_exists boolean, force boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    streams text[];
+BEGIN
+    PERFORM outbox._start_managing_sinks('drop a sink');
+    IF if_exists AND NOT EXISTS (SELECT FROM outbox._sinks s WHERE s.name = $1) THEN
+        RETURN;
+    END IF;
+    PERFORM outbox._find_sink(name);
+    streams := ARRAY(SELECT s.name FROM outbox._streams s WHERE s.sink = $1 ORDER BY s.name);
+    IF cardinality(streams) > 0 AND force IS NOT TRUE THEN
+        PERFORM outbox._fail('2BP01', format('sink "%s" is used by these streams: %s', name, array_to_string(streams, ', ')),
+                             'Drop them first, or add force => true to drop them with their undelivered events.');
+    END IF;
+    PERFORM outbox._drop_stream(stream, false, true) FROM unnest(streams) stream;
+    DELETE FROM outbox._sinks s WHERE s.name = $1;
+END $$;
+
+CREATE FUNCTION outbox.drop_sink(name text, if_exists boolean DEFAULT false, force boolean DEFAULT false) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.drop_sink IS 'Removes a sink that no stream uses; force drops its streams too';
+
+CREATE FUNCTION outbox._grant_sink(sink text, role regrole) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._start_managing_sinks('grant a sink');
+    PERFORM outbox._check_given('role', role);
+    INSERT INTO outbox._sink_grants VALUES ((outbox._find_sink(sink)).name, role) ON CONFLICT DO NOTHING;
+    PERFORM outbox._announce_change();
+END $$;
+
+CREATE FUNCTION outbox.grant_sink(sink text, role regrole) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.grant_sink IS 'Lets a role and its members stream to a sink';
+
+CREATE FUNCTION outbox._revoke_sink(sink text, role regrole) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._start_managing_sinks('revoke a sink');
+    PERFORM outbox._check_given('role', role);
+    PERFORM outbox._find_sink(sink);
+    DELETE FROM outbox._sink_grants g WHERE (g.sink, g.role) = ($1, $2);
+    PERFORM outbox._announce_change();
+END $$;
+
+CREATE FUNCTION outbox.revoke_sink(sink text, role regrole) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.revoke_sink IS 'Undoes grant_sink; streams that depended on it stop, and keep their slots';
+
+CREATE VIEW outbox.sinks WITH (security_barrier) AS
+    SELECT name, kind, CASE WHEN me.rolsuper THEN public_options END AS options,
+           ARRAY(SELECT g.role FROM outbox._sink_grants g JOIN pg_roles r ON r.oid = g.role WHERE g.sink = s.name ORDER BY rolname) AS granted_to
+    FROM outbox._sinks s JOIN pg_roles me ON me.rolname = current_user
+    WHERE pg_has_role('pg_monitor', 'USAGE') OR EXISTS (SELECT FROM outbox._sink_users u WHERE u.sink = s.name AND u.role = me.oid);
+COMMENT ON VIEW outbox.sinks IS 'The sinks that the current user may use or monitor; superusers also see their options, without secrets';

@@ -1,0 +1,146 @@
+-- What schedulers and relays read and write. They name a stream by its slot, so the relay of a dropped
+-- stream cannot touch a new one of the same name.
+
+CREATE VIEW outbox._assignments AS
+    SELECT name AS stream, slot_name, owner::oid, revision, NOT paused AND stop_reason IS NULL AS runnable,
+           delivered, filtered, dead_lettered, skipped
+    FROM outbox._stream_overview WHERE slot_name IS NOT NULL;
+
+CREATE VIEW outbox._relay_settings AS
+    SELECT s.name AS stream, s.slot_name, s.revision, k.kind AS sink_kind, k.options AS sink_options,
+           s.options ->> 'batch_size' AS batch_size, array_to_string(s.event_types, ',') AS event_types,
+           coalesce(s.format, outbox._default_format(k.kind)) AS format,
+           s.options - outbox._stream_option_names() AS format_options,
+           s.topic, s.filter, s.on_error, s.options ->> 'dead_letter_topic' AS dead_letter_topic, s.skip_id, s.skip_reason
+    FROM outbox._stream_overview s JOIN outbox._sinks k ON k.name = s.sink
+    WHERE NOT s.paused AND s.stop_reason IS NULL;
+
+CREATE VIEW outbox._table_policies AS
+    SELECT t.stream, t.outbox::oid, coalesce(overrides ->> 'filter', s.filter) AS filter,
+           coalesce(overrides ->> 'on_error', s.on_error) AS on_error,
+           coalesce(overrides ->> 'dead_letter_topic', s.options ->> 'dead_letter_topic') AS dead_letter_topic
+    FROM outbox._stream_tables t JOIN outbox._streams s ON s.name = t.stream;
+
+CREATE VIEW outbox._relay_leaves AS
+    SELECT t.slot_name, h.leaf, h.outbox, h.admission, h.status = 'left' AS has_left,
+           h.pending AND h.status = 'covered' AS pending, h.caught_up_to, c.relfilenode AS current_file,
+           CASE WHEN h.status = 'covered' AND c.relpersistence <> 'p' THEN h.leaf::regclass END AS unlogged
+    FROM outbox._stream_states t JOIN outbox._horizons h USING (stream) LEFT JOIN pg_class c ON c.oid = h.leaf
+    WHERE h.status <> 'unreadable';
+
+CREATE FUNCTION outbox._stream_of(slot text) RETURNS text
+LANGUAGE sql STABLE RETURN (SELECT stream FROM outbox._stream_states WHERE slot_name = slot);
+
+CREATE FUNCTION outbox._requests(slot text, OUT has_dead_letters boolean, OUT has_replays boolean)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT EXISTS (SELECT FROM outbox._dead_letters
+                   WHERE stream = outbox._stream_of(slot) AND (forward_to IS NOT NULL OR redrive_request IS NOT NULL)),
+           EXISTS (SELECT FROM outbox._replays WHERE stream = outbox._stream_of(slot));
+END;
+
+-- NULL if the slot still has every change that the stream has not settled.
+CREATE FUNCTION outbox._slot_loss(state outbox._stream_states) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT CASE WHEN s.slot_name IS NULL THEN 'is gone'
+                    WHEN wal_status = 'lost' THEN 'was invalidated'
+                    WHEN plugin IS DISTINCT FROM 'pg_outbox' OR datoid <> (state).database THEN 'was replaced'
+                    WHEN confirmed_flush_lsn > (state).released_at THEN 'was moved by another client' END
+        FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name = (state).slot_name);
+
+-- NULL if the stream may recover from a lost slot by itself.
+CREATE FUNCTION outbox._recovery_objection(stream_name text) RETURNS text
+LANGUAGE sql STABLE
+RETURN coalesce(
+    (SELECT format('events may be missing whose rows have since been updated, deleted or dropped, in %s',
+                   string_agg(DISTINCT CASE WHEN o.relation IS NULL THEN 'an outbox that is gone' ELSE o.relation::text END, ', '))
+     FROM outbox._horizons h LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
+     WHERE h.stream = stream_name AND (h.status = 'left' OR h.status = 'covered' AND NOT o.append_only)
+     HAVING count(*) > 0),
+    (SELECT 'on_slot_loss is "stop"' FROM outbox._streams WHERE name = stream_name AND options ->> 'on_slot_loss' = 'stop'));
+
+-- Decides whether a starting relay can use its slot. If not, it prepares every table's catch-up.
+CREATE FUNCTION outbox._inspect_slot(slot text, OUT usable boolean, OUT must_stop boolean, OUT notice text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    state outbox._stream_states;
+    loss text;
+    objection text;
+BEGIN
+    SELECT * INTO state FROM outbox._stream_states WHERE slot_name = slot FOR NO KEY UPDATE;
+    loss := CASE WHEN state.slot_is_ready THEN outbox._slot_loss(state) END;
+    objection := CASE WHEN loss IS NOT NULL THEN outbox._recovery_objection(state.stream) END;
+    usable := coalesce(state.slot_is_ready AND loss IS NULL, false);
+    must_stop := state.stream IS NULL OR objection IS NOT NULL;
+    notice := 'its replication slot ' || loss || CASE
+        WHEN must_stop THEN format(', and %s. To go on with the rows that are in its outboxes, run SELECT outbox.resume_stream(%L)', objection, state.stream)
+        ELSE '; recovering from the rows in its outboxes' END;
+    IF usable THEN
+        UPDATE outbox._stream_states SET released_at = NULL WHERE slot_name = slot;
+        RETURN;
+    END IF;
+
+    UPDATE outbox._stream_states
+    SET slot_is_ready = false, released_at = NULL, settled = NULL, stop_reason = CASE WHEN must_stop THEN notice END
+    WHERE slot_name = slot;
+    DELETE FROM outbox._horizons WHERE stream = state.stream AND status = 'left';
+    -- The file is noted before the slot's start, so that a rewrite at any later time shows.
+    UPDATE outbox._horizons
+    SET pending = true, joined_at = NULL, slot_created_at = NULL, file = pg_relation_filenode(leaf),
+        needs_joined_at = false, caught_up_to = NULL, cursor = NULL
+    WHERE stream = state.stream;
+END $$;
+
+CREATE FUNCTION outbox._slot_created(slot text, boundary text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox._stream_states SET slot_is_ready = true WHERE slot_name = slot;
+    UPDATE outbox._horizons SET pending = true, slot_created_at = boundary WHERE stream = outbox._stream_of(slot);
+END $$;
+
+-- Generated outboxes share one sequence, so they are merged. Any other goes by its own order.
+CREATE FUNCTION outbox._merge_group(outbox oid) RETURNS oid
+LANGUAGE sql STABLE
+RETURN coalesce((SELECT 0::oid FROM outbox._outboxes WHERE relation = $1 AND generated), $1);
+
+CREATE FUNCTION outbox._begin_catch_up(slot text)
+RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, horizon xid8, started_at text, joined_at text,
+               slot_created_at text, file oid)
+LANGUAGE plpgsql AS $$
+DECLARE
+    stream_name text := outbox._stream_of(slot);
+    joining bigint[];
+    now text;
+BEGIN
+    WITH noted AS (
+        UPDATE outbox._horizons h SET file = pg_relation_filenode(h.leaf)
+        WHERE stream = stream_name AND status = 'covered' AND needs_joined_at RETURNING admission)
+    SELECT array_agg(admission) INTO joining FROM noted;
+    now := outbox._boundary_now();
+    -- Other tables may have events that only the WAL still holds, so there duplicates are the lesser evil.
+    UPDATE outbox._horizons h
+    SET needs_joined_at = false, joined_at = now,
+        caught_up_to = (SELECT now FROM outbox._outboxes o WHERE o.relation = h.outbox AND o.append_only)
+    WHERE admission = ANY (joining);
+
+    RETURN QUERY
+        SELECT outbox._merge_group(h.outbox), h.admission, h.leaf, encode(h.cursor, 'hex'), h.horizon, h.started_at,
+               h.joined_at, h.slot_created_at, h.file
+        FROM outbox._horizons h
+        WHERE stream = stream_name AND status = 'covered' AND pending AND NOT needs_joined_at
+        ORDER BY 1, 3;
+END $$;
+
+-- A row that a user's transaction is changing is left for next time.
+CREATE FUNCTION outbox._store_horizon(reached xid8, advanced bigint[], departed bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox._horizons SET horizon = reached
+    WHERE admission = ANY (ARRAY(
+        SELECT admission FROM outbox._horizons
+        WHERE admission = ANY (advanced) AND status = 'covered' AND NOT pending AND (horizon IS NULL OR horizon < reached)
+        FOR NO KEY UPDATE SKIP LOCKED));
+    DELETE FROM outbox._horizons
+    WHERE admission = ANY (ARRAY(
+        SELECT admission FROM outbox._horizons WHERE admission = ANY (departed) AND status = 'left' FOR UPDATE SKIP LOCKED));
+END $$;

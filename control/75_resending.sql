@@ -1,0 +1,168 @@
+-- Dead letters and replays. The functions only record a request, which the relay then carries out.
+
+CREATE VIEW outbox.dead_letters WITH (security_barrier) AS
+    SELECT stream, id, event_type, key, op, occurred_at, headers::json, payload, payload_bytes, outbox, sequence,
+           error, detail, failed_at, attempts, redrive_request IS NOT NULL AS redriving
+    FROM outbox._dead_letters JOIN outbox._streams s ON s.name = stream
+    WHERE pg_has_role(s.owner::oid, 'USAGE')
+    ORDER BY number;
+COMMENT ON VIEW outbox.dead_letters IS 'Events that were set aside, for the owners of their streams';
+
+-- The same event comes again when a redrive fails, or the relay had not confirmed it.
+CREATE FUNCTION outbox._store_dead_letter(
+    slot text, id text, event_type text, key text, op text, occurred_at timestamptz, headers text, payload text,
+    payload_bytes bytea, outbox oid, source_schema text, source_table text, transaction_id bigint, sequence text,
+    error text, detail text, forward_to text)
+RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+BEGIN
+    INSERT INTO outbox._dead_letters AS d
+        (stream, id, event_type, key, op, occurred_at, headers, payload, payload_bytes, outbox, source_schema,
+         source_table, transaction_id, sequence, error, detail, forward_to)
+    SELECT stream, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, nullif($16, ''), $17
+    FROM outbox._stream_states WHERE slot_name = $1
+    ON CONFLICT (stream, hashtextextended(id, 0), sequence) DO UPDATE
+    SET error = excluded.error, detail = excluded.detail, failed_at = now(), attempts = d.attempts + 1, redrive_request = NULL;
+    UPDATE outbox._stream_states SET skip_id = NULL, skip_reason = NULL WHERE slot_name = $1 AND skip_id = $2;
+END $$;
+
+-- The next batch for the relay. A notice stands in for a letter that its dead_letter_topic refuses too.
+CREATE FUNCTION outbox._next_dead_letters(slot text)
+RETURNS TABLE (number bigint, id text, event_type text, key text, op text, unix_microseconds bigint, headers text,
+               payload text, payload_bytes text, outbox oid, database name, source_schema text, source_table text,
+               transaction_id bigint, sequence text, forward_to text, redrive_request bigint, notice json, notice_headers json)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT d.number, d.id, d.event_type, d.key, d.op,
+           least(greatest(extract(epoch FROM d.occurred_at) * 1000000, -9e18), 9e18)::bigint,
+           CASE WHEN d.forward_to IS NULL THEN d.headers
+                ELSE concat(coalesce(left(d.headers, -1) || ',', '{'), '"dead_letter_reason":', to_json(d.error), '}') END,
+           d.payload, encode(d.payload_bytes, 'hex'), d.outbox::oid, current_database(), d.source_schema, d.source_table,
+           d.transaction_id, d.sequence, d.forward_to, d.redrive_request,
+           json_build_object('stream', d.stream, 'id', d.id, 'event_type', d.event_type, 'error', d.error),
+           json_build_object('dead_letter_reason', d.error, 'dead_letter_notice', 'true')
+    FROM (SELECT due.*, sum(coalesce(octet_length(due.payload), octet_length(due.payload_bytes), 0))
+                            OVER (ORDER BY due.number ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
+          FROM (SELECT * FROM outbox._dead_letters l
+                WHERE l.stream = outbox._stream_of(slot) AND (l.forward_to IS NOT NULL OR l.redrive_request IS NOT NULL)
+                ORDER BY l.number LIMIT 500) due) d
+    WHERE coalesce(d.bytes_before, 0) < 4 * 1024 * 1024
+    ORDER BY d.number;
+END;
+
+CREATE FUNCTION outbox._require_dead_letter(stream_name text, event_id text, count bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF event_id IS NOT NULL AND count = 0 THEN
+        PERFORM outbox._fail('P0002', format('stream "%s" has no dead letter with id "%s"', stream_name, event_id),
+                             'The view outbox.dead_letters lists them.');
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._redrive(stream text, id text, payload jsonb) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    count bigint;
+BEGIN
+    PERFORM outbox._start_managing_stream(stream);
+    UPDATE outbox._dead_letters d
+    SET redrive_request = nextval('outbox._dead_letter_numbers'), payload = coalesce($3::text, d.payload),
+        payload_bytes = CASE WHEN $3 IS NULL THEN d.payload_bytes END
+    WHERE d.stream = $1 AND ($2 IS NULL OR hashtextextended(d.id, 0) = hashtextextended($2 COLLATE "C", 0) AND d.id = $2);
+    GET DIAGNOSTICS count = ROW_COUNT;
+    PERFORM outbox._require_dead_letter(stream, id, count);
+    IF payload IS NOT NULL AND id IS NULL THEN
+        PERFORM outbox._fail('22023', 'a new payload needs the id of its dead letter', 'Add id => ....');
+    END IF;
+    PERFORM outbox._announce_change();
+    RETURN count;
+END $$;
+
+CREATE FUNCTION outbox.redrive(stream text, id text DEFAULT NULL, payload jsonb DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.redrive IS 'Has one dead letter, or all, sent again under current settings; returns how many';
+
+CREATE FUNCTION outbox._discard_dead_letters(stream text, id text) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    count bigint;
+BEGIN
+    PERFORM outbox._start_managing_stream(stream);
+    DELETE FROM outbox._dead_letters d
+    WHERE d.stream = $1 AND ($2 IS NULL OR hashtextextended(d.id, 0) = hashtextextended($2 COLLATE "C", 0) AND d.id = $2);
+    GET DIAGNOSTICS count = ROW_COUNT;
+    PERFORM outbox._require_dead_letter(stream, id, count);
+    RETURN count;
+END $$;
+
+CREATE FUNCTION outbox.discard_dead_letters(stream text, id text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.discard_dead_letters IS 'Deletes one dead letter, or all; returns how many';
+
+CREATE FUNCTION outbox._skip_event(stream text, id text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    s outbox._stream_overview := outbox._start_managing_stream(stream);
+    blockage record;
+BEGIN
+    PERFORM outbox._check_given('id', id);
+    SELECT blocked_event_id, problem INTO blockage FROM outbox._activity() WHERE slot_name = s.slot_name;
+    -- The status cuts a very long id short.
+    IF (id = blockage.blocked_event_id OR octet_length(blockage.blocked_event_id) > 250 AND starts_with(id, blockage.blocked_event_id)) IS NOT TRUE THEN
+        PERFORM outbox._fail('55000', format('stream "%s" is not blocked by event "%s"', stream, id),
+            coalesce('It is blocked by event "' || blockage.blocked_event_id || '".', 'No event blocks it: see outbox.status.'));
+    END IF;
+    UPDATE outbox._stream_states SET skip_id = id, skip_reason = blockage.problem WHERE slot_name = s.slot_name;
+    PERFORM outbox._restart_relay(stream, s.paused);
+END $$;
+
+CREATE FUNCTION outbox.skip_event(stream text, id text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.skip_event IS 'Makes a dead letter of the one event that blocks a stream';
+
+CREATE FUNCTION outbox._replay(stream text, since timestamptz, relation regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    s outbox._stream_overview := outbox._start_managing_stream(stream);
+    leaves oid[];
+    files oid[];
+    timeless text;
+BEGIN
+    PERFORM outbox._check_given('since', since);
+    SELECT array_agg(h.leaf), array_agg(pg_relation_filenode(h.leaf)),
+           string_agg(DISTINCT o.relation::text, ', ') FILTER (WHERE o.time_column IS NULL AND since > '-infinity')
+    INTO leaves, files, timeless
+    FROM outbox._horizons h JOIN outbox._outboxes o ON o.relation = h.outbox
+    WHERE h.stream = s.name AND h.status = 'covered' AND s.slot_name IS NOT NULL AND ($3 IS NULL OR $3 IN (o.relation, o.source));
+    IF leaves IS NULL THEN
+        PERFORM outbox._fail('55000', format('stream "%s" carries %s', stream, coalesce('no outbox of table ' || relation, 'no outbox')),
+                             'The view outbox.streams lists the outboxes of each stream.');
+    ELSIF timeless IS NOT NULL THEN
+        PERFORM outbox._fail('55000', format('cannot replay by time what has no time_column: %s', timeless),
+                             'Set one with outbox.alter_table(), name another relation, or use since => ''-infinity''.');
+    END IF;
+    INSERT INTO outbox._replays (stream, leaf, since, requested_at, file)
+    SELECT s.name, leaf, $2, (SELECT outbox._boundary_now()), file FROM unnest(leaves, files) requested (leaf, file);
+    PERFORM outbox._announce_change();
+END $$;
+
+CREATE FUNCTION outbox.replay(stream text, since timestamptz, relation regclass DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.replay IS 'Has the retained rows from a time on sent again under current settings';
+
+CREATE FUNCTION outbox._next_replay(slot text)
+RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, since timestamptz, requested_at text, file oid)
+LANGUAGE plpgsql AS $$
+DECLARE
+    stream_name text := outbox._stream_of(slot);
+BEGIN
+    DELETE FROM outbox._replays r
+    WHERE r.stream = stream_name
+      AND NOT EXISTS (SELECT FROM outbox._horizons h WHERE (h.stream, h.leaf, h.status) = (r.stream, r.leaf, 'covered'));
+    RETURN QUERY
+        SELECT outbox._merge_group(h.outbox), r.token, r.leaf, encode(r.cursor, 'hex'), r.since, r.requested_at, r.file
+        FROM outbox._replays r JOIN outbox._horizons h USING (stream, leaf)
+        WHERE r.stream = stream_name AND h.status = 'covered'
+          AND r.requested_at = (SELECT o.requested_at FROM outbox._replays o WHERE o.stream = stream_name ORDER BY o.token LIMIT 1)
+        ORDER BY 1, 3;
+END $$;

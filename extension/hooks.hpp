@@ -1,0 +1,13 @@
+#pragma once
+
+// From _PG_init.
+namespace outbox {
+
+// A commit wakes this database's relays, and its scheduler if it changed the configuration.
+void install_commit_hook();
+// Workers leave a database that is about to be dropped, copied, renamed or moved.
+void install_database_hook();
+// The text of a statement that sets a sink's options stays out of the log.
+void install_log_hook();
+
+} // namespace outbox

@@ -1,0 +1,68 @@
+// Only the sender knows what options a sink takes, so create_sink asks it.
+#include <chrono>
+
+#include "common/error.hpp"
+#include "common/frames.hpp"
+#include "extension/caller.hpp"
+#include "pg/encoding.hpp"
+#include "pg/guard.hpp"
+#include "pg/query.hpp"
+#include "pg/report.hpp"
+#include "pg/sender_process.hpp"
+#include "pg/value_writer.hpp"
+
+extern "C" {
+#include "storage/latch.h"
+#include "utils/jsonb.h"
+#include "utils/wait_event.h"
+}
+
+using namespace outbox;
+
+namespace {
+
+constexpr std::chrono::seconds longest_check{30};
+
+std::string ask_sender(std::string_view request) {
+    const pg::SenderProcess sender({"--check"});
+    const auto deadline = std::chrono::steady_clock::now() + longest_check;
+    Buffer answer;
+    for (request.remove_prefix(sender.write(request)); sender.read(answer);
+         request.remove_prefix(sender.write(request))) {
+        if (std::chrono::steady_clock::now() > deadline)
+            throw Error(sqlstate::system_error, "pg_outbox_sender --check did not answer in time");
+        pg::call([&] {
+            const int events = WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH | WL_SOCKET_READABLE |
+                               (request.empty() ? 0 : WL_SOCKET_WRITEABLE);
+            WaitLatchOrSocket(MyLatch, events, sender.socket(), 1000, PG_WAIT_EXTENSION);
+            ResetLatch(MyLatch);
+            CHECK_FOR_INTERRUPTS();
+        });
+    }
+    if (answer.empty())
+        throw Error(sqlstate::system_error, "pg_outbox_sender --check ended without an answer",
+                    "The server log may say why.");
+    return pg::printable(answer.view());
+}
+
+} // namespace
+
+PG_OUTBOX_FUNCTION(outbox_check_sink) {
+    require_superuser(fcinfo);
+    const std::string_view kind = pg::varlena_bytes(PG_GETARG_DATUM(0));
+    const char* options = DatumGetCString(DirectFunctionCall1(jsonb_out, PG_GETARG_DATUM(1)));
+
+    Buffer kind_scratch;
+    Buffer options_scratch;
+    Buffer request;
+    frames::write(request, frames::Configure{.stream = "",
+                                             .kind = pg::to_utf8(kind, kind_scratch),
+                                             .options = pg::to_utf8(options, options_scratch)});
+    const std::vector<pg::Row> rows = pg::query("SELECT CASE WHEN answer ? 'error' THEN outbox._fail(answer "
+                                                "#>> '{error,sqlstate}', answer #>> '{error,message}', "
+                                                "nullif(answer #>> '{error,hint}', '')) END, answer -> "
+                                                "'public_options' AS options FROM CAST($1 AS jsonb) answer",
+                                                {ask_sender(request.view())});
+    return pg::call(
+        [&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(rows.at(0)["options"].text().c_str())); });
+}

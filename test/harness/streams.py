@@ -1,0 +1,90 @@
+"""A stream into a file, which most tests of the relay need."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from psycopg import sql
+
+from harness import machine
+from harness.database import Database
+from harness.waiting import wait_until
+
+
+def call(db: Database, function: str, *args: Any, **named: Any) -> Any:
+    """Call outbox.`function`. Dictionaries are passed as JSON, and all values as untyped literals."""
+
+    def literal(value: Any) -> sql.Composable:
+        if isinstance(value, dict):
+            return sql.Literal(json.dumps(value))
+        return sql.Literal("{" + ",".join(value) + "}" if isinstance(value, list) else value)
+
+    arguments = [literal(value) for value in args]
+    arguments += [sql.SQL("{} => {}").format(sql.Identifier(k), literal(v)) for k, v in named.items()]
+    name = sql.Identifier("outbox", function)
+    return db.value(sql.SQL("SELECT {}({})").format(name, sql.SQL(", ").join(arguments)))
+
+
+def emit_numbers(db: Database, event_type: str, first: int, last: int, keys: int = 1) -> None:
+    """Emit {"n": first} to {"n": last} in one statement."""
+    db.execute(
+        "SELECT count(outbox.emit(%s, jsonb_build_object('n', n), key => n %% %s))"
+        " FROM generate_series(%s::int, %s::int) n",
+        [event_type, keys, first, last],
+    )
+
+
+def payloads(events: list[Any]) -> list[Any]:
+    return [event["data"] for event in events]
+
+
+def numbers(events: list[Any]) -> list[int]:
+    return [payload["n"] for payload in payloads(events)]
+
+
+class FileStream:
+    """Creates a file sink and a stream, both called `name`. Takes the arguments of create_stream."""
+
+    def __init__(
+        self, db: Database, folder: Path, event_types: str = "{*}", name: str = "s", **settings: Any
+    ) -> None:
+        self.db = db
+        self.name = name
+        self.path = folder / f"{name}.jsonl"
+        call(db, "create_sink", name, "file", {"path": str(self.path)})
+        call(db, "create_stream", name, name, event_types, **settings)
+
+    def written(self) -> list[Any]:
+        """What is in the file now."""
+        return machine.json_lines(self.path)
+
+    def events(self, timeout: float = 30) -> list[Any]:
+        """What is in the file once everything committed so far is settled."""
+        self.db.wait_for_delivery(self.name, timeout)
+        return self.written()
+
+    def numbers(self) -> list[int]:
+        return numbers(self.events())
+
+    def status(self) -> dict[str, Any]:
+        return self.db.status(self.name)
+
+    def start(self) -> FileStream:
+        """Wait until the slot exists and the catch-up is over."""
+        self.db.wait_for_delivery(self.name)
+        return self
+
+    def pause(self) -> None:
+        """Return once the relay has gone."""
+        call(self.db, "pause_stream", self.name)
+        wait_until(lambda: self.status()["relay_pid"] is None, explain=lambda: str(self.status()))
+
+    def resume(self) -> None:
+        call(self.db, "resume_stream", self.name)
+
+    def drop_slot(self) -> None:
+        """Pause the stream, and take its slot away."""
+        self.pause()
+        self.db.execute("SELECT pg_drop_replication_slot(%s)", [self.status()["slot_name"]])
