@@ -1,0 +1,1 @@
+"""Injects faults under load, and checks what Kafka received against a ledger of commits."""

@@ -1,0 +1,172 @@
+"""The sessions that write events and change the schema while faults strike."""
+
+import itertools
+import random
+import threading
+from collections import Counter
+
+import psycopg
+from psycopg import sql
+
+from chaos.servers import STREAM, Servers
+from harness.database import Database
+from harness.streams import call
+
+KEYS = 40
+GENERATED_WAYS = ("emit", "emit to a new outbox", "capture", "copy to an outbox")
+REGISTERED_WAYS = ("insert", "copy to the journal")
+
+
+class Actor(threading.Thread):
+    """Takes seeded steps until it is stopped, on whichever server is the primary."""
+
+    longest_pause: float
+
+    def __init__(self, servers: Servers, seed: int, name: str) -> None:
+        super().__init__(name=name, daemon=True)
+        self.servers = servers
+        self.dice = random.Random(f"{seed} {name}")
+        self.done: Counter[str] = Counter()
+        self.errors: list[str] = []
+        self._stopping = threading.Event()
+
+    def step(self, db: Database) -> None:
+        raise NotImplementedError
+
+    def tidy_up(self, db: Database) -> None:
+        """Finish what a lost connection has left half done."""
+        raise NotImplementedError
+
+    def run(self) -> None:
+        while not self._stopping.wait(0.05):
+            try:
+                with self.servers.connect() as db:
+                    self.tidy_up(db)
+                    while not self._stopping.wait(self.dice.uniform(0, self.longest_pause)):
+                        self.step(db)
+            except psycopg.OperationalError:
+                pass  # a lost connection, a deadlock or a lock timeout
+            except Exception as error:
+                self.errors.append(f"{self.name}: {error!r}")
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+
+class Writer(Actor):
+    longest_pause = 0.1
+
+    def __init__(self, servers: Servers, seed: int, name: str) -> None:
+        super().__init__(servers, seed, name)
+        self.acknowledged: list[str] = []  # tokens
+        self._serials = itertools.count()
+
+    def tidy_up(self, db: Database) -> None:
+        if db.value("SELECT true FROM pg_prepared_xacts WHERE gid = %s", [self.name]):
+            self._end_prepared(db)
+
+    def step(self, db: Database) -> None:
+        ways = self.dice.choice([GENERATED_WAYS, GENERATED_WAYS, REGISTERED_WAYS])
+        keys = self._keys(ways, self.dice.randint(1, 14))
+        tokens = []
+        db.execute("BEGIN")
+        while keys:
+            size = self.dice.randint(1, 8)
+            part, keys = keys[:size], keys[size:]
+            tokens += self._write_part(db, self.dice.choice(ways), part)
+        if self.dice.random() < 0.05:
+            self._stopping.wait(self.dice.uniform(0, 0.2))  # later transactions overtake this one
+        if self._end(db):
+            self.acknowledged += tokens
+
+    def burst(self, db: Database, events: int) -> None:
+        """One large transaction."""
+        ways = self.dice.choice([GENERATED_WAYS, REGISTERED_WAYS])
+        with db.connection.transaction():
+            tokens = self._write(db, self.dice.choice(ways), self._keys(ways, events))
+        self.acknowledged += tokens
+
+    def _keys(self, ways: tuple[str, ...], count: int) -> list[str]:
+        """Sorted, so that writers do not deadlock."""
+        prefix = "g" if ways == GENERATED_WAYS else "r"
+        return sorted(f"{prefix}{self.dice.randrange(KEYS)}" for _ in range(count))
+
+    def _write_part(self, db: Database, way: str, keys: list[str]) -> list[str]:
+        if self.dice.random() < 0.6:
+            return self._write(db, way, keys)
+        db.execute("SAVEPOINT part")
+        tokens = self._write(db, way, keys)
+        is_kept = self.dice.random() < 0.6
+        self._count(db, "RELEASE part" if is_kept else "ROLLBACK TO part")
+        return tokens if is_kept else []
+
+    def _write(self, db: Database, way: str, keys: list[str]) -> list[str]:
+        tokens = [f"{self.name}-{next(self._serials)}" for _ in keys]
+        if way.startswith("copy"):
+            rows = db.rows("SELECT * FROM rows_to_copy(%s, %s)", [keys, tokens])
+            table, width = ("journal", 4) if way in REGISTERED_WAYS else ("emitted_outbox", 3)
+            columns = ", ".join(["id", "key", "payload", "slice"][:width])
+            with db.connection.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row[:width])
+        else:
+            db.execute("CALL write_events(%s, %s, %s)", [way, keys, tokens])
+        self.done[way] += 1
+        return tokens
+
+    def _end(self, db: Database) -> bool:
+        """Whether the transaction committed."""
+        ending = self.dice.choices(["COMMIT", "ROLLBACK", "PREPARE"], [7, 1, 2])[0]
+        if ending != "PREPARE":
+            self._count(db, ending)
+            return ending == "COMMIT"
+        db.execute(sql.SQL("PREPARE TRANSACTION {}").format(self.name))
+        self._stopping.wait(self.dice.uniform(0, 0.03))
+        return self._end_prepared(db)
+
+    def _end_prepared(self, db: Database) -> bool:
+        commits = self.dice.random() < 0.7
+        command = "COMMIT PREPARED" if commits else "ROLLBACK PREPARED"
+        db.execute(f"{command} '{self.name}'")
+        self.done[command] += 1
+        return commits
+
+    def _count(self, db: Database, command: str) -> None:
+        db.execute(command)
+        self.done[command] += 1
+
+
+class Administrator(Actor):
+    longest_pause = 1.0
+
+    def tidy_up(self, db: Database) -> None:
+        call(db, "resume_stream", STREAM)
+        db.execute("SET lock_timeout = '300ms'")
+
+    def step(self, db: Database) -> None:
+        newest = db.value("SELECT max(slice) FROM slices")
+        outboxes = ["emitted_outbox", "accounts_account_changed_outbox", f"slice_{newest}_outbox", "journal"]
+        table = self.dice.choice([*outboxes, "accounts"])
+        drop_column = f"ALTER TABLE {table} DROP COLUMN IF EXISTS extra"
+        size = self.dice.choice([7, 100, 1000])
+        changes = {
+            "VACUUM FULL": (4, f"VACUUM FULL {table}"),
+            "VACUUM FULL pg_class": (1, "VACUUM FULL pg_class"),
+            "VACUUM FREEZE": (4, f"VACUUM FREEZE {table}"),
+            "CHECKPOINT": (3, "CHECKPOINT"),
+            "add column": (4, f"{drop_column}, ADD COLUMN extra int DEFAULT 1"),
+            "drop column": (4, drop_column),
+            "rewrite": (4, f"{drop_column}, ADD COLUMN extra float DEFAULT random()"),
+            "new outbox and partition": (1, "CALL add_slice()"),
+            "alter_stream": (
+                2,
+                f"""SELECT outbox.alter_stream('{STREAM}', options => '{{"batch_size": {size}}}')""",
+            ),
+            "pause and resume": (2, f"SELECT outbox.pause_stream('{STREAM}')"),
+        }
+        name = self.dice.choices(list(changes), [weight for weight, _ in changes.values()])[0]
+        db.execute(changes[name][1])
+        if name == "pause and resume":
+            self._stopping.wait(self.dice.uniform(0, 0.3))
+            call(db, "resume_stream", STREAM)
+        self.done[name] += 1

@@ -1,0 +1,72 @@
+"""A primary with its synchronous standby, whose roles change, and the logs of all that have served."""
+
+from pathlib import Path
+
+from harness.cluster import Cluster
+from harness.database import Database
+from harness.waiting import wait_until
+
+DATABASE = "chaos"
+STREAM = "chaos"
+PATIENCE = 120
+
+SETTINGS = {
+    # The sooner horizons and retention follow delivery, the less a later catch-up can cover up a loss.
+    "outbox.horizon_interval": "100ms",
+    "outbox.retention_interval": "1s",
+    "logical_decoding_work_mem": "64kB",
+    "deadlock_timeout": "200ms",
+    "max_wal_size": "64MB",
+    "wal_keep_size": "128MB",
+    "wal_retrieve_retry_interval": "50ms",
+    "log_min_error_statement": "panic",
+    "log_timezone": "UTC",
+}
+
+
+class Servers:
+    def __init__(self) -> None:
+        self.primary = Cluster(SETTINGS)
+        self.standby: Cluster | None = None
+        self.logs: list[str] = []  # of the servers that are gone
+
+    def __enter__(self) -> "Servers":
+        self.primary.start()
+        with self.primary.create_database(DATABASE) as db:
+            db.execute(Path(__file__).with_name("schema.sql").read_text())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.standby:
+            self._retire(self.standby)
+        self._retire(self.primary)
+
+    def connect(self) -> Database:
+        return self.primary.database(DATABASE)
+
+    def ensure_standby(self) -> Cluster:
+        if not self.standby:
+            self.standby = Cluster(SETTINGS, primary=self.primary)
+            self.standby.start()
+            self.primary.reload({"synchronous_standby_names": "*"})
+        return self.standby
+
+    def synchronize(self) -> None:
+        """A restart shows commits that the standby has yet to get. After this, it has all that is visible."""
+        self.ensure_standby()
+        query = "SELECT flush_lsn >= %s::pg_lsn FROM pg_stat_replication WHERE sync_state = 'sync'"
+        with self.connect() as db:
+            wait_until(lambda: db.value(query, ["0/0"]), PATIENCE)
+            position = db.value("SELECT pg_current_wal_flush_lsn()")
+            wait_until(lambda: db.value(query, [position]), PATIENCE)
+
+    def fail_over(self) -> None:
+        old, new = self.primary, self.ensure_standby()
+        old.stop("immediate")
+        new.promote()
+        self.primary, self.standby = new, None
+        self._retire(old)
+
+    def _retire(self, cluster: Cluster) -> None:
+        self.logs.append(cluster.log())
+        cluster.destroy()
