@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from chaos.faults import Strike
@@ -15,7 +16,11 @@ def save(outcome: Outcome, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     (folder / "servers.log").write_text("\n".join(outcome.logs))
-    tables = {"faults": outcome.report.strikes, "ledger": outcome.ledger, "arrivals": outcome.arrivals}
+    tables: dict[str, Sequence[object]] = {
+        "faults": outcome.report.strikes,
+        "ledger": outcome.ledger,
+        "arrivals": outcome.arrivals,
+    }
     for name, rows in tables.items():
         with (folder / f"{name}.jsonl").open("w") as file:
             file.writelines(json.dumps(vars(row), default=str) + "\n" for row in rows)
