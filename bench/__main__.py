@@ -1,27 +1,17 @@
 """Runs the chosen measures, each on a cluster of its own."""
 
 import argparse
-import os
-import platform
 from collections.abc import Callable
 from pathlib import Path
 
 from bench import decoding, http_drain, kafka_drain
-from bench.contest import Options
-from harness.machine import program, run
+from bench.contest import Options, describe_machine
 
 MEASURES: dict[str, Callable[[Options], None]] = {
     "decoding": decoding.measure,
     "kafka": kafka_drain.measure,
     "http": http_drain.measure,
 }
-
-
-def describe_machine() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    models = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    server = run(program("postgres"), "--version").strip()
-    return f"{server}, {len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}"
 
 
 def main() -> None:

@@ -1,9 +1,13 @@
 """Takes turns between contenders, so that a noisy moment hits them alike, and prints the outcome."""
 
+import os
+import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+
+from harness.machine import program, run
 
 # Runs once, checks its own result, and returns its figure.
 Contender = Callable[[], float]
@@ -21,6 +25,13 @@ class Options:
         return self.rounds + 1
 
 
+def describe_machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+    server = run(program("postgres"), "--version").strip()
+    return f"{server}, {len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}"
+
+
 def require_all(what: str, arrived: int, options: Options) -> None:
     if arrived != options.events:
         raise SystemExit(f"{what}: {arrived:,} events instead of {options.events:,}")
@@ -33,11 +44,11 @@ def compare(
     print(f"\n{title}", flush=True)
     names = list(contenders)
     figures: dict[str, list[float]] = {name: [] for name in names}
-    for run in range(options.runs):
-        first = run % len(names)
+    for turn in range(options.runs):
+        first = turn % len(names)
         for name in names[first:] + names[:first]:
             figure = contenders[name]()
-            if run > 0:
+            if turn > 0:
                 figures[name].append(figure)
 
     for name in names:

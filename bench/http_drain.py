@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
+from pathlib import Path
 
 from bench import kafka_drain
 from bench.backlog import backlog_database, drain, paused_streams
@@ -14,16 +15,24 @@ from harness.machine import free_port
 
 
 @contextmanager
-def receiver(options: Options) -> Iterator[str]:
+def receiver(program: Path) -> Iterator[str]:
     """Runs receiver.cpp, and yields its address."""
     port = free_port()
-    with subprocess.Popen([options.receiver, str(port)], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen([program, str(port)], stdout=subprocess.PIPE) as process:
         try:
             if not (process.stdout and process.stdout.readline()):
                 raise SystemExit("the receiver did not start")
             yield f"127.0.0.1:{port}"
         finally:
             process.kill()
+
+
+def take_tally(address: str) -> tuple[int, int]:
+    """The orders that the receiver has seen since the last call, and how many of them were distinct."""
+    with closing(HTTPConnection(address)) as connection:
+        connection.request("GET", "/tally")
+        received, distinct = map(int, connection.getresponse().read().split())
+    return received, distinct
 
 
 def sinks(address: str) -> dict[str, tuple[str, dict[str, object]]]:
@@ -42,9 +51,7 @@ def contender(db: Database, sink: str, address: str, options: Options) -> Conten
 
     def run() -> float:
         rate = drain(db, streams.pop(), options)
-        with closing(HTTPConnection(address)) as connection:
-            connection.request("GET", "/tally")
-            received, distinct = map(int, connection.getresponse().read().split())
+        received, distinct = take_tally(address)
         require_all(f"received by {sink}", received, options)
         require_all(f"distinct in {sink}", distinct, options)
         return rate
@@ -54,7 +61,7 @@ def contender(db: Database, sink: str, address: str, options: Options) -> Conten
 
 def measure(options: Options) -> None:
     with (
-        receiver(options) as address,
+        receiver(options.receiver) as address,
         kafka_drain.broker() as kafka,
         backlog_database(len(sinks(address)) + 1, options) as db,
     ):

@@ -1,7 +1,7 @@
 # The long checks, which docs/chaos.md describes.
 
-COMMANDS += chaos
-.PHONY: chaos run-chaos
+COMMANDS += chaos soak
+.PHONY: chaos run-chaos soak run-soak
 
 SEED ?= 1
 FAULTS ?= 100
@@ -12,3 +12,10 @@ chaos:
 
 run-chaos: stage $(VENV)/.clients
 	@PYTHONPATH=test $(VENV)/bin/python -m chaos --seed '$(SEED)' --faults '$(FAULTS)' --evidence build/chaos
+
+soak:
+	@scripts/setup build kafka
+	+@$(with_server) $(AGAIN) run-soak
+
+run-soak: stage receiver-program $(VENV)/.clients
+	@PYTHONPATH=test $(VENV)/bin/python -m bench.soak --receiver $(RECEIVER) $(SOAK_ARGS)

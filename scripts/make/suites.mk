@@ -22,7 +22,7 @@ export ASAN_OPTIONS := detect_leaks=0:abort_on_error=1:detect_stack_use_after_re
 export UBSAN_OPTIONS := print_stacktrace=1:abort_on_error=1
 endif
 
-.PHONY: stage unit-program unit regress pytest run-demo run-bench
+.PHONY: stage unit-program unit regress pytest run-demo receiver-program run-bench
 
 stage: all
 	@scripts/stage '$(PG_CONFIG)' $(SERVER_BUILD)
@@ -58,6 +58,8 @@ RECEIVER := $(BUILD)/bench_receiver
 
 $(RECEIVER): $(call objects,bench/receiver.cpp)
 	$(call announce,link) $(LINK) -o $@ $^ -pthread
+
+receiver-program: $(RECEIVER)
 
 run-bench: stage $(RECEIVER) $(VENV)/.clients
 	@scripts/add-wal2json $(PG_MAJOR) '$(STAGE)$(pkglibdir)' || echo 'Measuring without wal2json'
