@@ -8,6 +8,7 @@
 
 extern "C" {
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "commands/dbcommands.h"
 #include "commands/defrem.h"
 #include "storage/ipc.h"
@@ -54,7 +55,10 @@ const char* database_needed_alone(Node* statement) {
 }
 
 // Nobody may interrupt a database's streams with a command that the server is going to refuse them.
-bool may_interrupt(Oid database, Node* statement) {
+bool may_interrupt(Oid database, Node* statement, ProcessUtilityContext context) {
+    if (IsA(statement, RenameStmt) ? !pg::may_create_databases()
+                                   : IsInTransactionBlock(context == PROCESS_UTILITY_TOPLEVEL))
+        return false;
     if (!IsA(statement, CreatedbStmt))
         return database != MyDatabaseId && pg::owns_database(database);
     HeapTuple row = SearchSysCacheCopy1(DATABASEOID, ObjectIdGetDatum(database));
@@ -115,7 +119,7 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
     };
     const char* name = database_needed_alone(plan->utilityStmt);
     const Oid database = name != nullptr ? get_database_oid(name, true) : InvalidOid;
-    if (!OidIsValid(database) || !may_interrupt(database, plan->utilityStmt))
+    if (!OidIsValid(database) || !may_interrupt(database, plan->utilityStmt, context))
         return run();
 
     PG_ENSURE_ERROR_CLEANUP(resume, ObjectIdGetDatum(database));
