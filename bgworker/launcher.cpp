@@ -1,6 +1,7 @@
 // One per cluster. It starts a scheduler for each database that has work, and finds those at start-up
 // by giving each database a scheduler in turn, which exits at once where there is nothing to do.
 #include <map>
+#include <set>
 
 #include "bgworker/worker.hpp"
 #include "bgworker/workers.hpp"
@@ -19,6 +20,8 @@ namespace {
 
 using pg::shared::Locked;
 using worker::Milliseconds;
+
+constexpr Milliseconds longest_pause{3000};
 
 // The databases that exist, and whether each takes connections.
 std::map<Oid, bool> list_databases() {
@@ -41,6 +44,7 @@ std::map<Oid, bool> list_databases() {
 class Launcher {
 public:
     void step() {
+        find_databases_to_probe();
         probe_next_database();
         const std::vector<Oid> unserved = find_unserved_databases();
         if (unserved.empty())
@@ -60,7 +64,7 @@ public:
     Milliseconds pause() const {
         if (probed_ == InvalidOid && !unprobed_.empty())
             return Milliseconds(10);
-        return Milliseconds(is_waiting_to_retry_ ? 200 : 10'000);
+        return is_waiting_to_retry_ ? Milliseconds(200) : longest_pause;
     }
 
 private:
@@ -69,13 +73,23 @@ private:
         worker::Backoff backoff{Milliseconds(200), Milliseconds(5000)};
     };
 
+    // Nothing announces that a database takes connections again, so those that do not are watched.
+    void find_databases_to_probe() {
+        const bool wants_all = std::exchange(Locked()->must_probe, false);
+        if (!wants_all && worker::Clock::now() < next_listing_)
+            return;
+        next_listing_ = worker::Clock::now() + longest_pause;
+        const std::set<Oid> were_closed = std::exchange(closed_, {});
+        for (const auto& [database, takes_connections] : list_databases()) {
+            if (!takes_connections)
+                closed_.insert(database);
+            else if (wants_all || were_closed.contains(database))
+                unprobed_.push_back(database);
+        }
+    }
+
     // One at a time, so that a cluster with many databases keeps its workers for other things.
     void probe_next_database() {
-        if (std::exchange(Locked()->must_probe, false))
-            for (const auto& [database, takes_connections] : list_databases())
-                if (takes_connections)
-                    unprobed_.push_back(database);
-
         const Locked shared;
         const pg::shared::Database* probed = OidIsValid(probed_) ? shared->find_database(probed_) : nullptr;
         if (probed != nullptr && !probed->has_work && worker::Clock::now() < probe_deadline_)
@@ -131,8 +145,8 @@ private:
             }
         }
         if (!started && !was_starved)
-            pg::report(WARNING, "could not start the " + name + ": no background worker is free",
-                       "Raise max_worker_processes.");
+            pg::report(WARNING,
+                       name + " cannot start: no background worker is free: raise max_worker_processes");
     }
 
     static void forget(Oid oid) {
@@ -145,6 +159,8 @@ private:
     }
 
     std::map<Oid, Scheduler> schedulers_;
+    std::set<Oid> closed_;
+    worker::Clock::time_point next_listing_;
     std::vector<Oid> unprobed_;
     Oid probed_ = InvalidOid;
     worker::Clock::time_point probe_deadline_;

@@ -4,6 +4,7 @@
 
 #include "common/spelling.hpp"
 #include "pg/report.hpp"
+#include "pg/settings.hpp"
 
 namespace outbox {
 namespace {
@@ -48,6 +49,11 @@ void report_no_worker(const Assignment& assignment) {
 } // namespace
 
 void Supervisor::supervise(const std::vector<Assignment>& assignments) {
+    const char* obstacle = assignments.empty() ? nullptr : pg::delivery_obstacle();
+    if (std::exchange(logged_obstacle_, obstacle) != obstacle && obstacle != nullptr)
+        pg::report(WARNING, "pg_outbox streams of database " + std::to_string(MyDatabaseId) +
+                                " cannot run: " + obstacle);
+
     retire_others(assignments);
     next_start_ = worker::Milliseconds::max();
     for (const Assignment& assignment : assignments)

@@ -36,6 +36,7 @@ private:
     void supervise(const Assignment& assignment, Relay& relay);
 
     std::map<std::string, Relay> relays_; // by slot name
+    const char* logged_obstacle_ = nullptr;
     bool has_stragglers_ = false;
     worker::Milliseconds next_start_ = worker::Milliseconds::max();
 };
