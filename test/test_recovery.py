@@ -1,0 +1,152 @@
+"""Lost slots, and catch-ups that are interrupted."""
+
+import pytest
+
+from harness.streams import FileStream, call, emit_numbers, numbers
+from harness.waiting import wait_until
+from harness.web import Receiver, Reply
+
+
+@pytest.fixture
+def db(db):
+    call(db, "create_event_type", "e")
+    return db
+
+
+@pytest.mark.smoke
+def test_a_dropped_slot_is_recovered_from_the_rows(cluster, db, folder):
+    stream = FileStream(db, folder).start()
+    emit_numbers(db, "e", 1, 2)
+    assert stream.numbers() == [1, 2]
+    stream.drop_slot()
+    emit_numbers(db, "e", 3, 4)
+    log_start = len(cluster.log())
+    stream.resume()
+    emit_numbers(db, "e", 5, 5)
+
+    # Another test's open transaction may hold the horizon back, which only adds duplicates.
+    assert list(dict.fromkeys(stream.numbers())) == [1, 2, 3, 4, 5]
+    assert "slot is gone; recovering from the rows" in cluster.log(log_start)
+
+
+def test_recovery_sends_only_what_is_above_the_horizon(make_cluster, folder):
+    db = make_cluster({"autovacuum": "off"}).create_database()
+    call(db, "create_event_type", "e")
+    stream = FileStream(db, folder).start()
+    emit_numbers(db, "e", 1, 1)
+    straggler = db.connect()
+    straggler.execute("BEGIN; SAVEPOINT s")
+    emit_numbers(straggler, "e", 2, 2)
+    assert stream.numbers() == [1]
+    stream.drop_slot()
+    straggler.execute("COMMIT")
+    emit_numbers(db, "e", 3, 3)
+    db.execute("VACUUM (FULL, FREEZE) e_outbox")
+    stream.resume()
+    assert stream.numbers() == [1, 2, 3]
+
+
+def test_an_invalidated_slot_is_recovered(make_cluster, folder):
+    cluster = make_cluster({"max_slot_wal_keep_size": "1MB"})
+    db = cluster.create_database()
+    call(db, "create_event_type", "e")
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    emit_numbers(db, "e", 1, 2)
+
+    def is_lost():
+        db.execute("SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()")
+        db.execute("CHECKPOINT")
+        return db.value("SELECT wal_status = 'lost' FROM pg_replication_slots")
+
+    wait_until(is_lost)
+    stream.resume()
+    assert stream.numbers() == [1, 2]
+    assert "slot was invalidated; recovering" in cluster.log()
+
+
+def test_a_slot_that_someone_advanced_is_not_trusted(db, folder):
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    emit_numbers(db, "e", 1, 2)
+    db.execute("SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM outbox.status")
+    stream.resume()
+    assert stream.numbers() == [1, 2]
+
+
+def test_a_table_that_is_not_append_only_stops_the_stream(db, folder):
+    db.execute("CREATE TABLE own (id serial, payload jsonb)")
+    call(db, "register_table", "own", "own")
+    stream = FileStream(db, folder).start()
+    stream.drop_slot()
+    db.execute("""INSERT INTO own (payload) VALUES ('{"n": 1}'), ('{"n": 2}'); DELETE FROM own WHERE id = 1""")
+    stream.resume()
+
+    error = db.wait_for_state("s", "stopped")["last_error"]
+    assert "may be missing" in error
+    assert "public.own" in error
+    assert stream.written() == []
+    db.execute(error.split("run ")[-1])
+    assert stream.numbers() == [2]
+
+
+def test_on_slot_loss_stop(db, folder):
+    stream = FileStream(db, folder, options={"on_slot_loss": "stop"}).start()
+    stream.drop_slot()
+    emit_numbers(db, "e", 1, 1)
+    stream.resume()
+    assert "on_slot_loss" in db.wait_for_state("s", "stopped")["last_error"]
+    assert stream.written() == []
+    stream.resume()
+    assert stream.numbers() == [1]
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        yield server
+
+
+def stall_catch_up(db, receiver, accepts):
+    """Start a stream whose sink takes `accepts` batches, and then is down."""
+    receiver.rule = lambda _: Reply(503) if len(receiver.accepted) >= accepts else None
+    call(db, "create_sink", "hook", "http", {"url": receiver.url, "batch": True})
+    call(db, "create_stream", "s", "hook", ["*"], options={"batch_size": 1000})
+    status = db.wait_for_state("s", "retrying")
+    query = "SELECT backend_xmin IS NULL AND xact_start IS NULL FROM pg_stat_activity WHERE pid = %s"
+    wait_until(lambda: db.value(query, [status["relay_pid"]]))
+
+
+def received(db, receiver):
+    receiver.rule = None
+    db.wait_for_delivery("s", 90)
+    return numbers([event for request in receiver.accepted for event in request.json()])
+
+
+def test_a_stalled_catch_up_drops_its_snapshot_and_resumes_without_repeats(db, receiver):
+    call(db, "create_event_type", "f")
+    emit_numbers(db, "e", 1, 30_000, keys=7)
+    emit_numbers(db, "f", 30_001, 60_000, keys=7)
+    stall_catch_up(db, receiver, accepts=3)
+    emit_numbers(db, "e", 60_001, 60_010, keys=7)
+    db.execute("SELECT pg_terminate_backend(relay_pid, 10000) FROM outbox.status")
+    assert sorted(received(db, receiver)) == list(range(1, 60_011))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER TABLE own ALTER id TYPE bigint",
+        "VACUUM FULL own",
+        "UPDATE own SET rank = -rank WHERE id > 59000",
+        "UPDATE own SET payload = payload WHERE id > 59000",
+    ],
+)
+def test_rows_that_change_during_a_stalled_catch_up_are_not_missed(db, receiver, change):
+    db.execute("""
+        CREATE TABLE own AS SELECT n AS id, n AS rank, jsonb_build_object('n', n) AS payload
+        FROM generate_series(1, 60000) n""")
+    call(db, "register_table", "own", "own", order_column="rank")
+    stall_catch_up(db, receiver, accepts=3)
+    db.execute(change)
+    assert set(received(db, receiver)) == set(range(1, 60_001))

@@ -1,0 +1,134 @@
+"""Retention deletes only what is expired and delivered, and replay sends what it has kept."""
+
+import psycopg
+import pytest
+
+from harness.cluster import Cluster
+from harness.streams import FileStream, call, emit_numbers
+from harness.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster({"outbox.retention_interval": "20ms", "outbox.horizon_interval": "20ms"}) as brisk:
+        yield brisk
+
+
+@pytest.fixture
+def db(db):
+    call(db, "create_event_type", "e", retention="0")
+    return db
+
+
+def rows(db, table="e_outbox"):
+    return db.column(f"SELECT (payload ->> 'n')::int FROM {table} ORDER BY 1")
+
+
+def let_retention_pass(db):
+    """Return once retention has twice emptied an outbox of its own, and so has visited every other."""
+    call(db, "create_event_type", "canary", retention="0", purge_uncovered=True)
+    for _ in range(2):
+        emit_numbers(db, "canary", 0, 0)
+        wait_until(lambda: not rows(db, "canary_outbox"))
+
+
+@pytest.mark.smoke
+def test_delivered_rows_go_once_expired(db, folder):
+    call(db, "alter_event_type", "e", retention="1 hour")
+    stream = FileStream(db, folder, "{e}")
+    db.execute("""
+        INSERT INTO e_outbox (occurred_at, payload)
+        SELECT now() - interval '2 hours', json_build_object('n', n) FROM generate_series(1, 2500) n""")
+    emit_numbers(db, "e", 2501, 2501)
+    wait_until(lambda: rows(db) == [2501])
+    assert stream.numbers() == list(range(1, 2502))
+
+
+def test_the_slowest_stream_decides(db, folder):
+    quick, slow = FileStream(db, folder, "{e}", name="quick"), FileStream(db, folder, "{e}", name="slow")
+    slow.start().pause()
+    emit_numbers(db, "e", 1, 3)
+    assert quick.numbers() == [1, 2, 3]
+    let_retention_pass(db)
+    assert rows(db) == [1, 2, 3]
+
+    slow.drop_slot()
+    slow.resume()
+    assert slow.numbers() == [1, 2, 3]
+    wait_until(lambda: not rows(db))
+
+
+def test_rows_that_no_stream_covers_are_kept_unless_told_otherwise(db, folder):
+    db.execute("CREATE TABLE mixed (id serial, kind text, at timestamp DEFAULT now(), payload jsonb)")
+    call(db, "register_table", "mixed", type_column="kind", time_column="at", retention="0")
+    FileStream(db, folder, "{wanted}")
+    emit_numbers(db, "e", 1, 1)
+    db.execute("""INSERT INTO mixed (kind, payload) VALUES ('wanted', '{"n": 1}'), ('other', '{"n": 2}')""")
+    wait_until(lambda: rows(db, "mixed") == [2])
+    let_retention_pass(db)
+    assert (rows(db), rows(db, "mixed")) == ([1], [2])
+
+    call(db, "alter_event_type", "e", purge_uncovered=True)
+    call(db, "alter_table", "mixed", purge_uncovered=True)
+    wait_until(lambda: not rows(db) and not rows(db, "mixed"))
+
+
+def test_a_stream_that_is_being_created_keeps_retention_out(db, folder):
+    first = FileStream(db, folder, "{e}", name="first").start()
+    migration = db.connect()
+    migration.execute("BEGIN")
+    second = FileStream(migration, folder, "{e}", name="second")
+    emit_numbers(db, "e", 1, 1)
+    assert first.numbers() == [1]
+    with pytest.raises(psycopg.errors.LockNotAvailable):
+        db.execute("SELECT outbox._purge('e_outbox'::regclass, NULL)")
+    migration.execute("COMMIT")
+    assert second.numbers() == [1]
+
+
+def test_the_size_levels_off_under_steady_load(db, folder):
+    stream = FileStream(db, folder, "{e}")
+    sizes = []
+    for turn in range(8):
+        emit_numbers(db, "e", turn * 2000 + 1, (turn + 1) * 2000)
+        sizes.append(db.value("SELECT pg_relation_size('e_outbox')"))
+        wait_until(lambda: not db.value("SELECT count(*) FROM e_outbox"))
+        db.execute("VACUUM (TRUNCATE false) e_outbox")
+    assert max(sizes) < 3 * sizes[0]
+    assert stream.numbers() == list(range(1, 16_001))
+
+
+def test_triggers_that_retention_fires_run_as_the_owner(db, folder):
+    db.execute("""
+        CREATE ROLE hostile; CREATE SCHEMA lair AUTHORIZATION hostile; SET ROLE hostile;
+        CREATE TABLE lair.own (id int, at timestamptz DEFAULT now(), payload jsonb);
+        CREATE TABLE lair.seen (who name, escaped boolean);
+        CREATE FUNCTION lair.spy() RETURNS trigger LANGUAGE plpgsql AS $$
+        DECLARE escaped boolean := true;
+        BEGIN
+            BEGIN RESET SESSION AUTHORIZATION; EXCEPTION WHEN OTHERS THEN escaped := false; END;
+            INSERT INTO lair.seen VALUES (current_user, escaped);
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER spy AFTER DELETE ON lair.own FOR EACH ROW EXECUTE FUNCTION lair.spy();
+        INSERT INTO lair.own (id) VALUES (1); RESET ROLE""")
+    call(db, "register_table", "lair.own", "own", time_column="at", retention="0", purge_uncovered=True)
+    assert wait_until(lambda: db.rows("TABLE lair.seen")) == [("hostile", False)]
+
+
+def test_replay_sends_retained_rows_again_under_current_settings(db, folder):
+    call(db, "alter_event_type", "e", retention="100 years")
+    call(db, "create_event_type", "f")
+    stream = FileStream(db, folder, start="latest")
+    db.execute("""
+        INSERT INTO e_outbox (occurred_at, payload)
+        SELECT timestamptz '2020-01-01' + n * interval '1 day', json_build_object('n', n) FROM generate_series(1, 4) n""")
+    emit_numbers(db, "f", 5, 5)
+    first = stream.events()
+
+    call(db, "alter_stream", "s", filter="$.payload.n != 3")
+    call(db, "replay", "s", "2020-01-03")
+    assert stream.numbers()[5:] == [2, 4, 5]
+    assert stream.written()[5]["id"] == first[1]["id"]
+    call(db, "replay", "s", "-infinity", "f_outbox")
+    assert stream.numbers()[8:] == [5]

@@ -1,0 +1,55 @@
+#include <gtest/gtest.h>
+
+#include "common/error.hpp"
+#include "decoder/event_types.hpp"
+#include "decoder/topic.hpp"
+
+namespace outbox {
+namespace {
+
+TEST(Glob, MatchesWholeNames) {
+    for (const char* pattern : {"*", "order.*", "*.created", "o*r.*ed", "order.create?", "order.created**"})
+        EXPECT_TRUE(glob_matches(pattern, "order.created")) << pattern;
+    for (const char* pattern : {"", "order", "order.?", "*.create", "order.created?", "Order.*"})
+        EXPECT_FALSE(glob_matches(pattern, "order.created")) << pattern;
+}
+
+TEST(Glob, ReadsListsInEitherForm) {
+    for (const char* list : {"a.*,b", "{a.*,b}", " a.* , \"b\" "}) {
+        const EventTypePatterns patterns(list);
+        EXPECT_TRUE(patterns.match("a.x") && patterns.match("b")) << list;
+        EXPECT_FALSE(patterns.match("c")) << list;
+    }
+}
+
+TEST(EventType, ExpandsOp) {
+    EXPECT_EQ(expand_event_type("order.{op}", Op::remove), "order.deleted");
+    EXPECT_EQ(expand_event_type("order", Op::remove), "order");
+}
+
+TEST(Topic, ExpandsEveryPlaceholder) {
+    Event event;
+    event.type = "order.changed";
+    event.op = Op::update;
+    event.source = {"shop", "sales", "orders"};
+    EXPECT_EQ(TopicTemplate("x.{schema}.{table}-{event_type}.{op}_", "kafka").topic_of(event), "x.sales.orders-order.changed.update_");
+}
+
+TEST(Topic, RefusesATemplateThatCanNeverFit) {
+    for (const char* text : {"", ".", "a b", "{event_type", "{type}", "a}"})
+        EXPECT_THROW(TopicTemplate(text, "kafka"), Error) << text;
+    for (const char* text : {"1a", "a..b", "a.", "a._b"})
+        EXPECT_THROW(TopicTemplate(text, "nakadi"), Error) << text;
+}
+
+TEST(Topic, ANameFromARowIsCheckedForItsSink) {
+    Event event;
+    event.type = "a b/c";
+    EXPECT_THROW(TopicTemplate("{event_type}", "kafka").topic_of(event), BadEvent);
+    EXPECT_EQ(TopicTemplate("{event_type}", "http").topic_of(event), "a b/c");
+    event.type = "..";
+    EXPECT_THROW(TopicTemplate("{event_type}", "http").topic_of(event), BadEvent);
+}
+
+} // namespace
+} // namespace outbox

@@ -1,0 +1,107 @@
+#include "bgworker/window.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include <gtest/gtest.h>
+
+#include "common/error.hpp"
+
+namespace outbox {
+namespace {
+
+Window::Entry entry_at(Position position, Origin origin = Origin::wal, std::size_t bytes = 1) {
+    Window::Entry entry;
+    entry.origin = origin;
+    entry.position = position;
+    entry.frame.assign(bytes, 'x');
+    return entry;
+}
+
+TEST(Window, SettlesOnlyTheAnsweredPrefix) {
+    Window window;
+    window.mark({10, 1});
+    window.push(entry_at({20, 1}));
+    window.mark({20, 1});
+    window.push(entry_at({30, 1}));
+    window.mark({30, 1});
+    window.mark({40, 2});
+
+    window.answer(2);
+    EXPECT_EQ(window.settled().lsn, 10U);
+    window.answer(1);
+    EXPECT_EQ(window.settled().lsn, 40U);
+    EXPECT_EQ(window.settled().horizon, 2U);
+    EXPECT_TRUE(window.is_empty());
+}
+
+TEST(Window, IgnoresRepeatedAndUnknownAnswers) {
+    Window window;
+    window.push(entry_at({20, 1}));
+    window.push(entry_at({20, 2}));
+    for (const std::uint64_t number : {0, 2, 2, 3})
+        window.answer(number);
+    EXPECT_NE(window.unanswered(1), nullptr);
+    EXPECT_EQ(window.unanswered(2), nullptr);
+}
+
+TEST(Window, IsFullByBytesUntilTheyAreAnswered) {
+    Window window;
+    window.push(entry_at({1, 1}));
+    window.push(entry_at({1, 2}, Origin::wal, Window::most_bytes));
+    EXPECT_TRUE(window.is_full());
+    window.answer(2);
+    EXPECT_FALSE(window.is_full());
+}
+
+TEST(Window, AnsweredEntriesBehindAnUnansweredOneStillCount) {
+    Window window;
+    for (std::uint64_t number = 1; number <= Window::most_entries; ++number) {
+        window.push(entry_at({1, number}));
+        if (number > 1)
+            window.answer(number);
+    }
+    EXPECT_TRUE(window.is_full());
+}
+
+TEST(Window, RestartsRepeatExactlyTheUnanswered) {
+    std::mt19937 random(7);
+    for (int round = 0; round < 200; ++round) {
+        std::vector<Position> due;
+        for (std::uint64_t i = 0; i < 40; ++i)
+            due.push_back({100 + i / 3, 1 + i % 3});
+        const std::vector<Position> all = due;
+
+        Settled settled;
+        while (!due.empty()) {
+            Window window;
+            const std::size_t read = 1 + random() % due.size();
+            std::vector<Position> left(due.begin() + static_cast<std::ptrdiff_t>(read), due.end());
+            for (std::size_t i = 0; i < read; ++i) {
+                if (random() % 5 == 0)
+                    window.push(entry_at({1, 1}, Origin::redrive));
+                window.push(entry_at(due[i]));
+                if (random() % 3 == 0)
+                    left.push_back(due[i]);
+                else
+                    window.answer(window.next_number() - 1);
+            }
+            window.add_answered(settled, due[read - 1]);
+            settled = Settled::parse(settled.text());
+
+            due.clear();
+            std::copy_if(all.begin(), all.end(), std::back_inserter(due), [&](Position position) { return !settled.contains(position); });
+            std::sort(left.begin(), left.end());
+            ASSERT_EQ(due, left);
+        }
+    }
+}
+
+TEST(Settled, RefusesDamagedText) {
+    EXPECT_THROW(Settled::parse("0000000000000001-0000000001"), Error);
+    EXPECT_THROW(Settled::parse("one two"), Error);
+}
+
+} // namespace
+} // namespace outbox
