@@ -50,7 +50,8 @@ endif()
 
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
 file(GLOB portable_sources CONFIGURE_DEPENDS
-     decoder/event.cpp decoder/format*.cpp decoder/formats/*.cpp bgworker/settled.cpp bgworker/window.cpp)
+     decoder/event.cpp decoder/event_types.cpp decoder/topic.cpp
+     decoder/format*.cpp decoder/formats/*.cpp bgworker/settled.cpp bgworker/window.cpp)
 file(GLOB server_sources CONFIGURE_DEPENDS pg/*.cpp extension/*.cpp decoder/*.cpp bgworker/*.cpp)
 file(GLOB sender_sources CONFIGURE_DEPENDS bgworker/sender/*.cpp bgworker/sender/sinks/*.cpp)
 list(REMOVE_ITEM server_sources ${portable_sources})

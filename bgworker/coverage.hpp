@@ -3,7 +3,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "decoder/event_types.hpp"
+#include "decoder/stored_event.hpp"
 #include "pg/boundary.hpp"
+#include "pg/query.hpp"
 
 namespace outbox {
 
@@ -20,6 +23,11 @@ public:
     // `next_xid` is from after the transaction ended.
     bool note_change(Oid outbox, Oid leaf, pg::FullXid transaction, pg::FullXid next_xid);
 
+    // Whether a replay has sent that change's event, because the stream has since gained its type.
+    bool was_replayed(const StoredEvent& event) const {
+        return former_types_ != nullptr && !former_types_->match(event.type);
+    }
+
     // Storing a horizon is a transaction too, so a quiet table must not ask for another.
     bool has_horizons_behind() const { return !behind_.empty(); }
     // Inside a transaction: every transaction below `horizon` is delivered.
@@ -31,12 +39,17 @@ private:
         bool has_left = false;
         Oid file = InvalidOid;
         std::optional<pg::Boundary> caught_up_to; // the WAL's events before it were sent from the table
+        std::optional<pg::Boundary> widened_at;
+        EventTypePatterns former_types;
     };
+
+    static Leaf read_leaf(const pg::Row& row);
 
     std::string slot_name_;
     std::unordered_set<Oid> outboxes_;
     std::unordered_map<Oid, Leaf> leaves_;
-    std::unordered_map<Oid, pg::FullXid> behind_; // the horizon that would cover all of a leaf's rows
+    std::unordered_map<Oid, pg::FullXid> behind_;     // the horizon that would cover all of a leaf's rows
+    const EventTypePatterns* former_types_ = nullptr; // if the last change noted was before a widening
 };
 
 } // namespace outbox

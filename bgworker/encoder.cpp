@@ -1,6 +1,11 @@
 #include "bgworker/encoder.hpp"
 
+#include "bgworker/worker.hpp"
 #include "pg/encoding.hpp"
+
+extern "C" {
+#include "access/xact.h"
+}
 
 namespace outbox {
 
@@ -14,7 +19,27 @@ bool Encoder::carries(const StoredEvent& event) const {
 }
 
 bool Encoder::passes_filter(const Event& event, const TablePolicy& policy) {
-    return !policy.filter || filters_.try_emplace(&policy, *policy.filter).first->second.keeps(event);
+    if (!policy.filter)
+        return true;
+    const auto keeps = [&] {
+        return filters_.try_emplace(&policy, *policy.filter).first->second.keeps(event);
+    };
+    if (IsTransactionState())
+        return keeps();
+
+    // jsonpath may read the catalogs, and a redrive sends outside any transaction.
+    bool is_kept = false;
+    std::exception_ptr problem;
+    worker::transaction([&] {
+        try {
+            is_kept = keeps();
+        } catch (const BadEvent&) {
+            problem = std::current_exception();
+        }
+    });
+    if (problem)
+        std::rethrow_exception(problem);
+    return is_kept;
 }
 
 std::string_view Encoder::dead_letter_topic_of(const Event& event, std::string_view topic_template) {

@@ -102,7 +102,8 @@ bool Relay::note_change(const OutboxTable& table, pg::FullXid transaction) {
 }
 
 void Relay::consume(const StoredEvent& event) {
-    delivery_.push(event, {.origin = Origin::wal});
+    if (!coverage_.was_replayed(event))
+        delivery_.push(event, {.origin = Origin::wal});
     last_read_ = event.position;
 }
 

@@ -78,8 +78,13 @@ std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows
         if (previous == nullptr || (*previous)["merge_group"].text() != row["merge_group"].text())
             groups.emplace_back();
         previous = &row;
-        groups.back().push_back({row["token"].number(), static_cast<Oid>(row["leaf"].number()),
-                                 ScanCursor::parse(pg::from_hex(row["cursor"].text())), Rule(row)});
+        ScanLeaf& leaf = groups.back().emplace_back();
+        leaf.token = row["token"].number();
+        leaf.leaf = static_cast<Oid>(row["leaf"].number());
+        leaf.cursor = ScanCursor::parse(pg::from_hex(row["cursor"].text()));
+        leaf.selects = Rule(row);
+        if (!row["former_types"].is_null())
+            leaf.types_left_out.emplace(row["former_types"].text());
     }
     return groups;
 }
@@ -90,10 +95,10 @@ TableScan::Plan plan_catch_up(const std::string& slot_name) {
     TableScan::Plan plan{
         {},
         "UPDATE outbox._horizons SET cursor = decode($2, 'hex') WHERE admission = $1::bigint",
-        "UPDATE outbox._horizons SET pending = false, cursor = NULL WHERE admission = ANY ($1::bigint[])"};
+        "SELECT outbox._finish_catch_up($1::bigint[])"};
     worker::transaction([&] {
-        plan.groups =
-            group_leaves<Undelivered>(pg::query("SELECT * FROM outbox._begin_catch_up($1)", {slot_name}));
+        plan.groups = group_leaves<Undelivered>(
+            pg::query("SELECT *, NULL AS former_types FROM outbox._begin_catch_up($1)", {slot_name}));
     });
     return plan;
 }

@@ -5,11 +5,12 @@
 #include "bgworker/supervisor.hpp"
 #include "bgworker/workers.hpp"
 #include "pg/query.hpp"
-#include "pg/registry.hpp"
+
 #include "pg/report.hpp"
 #include "pg/settings.hpp"
 
 extern "C" {
+#include "commands/extension.h"
 #include "replication/slot.h"
 #include "storage/ipc.h"
 #include "utils/inval.h"
@@ -59,7 +60,7 @@ Survey take_survey() {
         survey.orphaned_slots.push_back(row["slot_name"].text());
 
     pg::call(AcceptInvalidationMessages);
-    survey.is_installed = OidIsValid(pg::find_registry());
+    survey.is_installed = OidIsValid(pg::call([] { return get_extension_oid("pg_outbox", true); }));
     if (survey.is_installed)
         for (const pg::Row& row : pg::query("SELECT * FROM outbox._assignments")) {
             survey.assignments.push_back(read_assignment(row));

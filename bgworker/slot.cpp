@@ -19,20 +19,22 @@ namespace {
 
 // Returns the moment from which the new slot decodes. Waits for every transaction that has written.
 pg::Boundary create(const char* name) {
+    LogicalDecodingContext* context = nullptr;
     Snapshot snapshot = pg::call([&] {
         StartTransactionCommand();
         XactIsoLevel = XACT_REPEATABLE_READ;
         CheckLogicalDecodingRequirements();
         pg::create_ephemeral_slot(name);
         XLogReaderRoutine routine = blocking_wal_routine();
-        LogicalDecodingContext* context = CreateInitDecodingContext("pg_outbox", NIL, true, InvalidXLogRecPtr,
-                                                                    &routine, nullptr, nullptr, nullptr);
+        context = CreateInitDecodingContext("pg_outbox", NIL, true, InvalidXLogRecPtr, &routine, nullptr,
+                                            nullptr, nullptr);
         DecodingContextFindStartpoint(context);
         InvalidateCatalogSnapshot();
         return SnapBuildInitialSnapshot(context->snapshot_builder);
     });
     pg::Boundary start(snapshot);
-    pg::call([] {
+    pg::call([&] {
+        FreeDecodingContext(context);
         ReplicationSlotPersist();
         // Until its release, a slot that built a snapshot holds back vacuum, unseen.
         ReplicationSlotRelease();

@@ -49,6 +49,18 @@ const OutboxColumn* key_of(const OutboxTable& table) {
                                                                                             : nullptr;
 }
 
+// LockHasWaiters() would crash on a fast-path lock, as ours usually is.
+bool has_exclusive_waiter(Oid relation) {
+    LOCKTAG tag;
+    SET_LOCKTAG_RELATION(tag, MyDatabaseId, relation);
+    if (LockWaiterCount(&tag) < 2)
+        return false;
+    const LockData* status = GetLockStatusData();
+    return std::any_of(status->locks, status->locks + status->nelements, [&](const LockInstanceData& lock) {
+        return lock.waitLockMode == AccessExclusiveLock && memcmp(&lock.locktag, &tag, sizeof tag) == 0;
+    });
+}
+
 void serialize(std::string& bytes, Datum value, bool is_null, const FormData_pg_attribute& type) {
     bytes.resize(datumEstimateSpace(value, is_null, type.attbyval, type.attlen));
     char* out = bytes.data();
@@ -180,7 +192,7 @@ void SortedRows::add_row(int index, HeapTuple tuple, NullableDatum last_key) {
                                          : 1;
     const bool is_past_cursor = order > 0 || (order == 0 && version > cursor.last.version);
     const bool may_have_moved =
-        (tuple->t_data->t_infomask & HEAP_UPDATED) != 0 && version.xmin >= cursor.moved_since && order < 0;
+        (tuple->t_data->t_infomask & HEAP_UPDATED) != 0 && version.xmin >= cursor.moved_since;
     if (!is_past_cursor && !may_have_moved)
         return;
 
@@ -223,7 +235,7 @@ std::optional<SortedRows::Row> SortedRows::next() {
 bool SortedRows::is_in_the_way() const {
     return pg::call([&] {
         return std::any_of(open_.begin(), open_.end(), [](const OpenLeaf& open) {
-            return LockHasWaitersRelation(open.relation, AccessShareLock);
+            return has_exclusive_waiter(RelationGetRelid(open.relation));
         });
     });
 }

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "bgworker/scan_cursor.hpp"
+#include "decoder/event_types.hpp"
 #include "decoder/outbox_table.hpp"
 #include "pg/boundary.hpp"
 
@@ -26,6 +27,7 @@ struct ScanLeaf {
     Oid leaf = InvalidOid;
     ScanCursor cursor;
     std::function<bool(const Candidate&)> selects; // runs inside pg::call()
+    std::optional<EventTypePatterns> types_left_out;
 };
 
 // The selected rows of some leaf tables that their cursors have not passed, merged in order, under one

@@ -115,8 +115,11 @@ bool TableScan::send_row(SortedRows::Row& row) {
                                              .commit_time = pg::to_unix_time(pass_time_),
                                              .transaction_id = row.place.version.xmin,
                                              .position = {slot::confirmed(), first_ordinal + ordinal_ + 1}});
-    const auto number =
-        delivery_.push(event, {.origin = Origin::table, .deadline = Clock::now() + longest_stall});
+    const bool is_left_out = row.leaf.types_left_out && row.leaf.types_left_out->match(event.type);
+    const std::optional<std::uint64_t> number =
+        is_left_out
+            ? 0
+            : delivery_.push(event, {.origin = Origin::table, .deadline = Clock::now() + longest_stall});
     Sent sent{number.value_or(0), &row.leaf, std::move(row.place), row.is_past_cursor};
     if (number) {
         sent_.push_back(std::move(sent));

@@ -88,6 +88,10 @@ std::string with_hint(const char* message, const char* hint) {
 
 } // namespace
 
+Stop::Stop() : Error(sqlstate::query_canceled, "the relay is stopping") {
+    stop_requested = true;
+}
+
 void Backoff::fail() {
     until_ = Clock::now() + delay_;
     delay_ = std::min(delay_ * 2, longest_);
@@ -137,16 +141,8 @@ void connect(Oid database) {
         pgstat_report_appname(MyBgworkerEntry->bgw_name);
         CommitTransactionCommand();
     });
-    // The first conversion looks up its function, which later ones outside a transaction could not.
     if (OidIsValid(database))
-        transaction([] {
-            Buffer scratch;
-            try {
-                pg::from_utf8("\u00e9", scratch);
-            } catch (const BadEvent&) {
-                // The lookup is done whether or not the encoding has this character.
-            }
-        });
+        transaction(pg::prepare_conversions);
 }
 
 void unwind_on_terminate() {

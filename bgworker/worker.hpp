@@ -4,6 +4,8 @@
 
 #include <chrono>
 
+#include "common/error.hpp"
+
 extern "C" {
 #include "postmaster/bgworker.h"
 }
@@ -55,8 +57,10 @@ void cancel_deadline();
 // After unwinding: further requests to stop change nothing.
 void finish_undisturbed();
 
-// Thrown to end a relay for a reason that is no fault.
-struct Stop {};
+// Thrown to end a relay for a reason that is no fault. Through decoding, it travels as a cancellation.
+struct Stop : Error {
+    Stop();
+};
 
 // Also reloads the configuration files when asked to.
 void check_interrupts();

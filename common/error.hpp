@@ -15,6 +15,7 @@ inline constexpr const char* undefined_column = "42703";
 inline constexpr const char* undefined_object = "42704";
 inline constexpr const char* program_limit_exceeded = "54000";
 inline constexpr const char* not_in_prerequisite_state = "55000";
+inline constexpr const char* query_canceled = "57014";
 inline constexpr const char* system_error = "58000";
 inline constexpr const char* internal_error = "XX000";
 } // namespace sqlstate

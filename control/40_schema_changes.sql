@@ -221,3 +221,16 @@ ALTER EVENT TRIGGER outbox_before_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER outbox_follow_rename ENABLE ALWAYS;
 ALTER EVENT TRIGGER outbox_after_drop ENABLE ALWAYS;
 ALTER EVENT TRIGGER outbox_validate ENABLE ALWAYS;
+
+-- Decoding and every function find the registry by name.
+CREATE FUNCTION outbox._keep_schema_name() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF to_regclass('outbox._outboxes') IS NULL THEN
+        RAISE 'cannot rename schema "outbox"' USING ERRCODE = '2BP01', HINT = 'Extension pg_outbox needs it under that name.';
+    END IF;
+END $$;
+
+CREATE EVENT TRIGGER outbox_keep_schema_name ON ddl_command_end WHEN TAG IN ('ALTER SCHEMA')
+    EXECUTE FUNCTION outbox._keep_schema_name();
+ALTER EVENT TRIGGER outbox_keep_schema_name ENABLE ALWAYS;

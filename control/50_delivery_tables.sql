@@ -83,6 +83,11 @@ CREATE TABLE outbox._horizons (
     needs_joined_at boolean NOT NULL, -- the relay has passed over this table, so only it can say
     caught_up_to    text,             -- then the catch-up also sends what the WAL has before this
     cursor          bytea,            -- see bgworker/scan_cursor.hpp
+    -- The slot was lost during a catch-up. That one is finished first, and another closes the gap.
+    must_repeat     boolean NOT NULL DEFAULT false,
+    -- The stream has gained event types of this table. Before this, a replay has sent all but the former ones.
+    widened_at      text,
+    former_types    text,
     PRIMARY KEY (stream, leaf)
 );
 
@@ -91,11 +96,14 @@ CREATE TABLE outbox._replays (
     stream       text COLLATE "C" NOT NULL REFERENCES outbox._stream_states ON DELETE CASCADE,
     leaf         oid NOT NULL,
     since        timestamptz NOT NULL,
-    requested_at text NOT NULL, -- a boundary, shared by the rows of one call
+    request      bigint NOT NULL, -- shared by the rows of one call
+    requested_at text, -- a boundary; with former_types, the relay sets it
+    former_types text, -- patterns to leave out, where the stream has gained event types
     file         oid,
     cursor       bytea
 );
 
+CREATE SEQUENCE outbox._replay_requests;
 CREATE SEQUENCE outbox._dead_letter_numbers;
 
 CREATE TABLE outbox._dead_letters (

@@ -85,7 +85,24 @@ BEGIN
     ON CONFLICT (stream, leaf) DO UPDATE
     SET admission = DEFAULT, outbox = excluded.outbox, status = 'covered', pending = excluded.pending,
         joined_at = excluded.joined_at, slot_created_at = NULL, file = excluded.file,
-        needs_joined_at = excluded.needs_joined_at, caught_up_to = NULL, cursor = NULL;
+        needs_joined_at = excluded.needs_joined_at, caught_up_to = NULL, cursor = NULL, must_repeat = false;
+END $$;
+
+CREATE FUNCTION outbox._lose_access(stream_name text, lost regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF (SELECT append_only FROM outbox._outboxes WHERE relation = lost) THEN
+        RAISE WARNING 'stream "%" no longer carries outbox %, which its owner may not read', stream_name, lost
+            USING HINT = 'Retention keeps its rows, and the stream catches up when its owner may read them again.';
+        RETURN;
+    END IF;
+    -- Some of its events may be in the WAL alone, which the slot must not pass unasked.
+    RAISE WARNING 'stream "%" stops, because its owner may no longer read outbox %', stream_name, lost
+        USING HINT = 'Give the access back, or do without the outbox, and call outbox.resume_stream().';
+    UPDATE outbox._stream_states
+    SET stop_reason = format('its owner may no longer read outbox %s. Give the access back, or do without its events, '
+                             'and run SELECT outbox.resume_stream(%L)', lost, stream_name)
+    WHERE stream = stream_name AND stop_reason IS NULL;
 END $$;
 
 -- After any change of configuration, under outbox._lock_configuration().
@@ -105,8 +122,7 @@ BEGIN
             UPDATE outbox._horizons SET status = change.status WHERE (stream, leaf) = (change.stream, change.leaf);
         END IF;
         IF change.status = 'unreadable' AND change.leaf = change.outbox THEN
-            RAISE WARNING 'stream "%" no longer carries outbox %, which its owner may not read', change.stream, change.outbox::regclass
-                USING HINT = 'Retention keeps its rows, and the stream catches up when its owner may read them again.';
+            PERFORM outbox._lose_access(change.stream, change.outbox);
         END IF;
     END LOOP;
 

@@ -82,6 +82,8 @@ BEGIN
     PERFORM outbox._store_stream(stream_name, settings);
     IF stored IS NULL THEN
         PERFORM outbox._give_state(stream_name);
+    ELSIF settings ->> 'start' = 'initial' AND NOT stored -> 'event_types' @> (settings -> 'event_types') THEN
+        PERFORM outbox._replay_gained_types(stream_name, ARRAY(SELECT jsonb_array_elements_text(stored -> 'event_types')));
     END IF;
     PERFORM outbox._outboxes_changed();
     PERFORM outbox._warn_of_unreadable(s) FROM outbox._streams s WHERE name = stream_name;

@@ -23,7 +23,7 @@ CREATE VIEW outbox._table_policies AS
 
 CREATE VIEW outbox._relay_leaves AS
     SELECT t.slot_name, h.leaf, h.outbox, h.admission, h.status = 'left' AS has_left,
-           h.pending AND h.status = 'covered' AS pending, h.caught_up_to, c.relfilenode AS current_file,
+           (h.pending OR h.must_repeat) AND h.status = 'covered' AS pending, h.caught_up_to, h.widened_at, h.former_types, c.relfilenode AS current_file,
            CASE WHEN h.status = 'covered' AND c.relpersistence <> 'p' THEN h.leaf::regclass END AS unlogged
     FROM outbox._stream_states t JOIN outbox._horizons h USING (stream) LEFT JOIN pg_class c ON c.oid = h.leaf
     WHERE h.status <> 'unreadable';
@@ -84,10 +84,15 @@ BEGIN
     SET slot_is_ready = false, released_at = NULL, settled = NULL, stop_reason = CASE WHEN must_stop THEN notice END
     WHERE slot_name = slot;
     DELETE FROM outbox._horizons WHERE stream = state.stream AND status = 'left';
+    -- Starting over each time, a catch-up that outlasts max_slot_wal_keep_size would never end.
+    IF EXISTS (SELECT FROM outbox._horizons WHERE stream = state.stream AND status = 'covered' AND cursor IS NOT NULL) THEN
+        UPDATE outbox._horizons SET must_repeat = true WHERE stream = state.stream;
+        RETURN;
+    END IF;
     -- The file is noted before the slot's start, so that a rewrite at any later time shows.
     UPDATE outbox._horizons
     SET pending = true, joined_at = NULL, slot_created_at = NULL, file = pg_relation_filenode(leaf),
-        needs_joined_at = false, caught_up_to = NULL, cursor = NULL
+        needs_joined_at = false, caught_up_to = NULL, cursor = NULL, must_repeat = false
     WHERE stream = state.stream;
 END $$;
 
@@ -95,7 +100,8 @@ CREATE FUNCTION outbox._slot_created(slot text, boundary text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE outbox._stream_states SET slot_is_ready = true WHERE slot_name = slot;
-    UPDATE outbox._horizons SET pending = true, slot_created_at = boundary WHERE stream = outbox._stream_of(slot);
+    UPDATE outbox._horizons SET pending = true, slot_created_at = boundary
+    WHERE stream = outbox._stream_of(slot) AND NOT must_repeat;
 END $$;
 
 -- Generated outboxes share one sequence, so they are merged. Any other goes by its own order.
@@ -112,6 +118,11 @@ DECLARE
     joining bigint[];
     now text;
 BEGIN
+    UPDATE outbox._horizons
+    SET must_repeat = false, pending = true, needs_joined_at = true, slot_created_at = NULL
+    WHERE stream = stream_name AND must_repeat
+      AND NOT EXISTS (SELECT FROM outbox._horizons WHERE stream = stream_name AND status = 'covered' AND pending AND must_repeat);
+
     WITH noted AS (
         UPDATE outbox._horizons h SET file = pg_relation_filenode(h.leaf)
         WHERE stream = stream_name AND status = 'covered' AND needs_joined_at RETURNING admission)
@@ -131,16 +142,24 @@ BEGIN
         ORDER BY 1, 3;
 END $$;
 
--- A row that a user's transaction is changing is left for next time.
-CREATE FUNCTION outbox._store_horizon(reached xid8, advanced bigint[], departed bigint[]) RETURNS void
+CREATE FUNCTION outbox._finish_catch_up(admissions bigint[]) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE outbox._horizons
+    SET pending = false, cursor = NULL,
+        horizon = greatest(horizon, outbox._oldest_running(joined_at), outbox._oldest_running(slot_created_at))
+    WHERE admission = ANY (admissions);
+END;
+
+-- Returns the rows that a user's transaction is changing, which are left for next time.
+CREATE FUNCTION outbox._store_horizon(reached xid8, advanced bigint[], departed bigint[]) RETURNS SETOF bigint
 LANGUAGE plpgsql AS $$
+DECLARE
+    locked bigint[] := ARRAY(SELECT admission FROM outbox._horizons WHERE admission = ANY (advanced || departed) FOR UPDATE SKIP LOCKED);
 BEGIN
     UPDATE outbox._horizons SET horizon = reached
-    WHERE admission = ANY (ARRAY(
-        SELECT admission FROM outbox._horizons
-        WHERE admission = ANY (advanced) AND status = 'covered' AND NOT pending AND (horizon IS NULL OR horizon < reached)
-        FOR NO KEY UPDATE SKIP LOCKED));
-    DELETE FROM outbox._horizons
-    WHERE admission = ANY (ARRAY(
-        SELECT admission FROM outbox._horizons WHERE admission = ANY (departed) AND status = 'left' FOR UPDATE SKIP LOCKED));
+    WHERE admission = ANY (locked) AND admission = ANY (advanced) AND status = 'covered' AND NOT pending AND NOT must_repeat
+      AND (horizon IS NULL OR horizon < reached);
+    DELETE FROM outbox._horizons WHERE admission = ANY (locked) AND admission = ANY (departed) AND status = 'left';
+    RETURN QUERY SELECT admission FROM outbox._horizons WHERE admission = ANY (advanced || departed) AND admission <> ALL (locked);
 END $$;

@@ -141,8 +141,9 @@ BEGIN
         PERFORM outbox._fail('55000', format('cannot replay by time what has no time_column: %s', timeless),
                              'Set one with outbox.alter_table(), name another relation, or use since => ''-infinity''.');
     END IF;
-    INSERT INTO outbox._replays (stream, leaf, since, requested_at, file)
-    SELECT s.name, leaf, $2, (SELECT outbox._boundary_now()), file FROM unnest(leaves, files) requested (leaf, file);
+    INSERT INTO outbox._replays (stream, leaf, since, request, requested_at, file)
+    SELECT s.name, leaf, $2, (SELECT nextval('outbox._replay_requests')), (SELECT outbox._boundary_now()), file
+    FROM unnest(leaves, files) requested (leaf, file);
     PERFORM outbox._announce_change();
 END $$;
 
@@ -150,19 +151,40 @@ CREATE FUNCTION outbox.replay(stream text, since timestamptz, relation regclass 
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.replay IS 'Has the retained rows from a time on sent again under current settings';
 
+-- The horizon of a table that holds several event types has passed the rows that the former patterns left out.
+CREATE FUNCTION outbox._replay_gained_types(stream_name text, former text[]) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    INSERT INTO outbox._replays (stream, leaf, since, request, former_types)
+    SELECT h.stream, h.leaf, '-infinity', (SELECT nextval('outbox._replay_requests')), array_to_string(former, ',')
+    FROM outbox._horizons h JOIN outbox._outboxes o ON o.relation = h.outbox
+    WHERE h.stream = stream_name AND (o.type_column IS NOT NULL OR strpos(o.event_type, '{op}') > 0);
+END;
+
 CREATE FUNCTION outbox._next_replay(slot text)
-RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, since timestamptz, requested_at text, file oid)
+RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, since timestamptz, requested_at text, file oid, former_types text)
 LANGUAGE plpgsql AS $$
+#variable_conflict use_column
 DECLARE
     stream_name text := outbox._stream_of(slot);
+    oldest bigint := (SELECT min(request) FROM outbox._replays WHERE stream = stream_name);
+    now text;
 BEGIN
     DELETE FROM outbox._replays r
-    WHERE r.stream = stream_name
+    WHERE request = oldest
       AND NOT EXISTS (SELECT FROM outbox._horizons h WHERE (h.stream, h.leaf, h.status) = (r.stream, r.leaf, 'covered'));
+
+    -- Only the relay knows how far it has read under the former patterns: no further than now.
+    UPDATE outbox._replays SET file = pg_relation_filenode(leaf) WHERE request = oldest AND requested_at IS NULL;
+    now := outbox._boundary_now();
+    WITH begun AS (UPDATE outbox._replays SET requested_at = now WHERE request = oldest AND requested_at IS NULL RETURNING *)
+    UPDATE outbox._horizons h SET widened_at = now, former_types = begun.former_types
+    FROM begun, outbox._outboxes o
+    WHERE (h.stream, h.leaf) = (begun.stream, begun.leaf) AND o.relation = h.outbox AND o.append_only;
+
     RETURN QUERY
-        SELECT outbox._merge_group(h.outbox), r.token, r.leaf, encode(r.cursor, 'hex'), r.since, r.requested_at, r.file
+        SELECT outbox._merge_group(h.outbox), r.token, r.leaf, encode(r.cursor, 'hex'), r.since, r.requested_at, r.file, r.former_types
         FROM outbox._replays r JOIN outbox._horizons h USING (stream, leaf)
-        WHERE r.stream = stream_name AND h.status = 'covered'
-          AND r.requested_at = (SELECT o.requested_at FROM outbox._replays o WHERE o.stream = stream_name ORDER BY o.token LIMIT 1)
+        WHERE r.request = oldest
         ORDER BY 1, 3;
 END $$;

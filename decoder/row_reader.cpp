@@ -50,6 +50,13 @@ const StoredEvent& RowReader::read(const OutboxRow& row) {
         id_.clear();
         write_sequence(id_, row.position);
         event_.id = id_.view();
+    } else if (row.change != Op::create) {
+        // Under the row's id alone, whoever drops duplicates would drop this event.
+        change_id_.clear();
+        change_id_.append(event_.id);
+        change_id_.append(':');
+        write_sequence(change_id_, row.position);
+        event_.id = change_id_.view();
     }
     event_.defect = defect_;
     return event_;

@@ -43,7 +43,7 @@ private:
     std::vector<int> unlogged_; // columns whose unchanged TOAST value the WAL lacks
     StoredEvent event_;
     std::string defect_;
-    Buffer id_, type_, key_, op_, headers_, header_, payload_;
+    Buffer id_, change_id_, type_, key_, op_, headers_, header_, payload_;
 };
 
 } // namespace outbox

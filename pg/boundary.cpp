@@ -116,8 +116,8 @@ bool Boundary::committed_before(FullXid xid) const {
 }
 
 bool Boundary::written_before(HeapTupleHeader row, FullXid next) const {
-    // A frozen row may be from before a wraparound, whatever its id looks like.
-    if (HeapTupleHeaderXminFrozen(row))
+    // Once ids have wrapped around, a frozen row may be from before that, whatever its id looks like.
+    if (HeapTupleHeaderXminFrozen(row) && next > PG_UINT32_MAX)
         return true;
     const FullXid xmin = raw_xmin(row, next);
     if (!lists(own_, xmin))

@@ -6,6 +6,7 @@
 #include "pg/encoding.hpp"
 
 extern "C" {
+#include "access/xact.h"
 #include "catalog/pg_conversion.h"
 #include "catalog/pg_namespace.h"
 #include "mb/pg_wchar.h"
@@ -16,6 +17,9 @@ namespace {
 
 constexpr const char* untranslatable_character = "22P05";
 
+FmgrInfo to_utf8_function;
+FmgrInfo from_utf8_function;
+
 bool is_ascii(std::string_view text) {
     const char* end = text.data() + text.size();
     return find_non_ascii(text.data(), end) == end;
@@ -23,8 +27,8 @@ bool is_ascii(std::string_view text) {
 
 // Only the server's own conversions: which one is the default otherwise depends on search_path.
 bool find_conversion(FmgrInfo& function, int from, int to) {
-    if (OidIsValid(function.fn_oid))
-        return true;
+    if (OidIsValid(function.fn_oid) || !IsTransactionState())
+        return OidIsValid(function.fn_oid);
     const Oid found = FindDefaultConversion(PG_CATALOG_NAMESPACE, from, to);
     if (OidIsValid(found))
         fmgr_info_cxt(found, &function, TopMemoryContext);
@@ -52,25 +56,30 @@ std::string_view convert(FmgrInfo& function, int from, int to, std::string_view 
 
 } // namespace
 
+void prepare_conversions() {
+    call([] {
+        find_conversion(to_utf8_function, GetDatabaseEncoding(), PG_UTF8);
+        find_conversion(from_utf8_function, PG_UTF8, GetDatabaseEncoding());
+    });
+}
+
 std::string_view to_utf8(std::string_view server_text, Buffer& scratch) {
-    static FmgrInfo function;
     const int encoding = GetDatabaseEncoding();
     if (encoding == PG_UTF8 || is_ascii(server_text))
         return server_text;
     if (encoding != PG_SQL_ASCII)
-        return convert(function, encoding, PG_UTF8, server_text, scratch);
+        return convert(to_utf8_function, encoding, PG_UTF8, server_text, scratch);
     if (!is_utf8(server_text))
         throw BadEvent("text in a SQL_ASCII database is not valid UTF-8", untranslatable_character);
     return server_text;
 }
 
 std::string_view from_utf8(std::string_view utf8_text, Buffer& scratch) {
-    static FmgrInfo function;
     const int encoding = GetDatabaseEncoding();
     if (is_ascii(utf8_text))
         return utf8_text;
     if (encoding != PG_UTF8 && encoding != PG_SQL_ASCII)
-        return convert(function, PG_UTF8, encoding, utf8_text, scratch);
+        return convert(from_utf8_function, PG_UTF8, encoding, utf8_text, scratch);
     if (!is_utf8(utf8_text))
         throw BadEvent("text is not valid UTF-8", untranslatable_character);
     return utf8_text;

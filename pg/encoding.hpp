@@ -11,6 +11,9 @@
 // a transaction; a historic snapshot will do.
 namespace outbox::pg {
 
+// Inside a transaction, so that later conversions need none.
+void prepare_conversions();
+
 // A SQL_ASCII database is taken to hold UTF-8, which is checked.
 std::string_view to_utf8(std::string_view server_text, Buffer& scratch);
 std::string_view from_utf8(std::string_view utf8_text, Buffer& scratch);

@@ -41,9 +41,12 @@ void keep(int code, const char* message, const char* hint = "") noexcept {
     keep_text(kept.hint, hint);
 }
 
-// Holds the newest error only. It outlives the caller's contexts, which unwinding may delete.
+// Holds the newest error. It outlives the caller's contexts, which unwinding may delete. Two take turns,
+// because an error that was raised again still points into its earlier copy for its file and function names.
 MemoryContext fresh_error_memory() {
     static MemoryContext memory = nullptr;
+    static MemoryContext previous = nullptr;
+    std::swap(memory, previous);
     if (memory == nullptr)
         memory = AllocSetContextCreate(TopMemoryContext, "pg_outbox error", ALLOCSET_SMALL_SIZES);
     MemoryContextReset(memory);

@@ -65,7 +65,8 @@ def test_a_bad_event_blocks_until_it_is_skipped(cluster, db, receiver, bad, from
     assert db.rows("SELECT id, payload, error FROM outbox.dead_letters") == [("2", bad, status["last_error"])]
     status = db.status("s")
     assert (status["state"], status["blocked_event_id"], status["dead_lettered"]) == ("streaming", None, 1)
-    assert cluster.log(log_start).count("is blocked by event") == 1
+    assert cluster.log(log_start).count('"s" is blocked by event') == 1
+    assert "cannot run" not in cluster.log(log_start)
 
 
 def test_a_blocked_stream_goes_on_once_the_sink_relents(db, receiver):
@@ -133,7 +134,11 @@ def test_dead_letters_are_kept_redriven_and_discarded(db, receiver):
     db.wait_for_delivery("s")
     assert numbers(accepted(receiver)) == [1, 5]
     letters = {row["id"]: row for row in db.dicts("SELECT * FROM outbox.dead_letters")}
-    assert {id: row["payload"] for id, row in letters.items()} == {"2": '"bad 2"', "3": "not json", "4": '"bad 4"'}
+    assert {id: row["payload"] for id, row in letters.items()} == {
+        "2": '"bad 2"',
+        "3": "not json",
+        "4": '"bad 4"',
+    }
     assert "bad 2" in letters["2"]["detail"]
     assert "bad 2" not in letters["2"]["error"]
 
@@ -164,7 +169,11 @@ def test_a_dead_letter_is_stored_before_the_slot_passes_it(db, folder):
     blocker.execute("BEGIN; LOCK outbox._dead_letters IN SHARE MODE")
     insert(db, "not json", 2)
     commit = db.value("SELECT pg_current_wal_lsn()")
-    wait_until(lambda: db.value("SELECT count(*) FROM pg_locks WHERE NOT granted AND pid = %s", [stream.status()["relay_pid"]]))
+    wait_until(
+        lambda: db.value(
+            "SELECT count(*) FROM pg_locks WHERE NOT granted AND pid = %s", [stream.status()["relay_pid"]]
+        )
+    )
     query = "SELECT confirmed_flush_lsn < %s FROM pg_replication_slots WHERE database = current_database()"
     assert db.value(query, [commit])
     blocker.execute("COMMIT")
@@ -196,7 +205,9 @@ def test_tables_override_the_stream_also_after_a_rename(db, folder):
     db.execute("CREATE TABLE lax (LIKE own INCLUDING ALL)")
     call(db, "register_table", "lax", "lax")
     options = {"tables": {"lax": {"on_error": "skip"}}, "tables.public.lax.filter": "$.payload.n > 10"}
-    stream = FileStream(db, folder, filter="$.payload.n < 10", on_error="dead_letter", options=options).start()
+    stream = FileStream(
+        db, folder, filter="$.payload.n < 10", on_error="dead_letter", options=options
+    ).start()
     db.execute("ALTER TABLE lax RENAME TO loose")
     insert(db, 1, 11, "kept")
     insert(db, 2, 12, "dropped", table="loose")
@@ -247,7 +258,9 @@ def test_text_that_is_not_valid_in_its_encoding(cluster, folder):
         db.execute("CREATE TABLE own (id serial, payload text)")
         call(db, "register_table", "own", "own")
         stream = FileStream(db, folder, on_error="dead_letter").start()
-        db.execute(r"""INSERT INTO own (payload) VALUES (convert_from('\x22e922', 'SQL_ASCII')), ('{"n": 2}')""")
+        db.execute(
+            r"""INSERT INTO own (payload) VALUES (convert_from('\x22e922', 'SQL_ASCII')), ('{"n": 2}')"""
+        )
         assert stream.numbers() == [2]
         assert db.value("SELECT convert_to(payload, 'SQL_ASCII') FROM outbox.dead_letters") == b'"\xe9"'
     finally:

@@ -127,10 +127,11 @@ def test_an_update_never_publishes_half_a_payload(db):
     large = "x" * 100_000
     db.execute("INSERT INTO own VALUES (1, %s)", [json.dumps(large)])
     db.execute("UPDATE own SET id = 2; DELETE FROM own")
-    assert [(e["op"], e["id"], e["data"]) for e in events(db, function="get")] == [
+    changes = events(db, function="get")
+    assert [(e["op"], e["id"], e["data"]) for e in changes] == [
         ("create", "1", large),
-        ("update", "2", large),
-        ("delete", "2", large),
+        ("update", "2:" + changes[1]["sequence"], large),
+        ("delete", "2:" + changes[2]["sequence"], large),
     ]
 
     call(db, "alter_table", "own", operations=["update"])
@@ -224,5 +225,7 @@ def test_decoded_jsonb_is_what_the_server_prints(db, batch):
 
     db.execute("CREATE TABLE IF NOT EXISTS own (id serial, payload jsonb)")
     call(db, "register_table", "own", "own")
-    printed = db.column("INSERT INTO own (payload) SELECT unnest(%s::jsonb[]) RETURNING payload::text", [batch])
+    printed = db.column(
+        "INSERT INTO own (payload) SELECT unnest(%s::jsonb[]) RETURNING payload::text", [batch]
+    )
     assert list(map(exactly, lines(db, "get", format="payload"))) == list(map(exactly, printed))

@@ -79,7 +79,9 @@ def test_a_table_that_is_not_append_only_stops_the_stream(db, folder):
     call(db, "register_table", "own", "own")
     stream = FileStream(db, folder).start()
     stream.drop_slot()
-    db.execute("""INSERT INTO own (payload) VALUES ('{"n": 1}'), ('{"n": 2}'); DELETE FROM own WHERE id = 1""")
+    db.execute(
+        """INSERT INTO own (payload) VALUES ('{"n": 1}'), ('{"n": 2}'); DELETE FROM own WHERE id = 1"""
+    )
     stream.resume()
 
     error = db.wait_for_state("s", "stopped")["last_error"]
@@ -112,6 +114,11 @@ def stall_catch_up(db, receiver, accepts):
     receiver.rule = lambda _: Reply(503) if len(receiver.accepted) >= accepts else None
     call(db, "create_sink", "hook", "http", {"url": receiver.url, "batch": True})
     call(db, "create_stream", "s", "hook", ["*"], options={"batch_size": 1000})
+    wait_for_stall(db)
+
+
+def wait_for_stall(db):
+    """Until the relay has given up its snapshot."""
     status = db.wait_for_state("s", "retrying")
     query = "SELECT backend_xmin IS NULL AND xact_start IS NULL FROM pg_stat_activity WHERE pid = %s"
     wait_until(lambda: db.value(query, [status["relay_pid"]]))
@@ -150,3 +157,56 @@ def test_rows_that_change_during_a_stalled_catch_up_are_not_missed(db, receiver,
     stall_catch_up(db, receiver, accepts=3)
     db.execute(change)
     assert set(received(db, receiver)) == set(range(1, 60_001))
+
+
+def test_a_row_updated_by_an_older_transaction_is_not_missed(db, receiver):
+    older = db.connect()
+    db.execute("CREATE TABLE own (id int, payload jsonb)")
+    receiver.rule = lambda _: Reply(503) if len(receiver.accepted) >= 3 else None
+    call(db, "create_sink", "hook", "http", {"url": receiver.url, "batch": True})
+    call(db, "create_stream", "s", "hook", ["*"], options={"batch_size": 1000})
+    db.wait_for_delivery("s")
+    older.execute("BEGIN; SELECT pg_current_xact_id()")
+    db.execute("INSERT INTO own SELECT n, jsonb_build_object('n', n) FROM generate_series(1, 60000) n")
+    call(db, "register_table", "own", "own")
+    wait_for_stall(db)
+    older.execute("UPDATE own SET id = id WHERE id = 60000; COMMIT")
+    assert set(received(db, receiver)) == set(range(1, 60_001))
+
+
+def test_freezing_during_a_catch_up_repeats_nothing(db, receiver):
+    emit_numbers(db, "e", 1, 60_000, keys=1000)
+    stall_catch_up(db, receiver, accepts=3)
+    emit_numbers(db, "e", 60_001, 60_002)
+    db.execute("VACUUM FREEZE e_outbox")
+    assert sorted(received(db, receiver)) == list(range(1, 60_003))
+
+
+def test_a_slot_lost_during_a_catch_up_does_not_start_it_over(db, receiver):
+    emit_numbers(db, "e", 1, 10_000, keys=1000)
+    stall_catch_up(db, receiver, accepts=3)
+    call(db, "pause_stream", "s")
+    wait_until(lambda: db.status("s")["relay_pid"] is None)
+    db.execute("SELECT pg_drop_replication_slot(slot_name) FROM outbox.status")
+    emit_numbers(db, "e", 10_001, 10_002)
+    call(db, "resume_stream", "s")
+    emit_numbers(db, "e", 10_003, 10_003)
+    assert sorted(received(db, receiver)) == list(range(1, 10_004))
+
+
+def test_a_busy_outbox_that_has_left_does_not_prevent_recovery(make_cluster, folder):
+    db = make_cluster({"outbox.horizon_interval": "20ms"}).create_database()
+    call(db, "create_event_type", "e")
+    call(db, "create_event_type", "busy")
+    stream = FileStream(db, folder).start()
+    call(db, "alter_stream", "s", event_types=["e"])
+
+    def is_forgotten():
+        emit_numbers(db, "busy", 0, 0)
+        return db.value("SELECT count(*) = 1 FROM outbox._horizons")
+
+    wait_until(is_forgotten)
+    stream.drop_slot()
+    emit_numbers(db, "e", 1, 1)
+    stream.resume()
+    assert stream.numbers() == [1]

@@ -43,7 +43,9 @@ def test_no_secret_in_views_logs_errors_or_ps(make_cluster):
             lambda: call(db, "create_sink", "bad name", "kafka", kafka),
             lambda: call(db, "alter_sink", "missing", options),
             lambda: db.execute("SELECT outbox.create_sink('x', 'kafak', %s)", [f'{{"token": "{SECRET}"}}']),
-            lambda: db.execute(f"""DO $$ BEGIN PERFORM outbox.create_sink('x', 'y', '{{"t": "{SECRET}"}}'); END $$"""),
+            lambda: db.execute(
+                f"""DO $$ BEGIN PERFORM outbox.create_sink('x', 'y', '{{"t": "{SECRET}"}}'); END $$"""
+            ),
         ]
         for fail in failures:
             with pytest.raises(psycopg.Error) as error:
@@ -71,7 +73,9 @@ def test_a_rotated_secret_file_needs_no_restart(db, folder):
     token.write_text("old\n")
     call(db, "create_event_type", "e")
     with Receiver() as receiver:
-        receiver.rule = lambda request: Reply(401) if request.headers["Authorization"] != "Bearer new" else None
+        receiver.rule = lambda request: (
+            Reply(401) if request.headers["Authorization"] != "Bearer new" else None
+        )
         call(db, "create_sink", "hook", "http", {"url": receiver.url, "token": {"file": str(token)}})
         call(db, "create_stream", "s", "hook", ["e"])
         emit_numbers(db, "e", 1, 1)

@@ -164,3 +164,16 @@ def test_catch_up_runs_none_of_a_table_owners_code(db, alice, path):
     alice.execute("INSERT INTO own VALUES (2, 2, 'fine')")
     with pytest.raises(psycopg.errors.ObjectInUse, match="undelivered"):
         call(db, "drop_stream", "s")
+
+
+def test_losing_access_to_events_that_only_the_wal_holds_stops_the_stream(db, alice, path):
+    db.execute("CREATE TABLE own (id int, payload jsonb); GRANT SELECT ON own TO alice")
+    call(db, "register_table", "own", "own")
+    call(alice, "create_stream", "s", "bus", ["own"])
+    alice.wait_for_delivery("s")
+    db.execute("REVOKE SELECT ON own FROM alice")
+    db.execute("""INSERT INTO own VALUES (1, '{"n": 1}'); DELETE FROM own""")
+    assert "may no longer read outbox public.own" in db.wait_for_state("s", "stopped")["last_error"]
+    db.execute("GRANT SELECT ON own TO alice")
+    call(alice, "resume_stream", "s")
+    assert delivered(alice, path) == [1]

@@ -1,5 +1,6 @@
 """From a commit to the sink, and where a stream starts."""
 
+import psycopg
 import pytest
 
 from harness.streams import FileStream, call, emit_numbers, numbers, payloads
@@ -243,5 +244,34 @@ def test_text_is_utf8_whatever_the_encoding(cluster, folder, encoding):
         db.execute("""SELECT outbox.emit('e', '{"é": "ü"}', key => 'ß'::text)""")
         assert payloads(stream.events()) == [{"é": "ü"}] * 2
         assert [event["partitionkey"] for event in stream.written()] == ["ß"] * 2
+
+        # A fresh relay redrives before any transaction of its own has converted anything.
+        call(db, "alter_stream", "s", filter="$.key > 1", on_error="dead_letter")
+        db.execute("""SELECT outbox.emit('e', '"à"', key => 'ß'::text)""")
+        assert len(stream.events()) == 2
+        call(db, "alter_stream", "s", filter='$.key != "x"')
+        call(db, "redrive", "s")
+        assert payloads(stream.events())[2:] == ["à"]
     finally:
         db.drop()
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_gaining_a_type_of_a_carried_outbox_sends_its_rows_once(db, folder, paused):
+    db.execute("CREATE TABLE things (id int PRIMARY KEY, n int)")
+    call(db, "capture", "things", "thing.{op}")
+    stream = FileStream(db, folder, "{thing.created}").start()
+    db.execute("INSERT INTO things VALUES (1, 1); UPDATE things SET n = 2")
+    assert stream.numbers() == [1]
+    if paused:
+        stream.pause()
+    db.execute("UPDATE things SET n = 3")
+    call(db, "alter_stream", "s", event_types=["thing.*"])
+    db.execute("UPDATE things SET n = 4; INSERT INTO things VALUES (2, 5)")
+    stream.resume()
+    assert stream.numbers() == [1, 2, 3, 4, 5]
+
+
+def test_the_schema_cannot_be_renamed(db):
+    with pytest.raises(psycopg.errors.DependentObjectsStillExist, match="cannot rename schema"):
+        db.execute("ALTER SCHEMA outbox RENAME TO other")

@@ -14,7 +14,7 @@ BUILD := build$(if $(SANITIZE),/sanitize)
 SERVER_BUILD := $(BUILD)/pg$(PG_MAJOR)
 
 COMMON_SOURCES := $(wildcard common/*.cpp)
-PORTABLE_SOURCES := $(wildcard decoder/event.cpp decoder/format*.cpp decoder/formats/*.cpp \
+PORTABLE_SOURCES := $(wildcard decoder/event.cpp decoder/event_types.cpp decoder/topic.cpp decoder/format*.cpp decoder/formats/*.cpp \
                                bgworker/settled.cpp bgworker/window.cpp)
 SERVER_SOURCES := $(filter-out $(PORTABLE_SOURCES), \
                                $(wildcard pg/*.cpp extension/*.cpp decoder/*.cpp bgworker/*.cpp))

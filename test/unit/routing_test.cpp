@@ -32,7 +32,8 @@ TEST(Topic, ExpandsEveryPlaceholder) {
     event.type = "order.changed";
     event.op = Op::update;
     event.source = {"shop", "sales", "orders"};
-    EXPECT_EQ(TopicTemplate("x.{schema}.{table}-{event_type}.{op}_", "kafka").topic_of(event), "x.sales.orders-order.changed.update_");
+    EXPECT_EQ(TopicTemplate("x.{schema}.{table}-{event_type}.{op}_", "kafka").topic_of(event),
+              "x.sales.orders-order.changed.update_");
 }
 
 TEST(Topic, RefusesATemplateThatCanNeverFit) {

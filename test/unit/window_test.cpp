@@ -91,7 +91,8 @@ TEST(Window, RestartsRepeatExactlyTheUnanswered) {
             settled = Settled::parse(settled.text());
 
             due.clear();
-            std::copy_if(all.begin(), all.end(), std::back_inserter(due), [&](Position position) { return !settled.contains(position); });
+            std::copy_if(all.begin(), all.end(), std::back_inserter(due),
+                         [&](Position position) { return !settled.contains(position); });
             std::sort(left.begin(), left.end());
             ASSERT_EQ(due, left);
         }
