@@ -178,7 +178,7 @@ void run_scheduler(Oid database) {
             const std::string failure = worker::recover();
             if (MyReplicationSlot != nullptr)
                 pg::call(ReplicationSlotRelease);
-            if (std::exchange(last_failure, failure) != failure)
+            if (std::exchange(last_failure, failure) != failure && !failure.empty())
                 pg::report(WARNING, "pg_outbox scheduler: " + failure);
             worker::wait(Milliseconds(1000));
         }

@@ -9,6 +9,7 @@
 
 extern "C" {
 #include "access/xact.h"
+#include "commands/extension.h"
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "storage/latch.h"
@@ -80,6 +81,17 @@ void roll_back() {
     separate_from_decoding();
     pgstat_report_activity(STATE_IDLE, nullptr);
     RESUME_INTERRUPTS();
+}
+
+// DROP EXTENSION has committed while a statement was waiting for its lock.
+bool is_from_dropped_extension(int code) {
+    if (ERRCODE_TO_CATEGORY(code) != ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION &&
+        code != ERRCODE_UNDEFINED_SCHEMA)
+        return false;
+    bool is_dropped = false;
+    transaction(
+        [&] { is_dropped = !OidIsValid(pg::call([] { return get_extension_oid("pg_outbox", true); })); });
+    return is_dropped;
 }
 
 std::string with_hint(const char* message, const char* hint) {
@@ -229,12 +241,14 @@ void transaction(const std::function<void()>& body) {
 
 std::string recover() {
     std::string failure;
+    int code = 0;
     try {
         throw;
     } catch (const Stop&) {
         // No failure.
     } catch (const pg::ServerError& error) {
-        if (!stop_requested || error.data()->sqlerrcode != ERRCODE_QUERY_CANCELED)
+        code = error.data()->sqlerrcode;
+        if (!stop_requested || code != ERRCODE_QUERY_CANCELED)
             failure = with_hint(error.what(), error.data()->hint);
     } catch (const Error& error) {
         failure = with_hint(error.what(), error.hint().c_str());
@@ -242,7 +256,7 @@ std::string recover() {
         failure = error.what();
     }
     pg::call(roll_back);
-    return failure;
+    return is_from_dropped_extension(code) ? "" : failure;
 }
 
 } // namespace outbox::worker

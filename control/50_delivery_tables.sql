@@ -1,5 +1,6 @@
 -- Sinks, streams and their progress. A dump holds what users declared, and dead letters. It holds no
 -- progress: a restore renumbers transactions and WAL, and must not start publishing by itself.
+-- Dumped tables have no foreign keys, because a parallel restore loads them in any order.
 
 -- One row, which every change of configuration updates. That makes such changes take turns, fails one
 -- whose snapshot has missed another, and keeps retention out until it commits.
@@ -14,7 +15,7 @@ CREATE TABLE outbox._sinks (
 );
 
 CREATE TABLE outbox._sink_grants (
-    sink text COLLATE "C" REFERENCES outbox._sinks ON DELETE CASCADE,
+    sink text COLLATE "C",
     role regrole,
     PRIMARY KEY (sink, role)
 );
@@ -22,7 +23,7 @@ CREATE TABLE outbox._sink_grants (
 CREATE TABLE outbox._streams (
     name        text COLLATE "C" PRIMARY KEY,
     owner       regrole NOT NULL,
-    sink        text COLLATE "C" NOT NULL REFERENCES outbox._sinks,
+    sink        text COLLATE "C" NOT NULL,
     event_types text[] NOT NULL,
     start       text NOT NULL,
     format      text, -- NULL is the sink's default
@@ -36,7 +37,7 @@ CREATE TABLE outbox._streams (
 
 -- By OID, so that an override follows its table through a rename.
 CREATE TABLE outbox._stream_tables (
-    stream    text COLLATE "C" REFERENCES outbox._streams ON DELETE CASCADE,
+    stream    text COLLATE "C",
     outbox    regclass,
     overrides jsonb NOT NULL,
     PRIMARY KEY (stream, outbox)
@@ -48,6 +49,8 @@ CREATE TABLE outbox._stream_states (
     database      oid NOT NULL,
     slot_name     text COLLATE "C" NOT NULL UNIQUE, -- never reused, so it also names this incarnation
     slot_is_ready boolean NOT NULL DEFAULT false,
+    slot_start    pg_lsn,
+    timeline      text,   -- on which a relay last had the slot
     released_at   pg_lsn, -- where a relay that ended in order left the slot
     stop_reason   text,
     settled       text,   -- see bgworker/settled.hpp
@@ -108,7 +111,7 @@ CREATE SEQUENCE outbox._dead_letter_numbers;
 
 CREATE TABLE outbox._dead_letters (
     number          bigint PRIMARY KEY DEFAULT nextval('outbox._dead_letter_numbers'),
-    stream          text COLLATE "C" NOT NULL REFERENCES outbox._streams ON DELETE CASCADE,
+    stream          text COLLATE "C" NOT NULL,
     id              text COLLATE "C" NOT NULL,
     event_type      text NOT NULL,
     key             text,

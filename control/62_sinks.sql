@@ -96,6 +96,7 @@ BEGIN
     END IF;
     PERFORM outbox._drop_stream(stream, false, true) FROM unnest(streams) stream;
     DELETE FROM outbox._sinks s WHERE s.name = $1;
+    DELETE FROM outbox._sink_grants WHERE sink = $1;
 END $$;
 
 CREATE FUNCTION outbox.drop_sink(name text, if_exists boolean DEFAULT false, force boolean DEFAULT false) RETURNS void

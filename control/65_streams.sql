@@ -215,6 +215,8 @@ BEGIN
     END IF;
 
     DELETE FROM outbox._streams doomed WHERE doomed.name = s.name;
+    DELETE FROM outbox._stream_tables WHERE stream = s.name;
+    DELETE FROM outbox._dead_letters WHERE stream = s.name;
     PERFORM outbox._announce_change();
     IF outbox._obstacle() LIKE '%shared_preload_libraries%' AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = s.slot_name) THEN
         RAISE WARNING 'no worker is running to drop the slot of stream "%"', name

@@ -39,12 +39,19 @@ BEGIN ATOMIC
            EXISTS (SELECT FROM outbox._replays WHERE stream = outbox._stream_of(slot));
 END;
 
--- NULL if the slot still has every change that the stream has not settled.
+CREATE FUNCTION outbox._timeline() RETURNS text
+LANGUAGE sql RETURN left(pg_walfile_name(pg_current_wal_insert_lsn()), 8);
+
+-- NULL if the slot still has every change that the stream has not settled. A server that is primary again
+-- may still have its old slot, whose catalog rows the other primary has vacuumed away.
 CREATE FUNCTION outbox._slot_loss(state outbox._stream_states) RETURNS text
 LANGUAGE sql STABLE
 RETURN (SELECT CASE WHEN s.slot_name IS NULL THEN 'is gone'
                     WHEN wal_status = 'lost' THEN 'was invalidated'
                     WHEN plugin IS DISTINCT FROM 'pg_outbox' OR datoid <> (state).database THEN 'was replaced'
+                    WHEN confirmed_flush_lsn < (state).slot_start
+                      OR (state).timeline <> outbox._timeline() AND NOT to_jsonb(s) @> '{"synced": true}'
+                        THEN 'was left behind by a failover'
                     WHEN confirmed_flush_lsn > (state).released_at THEN 'was moved by another client' END
         FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name = (state).slot_name);
 
@@ -76,7 +83,7 @@ BEGIN
         WHEN must_stop THEN format(', and %s. To go on with the rows that are in its outboxes, run SELECT outbox.resume_stream(%L)', objection, state.stream)
         ELSE '; recovering from the rows in its outboxes' END;
     IF usable THEN
-        UPDATE outbox._stream_states SET released_at = NULL WHERE slot_name = slot;
+        UPDATE outbox._stream_states SET released_at = NULL, timeline = outbox._timeline() WHERE slot_name = slot;
         RETURN;
     END IF;
 
@@ -99,7 +106,10 @@ END $$;
 CREATE FUNCTION outbox._slot_created(slot text, boundary text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE outbox._stream_states SET slot_is_ready = true WHERE slot_name = slot;
+    UPDATE outbox._stream_states
+    SET slot_is_ready = true, timeline = outbox._timeline(),
+        slot_start = (SELECT confirmed_flush_lsn FROM pg_replication_slots s WHERE s.slot_name = slot)
+    WHERE slot_name = slot;
     UPDATE outbox._horizons SET pending = true, slot_created_at = boundary
     WHERE stream = outbox._stream_of(slot) AND NOT must_repeat;
 END $$;

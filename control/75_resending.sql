@@ -20,7 +20,7 @@ BEGIN
         (stream, id, event_type, key, op, occurred_at, headers, payload, payload_bytes, outbox, source_schema,
          source_table, transaction_id, sequence, error, detail, forward_to)
     SELECT stream, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, nullif($16, ''), $17
-    FROM outbox._stream_states WHERE slot_name = $1
+    FROM outbox._stream_states WHERE slot_name = $1 FOR KEY SHARE
     ON CONFLICT (stream, hashtextextended(id, 0), sequence) DO UPDATE
     SET error = excluded.error, detail = excluded.detail, failed_at = now(), attempts = d.attempts + 1, redrive_request = NULL;
     UPDATE outbox._stream_states SET skip_id = NULL, skip_reason = NULL WHERE slot_name = $1 AND skip_id = $2;
@@ -65,15 +65,15 @@ DECLARE
     count bigint;
 BEGIN
     PERFORM outbox._start_managing_stream(stream);
+    IF payload IS NOT NULL AND id IS NULL THEN
+        PERFORM outbox._fail('22023', 'a new payload needs the id of its dead letter', 'Give the id too.');
+    END IF;
     UPDATE outbox._dead_letters d
     SET redrive_request = nextval('outbox._dead_letter_numbers'), payload = coalesce($3::text, d.payload),
         payload_bytes = CASE WHEN $3 IS NULL THEN d.payload_bytes END
     WHERE d.stream = $1 AND ($2 IS NULL OR hashtextextended(d.id, 0) = hashtextextended($2 COLLATE "C", 0) AND d.id = $2);
     GET DIAGNOSTICS count = ROW_COUNT;
     PERFORM outbox._require_dead_letter(stream, id, count);
-    IF payload IS NOT NULL AND id IS NULL THEN
-        PERFORM outbox._fail('22023', 'a new payload needs the id of its dead letter', 'Add id => ....');
-    END IF;
     PERFORM outbox._announce_change();
     RETURN count;
 END $$;

@@ -2,7 +2,8 @@
 -- Everything rolls back, so no relay ever sees it.
 BEGIN;
 SELECT outbox.create_event_type('order.created');
-SELECT outbox.create_sink('bus', 'kafka', '{"bootstrap.servers": "127.0.0.1:1", "sasl.password": "secret"}');
+SELECT outbox.create_sink('bus', 'kafka', '{"bootstrap.servers": "127.0.0.1:1", "ssl.key.password": "secret",
+                                            "security.protocol": "ssl"}');
 SELECT outbox.create_sink('log', 'file', '{"path": "/nonexistent/events.jsonl"}');
 
 -- Repeating a call does nothing, and a difference is named.

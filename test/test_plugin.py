@@ -102,7 +102,8 @@ def test_columns_of_a_registered_table(db):
     call(db, "register_table", "own", header_columns=["tenant", "meta"], **columns)
     call(db, "register_table", "whole", "whole", payload_column=None)
     db.execute("""
-        INSERT INTO own VALUES (5, 'a.b', 7, '2020-02-03 04:05:06.7', 't', '{"x": "y\\"", "z": null}', '\\x00ff');
+        INSERT INTO own
+        VALUES (5, 'a.b', 7, '2020-02-03 04:05:06.7', 't', '{"x": "y\\"", "z": null}', '\\x00ff');
         INSERT INTO whole VALUES (1, 'NaN', '2020-01-01 01:00+01')""")
     db.execute("SET TimeZone = 'Asia/Tokyo'; SET DateStyle = German")
     own, whole = events(db)

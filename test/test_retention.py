@@ -122,7 +122,8 @@ def test_replay_sends_retained_rows_again_under_current_settings(db, folder):
     stream = FileStream(db, folder, start="latest")
     db.execute("""
         INSERT INTO e_outbox (occurred_at, payload)
-        SELECT timestamptz '2020-01-01' + n * interval '1 day', json_build_object('n', n) FROM generate_series(1, 4) n""")
+        SELECT timestamptz '2020-01-01' + n * interval '1 day', json_build_object('n', n)
+        FROM generate_series(1, 4) n""")
     emit_numbers(db, "f", 5, 5)
     first = stream.events()
 
