@@ -10,6 +10,8 @@
 
 namespace outbox {
 
+inline constexpr const char* held_up_by_standbys = "waiting for the standbys in synchronized_standby_slots";
+
 // Where the relay's loops put events. It filters and formats them, has them sent, applies on_error and
 // keeps the stream's status.
 class Delivery final : private Courier::Listener {

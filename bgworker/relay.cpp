@@ -244,7 +244,7 @@ void Relay::sleep(Reading last) {
     if (!is_held_up)
         held_up_since_ = Clock::now();
     const bool is_long = Clock::now() - held_up_since_ > 2 * longest_sleep;
-    delivery_.hold_up = is_long ? "waiting for the standbys in synchronized_standby_slots" : "";
+    delivery_.hold_up = is_long ? held_up_by_standbys : "";
     delivery_.wait(is_held_up ? (is_long ? 20 * standby_poll : standby_poll) : timeout);
 }
 

@@ -27,11 +27,15 @@ constexpr std::uint64_t first_ordinal = 0x80'0000'0000;
 // What a snapshot shows may not have reached the standbys of synchronized_standby_slots yet.
 bool standbys_catch_up(Delivery& delivery, Clock::time_point deadline) {
     const XLogRecPtr flushed = pg::call([] { return GetFlushRecPtr(nullptr); });
+    const auto start = Clock::now();
     while (!pg::call([&] { return pg::standbys_have(flushed); })) {
         if (Clock::now() >= deadline)
             return false;
+        if (Clock::now() - start > longest_stall)
+            delivery.hold_up = held_up_by_standbys;
         delivery.wait(Milliseconds(10));
     }
+    delivery.hold_up.clear();
     return true;
 }
 
