@@ -219,9 +219,11 @@ void check_depth(std::string_view text) {
 
 void fold_lines(char* text, std::size_t size) {
     const char* end = text + size;
-    const auto line_break = [](auto bytes) { return (bytes == '\n') | (bytes == '\r'); };
-    for (const char* at = text; (at = find_byte(at, end, line_break)) < end; ++at)
-        text[at - text] = ' ';
+    // There is rarely one, and memchr has the widest vectors that the machine offers.
+    for (const char line_break : {'\n', '\r'})
+        for (char* at = text;
+             at < end && (at = static_cast<char*>(std::memchr(at, line_break, end - at))) != nullptr;)
+            *at++ = ' ';
 }
 
 void write_ascii(Buffer& out, std::string_view text) {

@@ -13,6 +13,17 @@
 namespace outbox {
 namespace {
 
+// A table, because branches on random digits are mispredicted. -1 is no digit.
+constexpr auto hex_values = [] {
+    std::array<std::int16_t, 256> values{};
+    values.fill(-1);
+    for (std::int16_t value = 0; value < 16; ++value) {
+        values.at("0123456789abcdef"[value]) = value;
+        values.at("0123456789ABCDEF"[value]) = value;
+    }
+    return values;
+}();
+
 constexpr std::size_t uuid_length = 36;
 // Where the two digits of each byte stand.
 constexpr std::array<std::size_t, 16> uuid_places = {0,  2,  4,  6,  9,  11, 14, 16,
@@ -135,9 +146,11 @@ std::optional<Uuid> parse_uuid(std::string_view text) {
         return std::nullopt;
     Uuid uuid{};
     for (std::size_t i = 0; i < uuid.size(); ++i) {
-        const char* digits = text.data() + uuid_places[i];
-        if (std::from_chars(digits, digits + 2, uuid[i], 16).ptr != digits + 2)
+        const int high = hex_values[static_cast<unsigned char>(text[uuid_places[i]])];
+        const int low = hex_values[static_cast<unsigned char>(text[uuid_places[i] + 1])];
+        if ((high | low) < 0)
             return std::nullopt;
+        uuid[i] = static_cast<unsigned char>(high << 4 | low);
     }
     return uuid;
 }
