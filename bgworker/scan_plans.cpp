@@ -95,7 +95,8 @@ TableScan::Plan plan_catch_up(const std::string& slot_name) {
     TableScan::Plan plan{
         {},
         "UPDATE outbox._horizons SET cursor = decode($2, 'hex') WHERE admission = $1::bigint",
-        "SELECT outbox._finish_catch_up($1::bigint[])"};
+        "SELECT outbox._finish_catch_up($1::bigint[])",
+        "SELECT outbox._void_catch_up_if_rewritten($1::bigint[]) AS is_void"};
     worker::transaction([&] {
         plan.groups = group_leaves<Undelivered>(
             pg::query("SELECT *, NULL AS former_types FROM outbox._begin_catch_up($1)", {slot_name}));

@@ -39,6 +39,13 @@ bool standbys_catch_up(Delivery& delivery, Clock::time_point deadline) {
     return true;
 }
 
+std::string tokens_of(std::span<const ScanLeaf> group) {
+    std::vector<std::uint64_t> tokens;
+    for (const ScanLeaf& leaf : group)
+        tokens.push_back(leaf.token);
+    return pg::array_text(tokens);
+}
+
 } // namespace
 
 TableScan::TableScan(Plan plan, const std::string& slot_name, Delivery& delivery)
@@ -52,9 +59,11 @@ void TableScan::run() {
                 .number();
     });
     for (std::vector<ScanLeaf>& group : plan_.groups) {
-        for (bool finished = false; !finished;) {
+        for (Pass pass = Pass::unfinished; pass != Pass::finished;) {
             standbys_catch_up(delivery_, Clock::time_point::max());
-            finished = run_pass(group);
+            pass = run_pass(group);
+            if (pass == Pass::voided)
+                return;
             send_leftover();
             delivery_.await([&] {
                 advance_cursors();
@@ -62,29 +71,30 @@ void TableScan::run() {
             });
             save_progress();
         }
-        std::vector<std::uint64_t> tokens;
-        for (const ScanLeaf& leaf : group)
-            tokens.push_back(leaf.token);
-        worker::transaction([&] { pg::query(plan_.finish_leaves, {pg::array_text(tokens)}); });
+        worker::transaction([&] { pg::query(plan_.finish_leaves, {tokens_of(group)}); });
     }
 }
 
-bool TableScan::run_pass(std::span<ScanLeaf> group) {
-    bool finished = false;
+TableScan::Pass TableScan::run_pass(std::span<ScanLeaf> group) {
+    Pass pass = Pass::unfinished;
     const bool got_locks = worker::try_transaction([&] {
         const auto start = Clock::now();
         SortedRows rows(group);
         const auto now = Clock::now();
+        const auto end = now + std::max<Clock::duration>(shortest_pass, (now - start) * pass_length_per_sort);
         pass_xmin_ = rows.oldest_running();
         pass_time_ = GetCurrentTimestamp();
-        finished = standbys_catch_up(delivery_, now + longest_stall) &&
-                   send_rows(rows, now + std::max<Clock::duration>(shortest_pass,
-                                                                   (now - start) * pass_length_per_sort));
+        if (plan_.void_if_rewritten != nullptr &&
+            pg::query(plan_.void_if_rewritten, {tokens_of(group)}).at(0)["is_void"].flag())
+            pass = Pass::voided;
+        else if (standbys_catch_up(delivery_, now + longest_stall) && send_rows(rows, end))
+            pass = Pass::finished;
         rows.close();
     });
-    if (!got_locks)
-        delivery_.wait(lock_check_interval);
-    return got_locks && finished;
+    if (got_locks)
+        return pass;
+    delivery_.wait(lock_check_interval);
+    return Pass::unfinished;
 }
 
 bool TableScan::send_rows(SortedRows& rows, Clock::time_point end) {

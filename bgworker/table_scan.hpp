@@ -18,6 +18,8 @@ public:
         std::vector<std::vector<ScanLeaf>> groups;
         const char* save_cursor;   // a statement that takes a token and a cursor in hexadecimal
         const char* finish_leaves; // a statement that takes an array of tokens
+        // Optional: a query that takes the same array, and says whether it has voided the plan.
+        const char* void_if_rewritten = nullptr;
     };
 
     TableScan(Plan plan, const std::string& slot_name, Delivery& delivery);
@@ -39,7 +41,9 @@ private:
         std::string defect;
     };
 
-    bool run_pass(std::span<ScanLeaf> group);
+    enum class Pass { unfinished, finished, voided };
+
+    Pass run_pass(std::span<ScanLeaf> group);
     bool send_rows(SortedRows& rows, worker::Clock::time_point end);
     bool send_row(SortedRows::Row& row);
     void send_leftover();

@@ -110,6 +110,9 @@ BEGIN
     SET slot_is_ready = true, timeline = outbox._timeline(),
         slot_start = (SELECT confirmed_flush_lsn FROM pg_replication_slots s WHERE s.slot_name = slot)
     WHERE slot_name = slot;
+    -- A table that joined meanwhile waits for the repeat too, or its rows would overtake those of the others.
+    UPDATE outbox._horizons h SET must_repeat = true
+    WHERE stream = outbox._stream_of(slot) AND EXISTS (SELECT FROM outbox._horizons o WHERE o.stream = h.stream AND o.must_repeat);
     UPDATE outbox._horizons SET pending = true, slot_created_at = boundary
     WHERE stream = outbox._stream_of(slot) AND NOT must_repeat;
 END $$;
@@ -150,6 +153,19 @@ BEGIN
         FROM outbox._horizons h
         WHERE stream = stream_name AND status = 'covered' AND pending AND NOT needs_joined_at
         ORDER BY 1, 3;
+END $$;
+
+-- A rewrite hides which of a table's rows came after the boundary. Sent now, they would overtake rows of the
+-- tables merged with it that are left to the WAL. So all of these start again, from one new boundary.
+CREATE FUNCTION outbox._void_catch_up_if_rewritten(admissions bigint[]) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox._horizons
+    SET pending = true, needs_joined_at = true, must_repeat = false, slot_created_at = NULL, cursor = NULL
+    WHERE status = 'covered' AND (stream, outbox._merge_group(outbox)) = (
+        SELECT stream, outbox._merge_group(outbox) FROM outbox._horizons
+        WHERE admission = ANY (admissions) AND status = 'covered' AND file <> pg_relation_filenode(leaf) LIMIT 1);
+    RETURN FOUND;
 END $$;
 
 CREATE FUNCTION outbox._finish_catch_up(admissions bigint[]) RETURNS void
