@@ -1,6 +1,7 @@
 """Runs the chosen long checks, and exits with 1 if any fails."""
 
 import argparse
+import signal
 import sys
 from pathlib import Path
 
@@ -24,6 +25,7 @@ def main() -> int:
     if arguments.seconds < 10 or arguments.percent < 1:
         parser.error("--seconds must be at least 10, and --percent at least 1")
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     print(describe_machine())
     failures: list[str] = []
     for name in arguments.checks or CHECKS:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import shutil
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -34,6 +35,7 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.faults < 1:
         parser.error(f"FAULTS must be at least 1, not {arguments.faults}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     start = time.monotonic()
 
     def show_progress(number: int, _: Strike) -> None:
