@@ -4,6 +4,9 @@
 CREATE FUNCTION outbox._check_sink(kind text, options jsonb) RETURNS jsonb
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_check_sink';
 
+CREATE FUNCTION outbox._hide_statement() RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_hide_statement';
+
 CREATE FUNCTION outbox._find_sink(name text) RETURNS outbox._sinks
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -39,6 +42,7 @@ DECLARE
     existing outbox._sinks;
 BEGIN
     PERFORM outbox._start_managing_sinks('create a sink');
+    PERFORM outbox._hide_statement();
     PERFORM outbox._check_name('sink', name);
     PERFORM outbox._check_given('kind', kind);
     PERFORM outbox._check_object('options', options);
@@ -66,6 +70,7 @@ DECLARE
     sink outbox._sinks;
 BEGIN
     PERFORM outbox._start_managing_sinks('alter a sink');
+    PERFORM outbox._hide_statement();
     sink := outbox._find_sink(name);
     PERFORM outbox._check_object('options', coalesce(options, '{}'));
     PERFORM outbox._check_names('option', reset, ARRAY(SELECT jsonb_object_keys(sink.options)));

@@ -24,8 +24,13 @@ std::string_view text_argument(FunctionCallInfo fcinfo, int index) {
 PG_OUTBOX_FUNCTION(outbox_matches) {
     const std::string_view event_type = text_argument(fcinfo, 0);
     bool matches = false;
-    pg::for_each_element(PG_GETARG_DATUM(1), [&](Datum pattern) {
-        matches |= glob_matches(pg::varlena_bytes(pattern), event_type);
+    pg::for_each_element(PG_GETARG_DATUM(1), [&](Datum element) {
+        // Anyone may call this, and matching takes the product of the two lengths.
+        constexpr std::size_t longest = 1024;
+        const std::string_view pattern = pg::varlena_bytes(element);
+        CHECK_FOR_INTERRUPTS();
+        matches |=
+            pattern.size() <= longest && event_type.size() <= longest && glob_matches(pattern, event_type);
     });
     PG_RETURN_BOOL(matches);
 }

@@ -12,6 +12,7 @@
 #include "pg/value_writer.hpp"
 
 extern "C" {
+#include "pgstat.h"
 #include "storage/latch.h"
 #include "utils/jsonb.h"
 #include "utils/wait_event.h"
@@ -65,4 +66,10 @@ PG_OUTBOX_FUNCTION(outbox_check_sink) {
                                                 {ask_sender(request.view())});
     return pg::call(
         [&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(rows.at(0)["options"].text().c_str())); });
+}
+
+// pg_monitor can read a session's latest statement for as long as the session then idles.
+PG_OUTBOX_FUNCTION(outbox_hide_statement) {
+    pgstat_report_activity(STATE_RUNNING, "<a statement that sets the options of a pg_outbox sink>");
+    PG_RETURN_VOID();
 }

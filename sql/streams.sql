@@ -76,6 +76,8 @@ SELECT format, topic, filter, options FROM outbox.streams;
 SELECT outbox.create_stream('orders', 'log', '{*}', replace => true);
 SELECT sink, format, options FROM outbox.streams;
 
+SELECT outbox._matches(repeat('a', 10000000), ARRAY['*' || repeat('a', 5000000) || 'b']);
+
 SELECT outbox.pause_stream('orders');
 SELECT state FROM outbox.status;
 SELECT outbox.resume_stream('orders');

@@ -6,7 +6,7 @@ from confluent_kafka import KafkaError
 from harness.mock_kafka import MockKafka
 from harness.sender import Sender
 
-CONTENT_ERRORS = ["MSG_SIZE_TOO_LARGE", "INVALID_RECORD", "RECORD_LIST_TOO_LARGE", "INVALID_TIMESTAMP"]
+CONTENT_ERRORS = ["MSG_SIZE_TOO_LARGE", "INVALID_RECORD", "RECORD_LIST_TOO_LARGE"]
 
 
 @pytest.fixture
@@ -68,7 +68,13 @@ def test_a_held_event_is_reported_once_and_keeps_its_place(mock, sender):
 
 @pytest.mark.parametrize(
     "error",
-    ["TOPIC_AUTHORIZATION_FAILED", "CLUSTER_AUTHORIZATION_FAILED", "OUT_OF_ORDER_SEQUENCE_NUMBER", "UNKNOWN"],
+    [
+        "TOPIC_AUTHORIZATION_FAILED",
+        "CLUSTER_AUTHORIZATION_FAILED",
+        "OUT_OF_ORDER_SEQUENCE_NUMBER",
+        "INVALID_TIMESTAMP",
+        "UNKNOWN",
+    ],
 )
 def test_configuration_and_fatal_errors_are_outages_replayed_in_order(mock, sender, error):
     send_five_despite(mock, sender, error, error)

@@ -16,19 +16,18 @@ def everything_visible(db):
     seen = [str(db.rows(f"SELECT * FROM outbox.{view}")) for view in views]
     for pid in db.rows("SELECT relay_pid, sender_pid FROM outbox.status")[0]:
         seen.append(Path(f"/proc/{pid}/cmdline").read_text())
-    seen.append(str(db.rows("SELECT * FROM pg_stat_activity WHERE backend_type ~ 'pg_outbox'")))
+    seen.append(str(db.rows("TABLE pg_stat_activity")))
     return "\n".join(seen) + db.cluster.log()
 
 
 def test_no_secret_in_views_logs_errors_or_ps(make_cluster):
     cluster = make_cluster({"log_statement": "all", "log_min_duration_statement": 0})
     db = cluster.create_database()
-    db.execute("CREATE ROLE app LOGIN")
     call(db, "create_event_type", "e")
     with Receiver() as receiver:
         receiver.rule = lambda request: Reply(401, request.headers["Authorization"].encode())
         options = {"url": receiver.url, "token": SECRET}
-        call(db, "create_sink", "hook", "http", options)
+        call(db.connect(), "create_sink", "hook", "http", options)
         call(db, "create_stream", "s", "hook", ["e"])
         emit_numbers(db, "e", 1, 1)
         db.wait_for_state("s", "retrying")

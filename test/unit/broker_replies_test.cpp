@@ -82,5 +82,12 @@ TEST(WebhookSignature, EqualsThatOfThePythonSdk) {
               "v1,/Hqug/JsMUvI3mrKxx95W1oU9WZJN5/KNqtUvtF4fLc=");
 }
 
+TEST(NakadiReplies, AGatewaysAnswerNeitherStoresNorBlamesAnEvent) {
+    for (const char* body : {"OK", R"({"error":"no route"})", "<html>"})
+        EXPECT_EQ(nakadi::classify("a", 1, {.status = 200, .body = body}).at(0).kind, Kind::retry) << body;
+    for (const char* body : {"", "<html>The SSL certificate error</html>"})
+        EXPECT_EQ(nakadi::classify("a", 1, {.status = 400, .body = body}).at(0).kind, Kind::retry) << body;
+}
+
 } // namespace
 } // namespace outbox

@@ -19,7 +19,6 @@ Outcome kafka_outcome(rd_kafka_resp_err_t error, rd_kafka_resp_err_t fatal, std:
     case RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE:
     case RD_KAFKA_RESP_ERR_INVALID_RECORD:
     case RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE:
-    case RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP:
         return Outcome::split(cause("rejected the event for", error));
     case RD_KAFKA_RESP_ERR__PURGE_QUEUE:
     case RD_KAFKA_RESP_ERR__PURGE_INFLIGHT:
@@ -30,7 +29,7 @@ Outcome kafka_outcome(rd_kafka_resp_err_t error, rd_kafka_resp_err_t fatal, std:
         if (fatal == RD_KAFKA_RESP_ERR__GAPLESS_GUARANTEE)
             return Outcome::again();
         return Outcome::retry(cause("cannot write to", fatal != RD_KAFKA_RESP_ERR_NO_ERROR ? fatal : error));
-    default:
+    default: // also INVALID_TIMESTAMP: the time is this machine's, so no event is to blame
         return Outcome::retry(cause("cannot write to", error));
     }
 }

@@ -80,12 +80,15 @@ std::vector<Outcome> classify(std::string_view event_type, std::size_t count, co
     switch (reply.status) {
     case http_status::ok:
         // A login page or a catch-all route also says 200, and has stored nothing.
-        return {reply.body.find('<') == std::string::npos ? Outcome::delivered() : unreadable(reply)};
+        return {reply.body.find_first_not_of(" \t\r\n") == std::string::npos ? Outcome::delivered()
+                                                                             : unreadable(reply)};
     case http_status::multi_status:
         return classify_partial(count, reply);
     case http_status::unprocessable:
         return classify_unprocessable(count, reply);
     case http_status::bad_request:
+        // A gateway says 400 too, for an expired client certificate for one, but not as a JSON problem.
+        return {reply.body.starts_with('{') ? narrow_down(reply) : unreadable(reply)};
     case http_status::content_too_large:
         return {narrow_down(reply)};
     default:
