@@ -147,7 +147,8 @@ SELECT pg_extension_config_dump('outbox._dead_letter_numbers', '');
 CREATE FUNCTION outbox._lock_configuration() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE outbox._configuration SET changed_by = pg_current_xact_id() WHERE changed_by IS DISTINCT FROM pg_current_xact_id();
+    UPDATE outbox._configuration SET changed_by = pg_current_xact_id()
+    WHERE changed_by IS DISTINCT FROM pg_current_xact_id();
 END $$;
 
 -- Relays see the change in the WAL, in commit order, and the commit wakes the scheduler.
@@ -155,24 +156,28 @@ CREATE FUNCTION outbox._announce_change() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_announce_change';
 
 CREATE VIEW outbox._live_states AS
-    SELECT * FROM outbox._stream_states WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database());
+    SELECT * FROM outbox._stream_states
+    WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database());
 
 CREATE VIEW outbox._sink_users AS
     SELECT s.name AS sink, r.oid AS role
     FROM outbox._sinks s, pg_roles r
-    WHERE r.rolsuper OR EXISTS (SELECT FROM outbox._sink_grants g WHERE g.sink = s.name AND pg_has_role(r.oid, g.role::oid, 'USAGE'));
+    WHERE r.rolsuper OR EXISTS (SELECT FROM outbox._sink_grants g
+                                WHERE g.sink = s.name AND pg_has_role(r.oid, g.role::oid, 'USAGE'));
 
 -- Each stream with its state, and why it must not run, if there is a reason beyond a pause.
 CREATE VIEW outbox._stream_overview AS
     SELECT s.*, t.slot_name, t.skip_id, t.skip_reason, t.delivered, t.filtered, t.dead_lettered, t.skipped,
            CASE WHEN t.stream IS NULL THEN
-                    format('the stream was restored or copied from another database. To send every row in its outboxes, '
-                           'run SELECT outbox.resume_stream(%L)', s.name)
+                    format('the stream was restored or copied from another database. To send every row in '
+                           'its outboxes, run SELECT outbox.resume_stream(%L)', s.name)
                 WHEN t.stop_reason IS NOT NULL THEN t.stop_reason
                 WHEN NOT EXISTS (SELECT FROM pg_roles WHERE oid = s.owner) THEN
-                    format('its owner was dropped. Name another with SELECT outbox.alter_stream(%L, owner => ...)', s.name)
+                    format('its owner was dropped. Name another with SELECT outbox.alter_stream(%L, owner => ...)',
+                           s.name)
                 WHEN NOT EXISTS (SELECT FROM outbox._sink_users u WHERE u.sink = s.sink AND u.role = s.owner) THEN
-                    format('its owner may not use its sink. A superuser can run SELECT outbox.grant_sink(%L, %L)', s.sink, s.owner)
+                    format('its owner may not use its sink. A superuser can run SELECT outbox.grant_sink(%L, %L)',
+                           s.sink, s.owner)
            END AS stop_reason
     FROM outbox._streams s LEFT JOIN outbox._live_states t ON t.stream = s.name;
 
@@ -199,7 +204,8 @@ CREATE FUNCTION outbox._check_object(argument text, value jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF jsonb_typeof(value) IS DISTINCT FROM 'object' THEN
-        PERFORM outbox._fail('22023', format('%s must be a JSON object, not %s', argument, coalesce(jsonb_typeof(value), 'NULL')),
+        PERFORM outbox._fail('22023',
+            format('%s must be a JSON object, not %s', argument, coalesce(jsonb_typeof(value), 'NULL')),
                              'Write it as {"name": value, ...}.');
     END IF;
 END $$;

@@ -62,7 +62,8 @@ CREATE VIEW outbox._coverage_changes AS
                         CASE h.status WHEN 'covered' THEN 'unreadable' WHEN 'left' THEN 'forgotten' END
                     WHEN h.status = 'unreadable' THEN 'forgotten'
                     WHEN EXISTS (SELECT FROM outbox._outboxes o, outbox._streams s
-                                 WHERE o.relation = h.outbox AND s.name = h.stream AND NOT outbox._may_read(s.owner, h.outbox))
+                                 WHERE o.relation = h.outbox AND s.name = h.stream
+                                   AND NOT outbox._may_read(s.owner, h.outbox))
                         THEN 'forgotten'
                     WHEN h.status = 'covered' THEN 'left'
                END AS status
@@ -71,14 +72,15 @@ CREATE VIEW outbox._coverage_changes AS
 
 -- A new leaf is locked against writers, so its rows split exactly: those before now are for the catch-up,
 -- the others are in the WAL. A table that was covered before keeps its horizon.
-CREATE FUNCTION outbox._admit(stream_name text, new_leaf oid, its_outbox oid, leaf_is_new boolean, now text) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION outbox._admit(stream_name text, new_leaf oid, its_outbox oid, leaf_is_new boolean, now text)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     -- Rows that come with an attached partition are new to its outbox, whenever they were written.
     is_attached boolean := leaf_is_new AND EXISTS (SELECT FROM outbox._leaves WHERE leaf = its_outbox);
     started text := (SELECT now FROM outbox._streams WHERE name = stream_name AND start = 'latest' AND NOT is_attached);
 BEGIN
-    INSERT INTO outbox._horizons AS h (stream, leaf, outbox, status, horizon, started_at, pending, joined_at, file, needs_joined_at)
+    INSERT INTO outbox._horizons AS h
+        (stream, leaf, outbox, status, horizon, started_at, pending, joined_at, file, needs_joined_at)
     VALUES (stream_name, new_leaf, its_outbox, 'covered', outbox._oldest_running(started), started,
             CASE WHEN leaf_is_new THEN pg_relation_size(new_leaf) > 0 ELSE true END,
             CASE WHEN leaf_is_new THEN now END, pg_relation_filenode(new_leaf), NOT leaf_is_new)
@@ -126,7 +128,8 @@ BEGIN
         END IF;
     END LOOP;
 
-    DELETE FROM outbox._leaves WHERE leaf = ANY (ARRAY(SELECT leaf FROM (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves) gone));
+    DELETE FROM outbox._leaves
+    WHERE leaf = ANY (ARRAY(SELECT leaf FROM (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves) gone));
     INSERT INTO outbox._leaves SELECT * FROM outbox._current_leaves WHERE leaf = ANY (new_leaves);
     DELETE FROM outbox._stream_tables t
     WHERE NOT EXISTS (SELECT FROM outbox._outboxes o WHERE o.relation = t.outbox)
@@ -138,7 +141,8 @@ END $$;
 CREATE FUNCTION outbox._review_coverage() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS ((TABLE outbox._current_leaves EXCEPT TABLE outbox._leaves) UNION ALL (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves))
+    IF EXISTS ((TABLE outbox._current_leaves EXCEPT TABLE outbox._leaves)
+               UNION ALL (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves))
        OR EXISTS (TABLE outbox._coverage_changes) THEN
         PERFORM outbox._lock_configuration();
         PERFORM outbox._outboxes_changed();
@@ -165,7 +169,8 @@ BEGIN
 END $$;
 
 CREATE EVENT TRIGGER outbox_watch_coverage ON ddl_command_end
-    WHEN TAG IN ('CREATE TABLE', 'CREATE SCHEMA', 'ALTER TABLE', 'GRANT', 'REVOKE') EXECUTE FUNCTION outbox._follow_coverage();
+    WHEN TAG IN ('CREATE TABLE', 'CREATE SCHEMA', 'ALTER TABLE', 'GRANT', 'REVOKE')
+    EXECUTE FUNCTION outbox._follow_coverage();
 ALTER EVENT TRIGGER outbox_watch_coverage ENABLE ALWAYS;
 
 CREATE EVENT TRIGGER outbox_watch_dropped_partitions ON sql_drop

@@ -40,7 +40,8 @@ CREATE VIEW outbox.status WITH (security_barrier) AS
     FROM outbox._stream_overview s
     LEFT JOIN outbox._activity() a ON a.slot_name = s.slot_name
     LEFT JOIN pg_replication_slots slot ON slot.slot_name = s.slot_name
-    CROSS JOIN (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END) wal (lsn)
+    CROSS JOIN (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                            ELSE pg_current_wal_insert_lsn() END) wal (lsn)
     WHERE pg_has_role(s.owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE');
 COMMENT ON VIEW outbox.status IS 'A row per stream: what it is doing, how far behind it is, and what is in its way';
 
@@ -52,7 +53,8 @@ BEGIN
     SELECT * INTO stream FROM outbox._stream_overview s WHERE s.name = $1;
     IF NOT FOUND THEN
         PERFORM outbox._fail_missing('stream', name,
-            ARRAY(SELECT s.name FROM outbox._streams s WHERE pg_has_role(outbox._caller()::oid, s.owner::oid, 'USAGE')));
+            ARRAY(SELECT s.name FROM outbox._streams s
+                  WHERE pg_has_role(outbox._caller()::oid, s.owner::oid, 'USAGE')));
     END IF;
     RETURN stream;
 END $$;
@@ -61,7 +63,8 @@ CREATE FUNCTION outbox._require_stream_owner(stream outbox._stream_overview) RET
 LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT pg_has_role(outbox._caller()::oid, stream.owner::oid, 'USAGE') THEN
-        PERFORM outbox._fail('42501', format('must be owner of stream "%s"', stream.name), format('It belongs to role %s.', stream.owner));
+        PERFORM outbox._fail('42501', format('must be owner of stream "%s"', stream.name),
+                             format('It belongs to role %s.', stream.owner));
     END IF;
 END $$;
 
@@ -95,7 +98,8 @@ END $$;
 
 CREATE FUNCTION outbox.wait_for_delivery(stream text, timeout interval DEFAULT '30s') RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
-COMMENT ON FUNCTION outbox.wait_for_delivery IS 'True once all that committed before the call is settled, false after the timeout';
+COMMENT ON FUNCTION outbox.wait_for_delivery IS
+    'True once all that committed before the call is settled, false after the timeout';
 
 -- Of one outbox, or with NULL of all. When it cannot tell, it says yes.
 CREATE FUNCTION outbox._has_undelivered(state outbox._live_states, relation regclass) RETURNS boolean
@@ -113,10 +117,12 @@ BEGIN
     END IF;
     FOR leaf IN
         SELECT h.leaf, h.horizon, c.relkind, c.relowner, h.status = 'left' OR NOT o.append_only AS may_be_only_in_wal
-        FROM outbox._horizons h LEFT JOIN pg_class c ON c.oid = h.leaf LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
+        FROM outbox._horizons h LEFT JOIN pg_class c ON c.oid = h.leaf
+        LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
         WHERE h.stream = state.stream AND h.outbox = coalesce($2, h.outbox) AND h.status <> 'unreadable'
     LOOP
-        IF leaf.may_be_only_in_wal AND state.slot_is_ready OR leaf.relkind = 'r' AND outbox._query_as(leaf.relowner, format(
+        IF leaf.may_be_only_in_wal AND state.slot_is_ready
+           OR leaf.relkind = 'r' AND outbox._query_as(leaf.relowner, format(
                 'SELECT EXISTS (SELECT FROM ONLY %s WHERE outbox._full_xid(xmin) >= %L)',
                 leaf.leaf::regclass, coalesce(leaf.horizon, '0')))::boolean THEN
             RETURN NOT (may_ask AND relay_state <> 'streaming' AND outbox._await_settled(state.slot_name, 2));
@@ -132,10 +138,12 @@ DECLARE
 BEGIN
     FOR state IN
         SELECT * FROM outbox._live_states t
-        WHERE EXISTS (SELECT FROM outbox._horizons h WHERE h.stream = t.stream AND h.outbox = relation AND h.status = 'covered')
+        WHERE EXISTS (SELECT FROM outbox._horizons h
+                      WHERE h.stream = t.stream AND h.outbox = relation AND h.status = 'covered')
     LOOP
         IF outbox._has_undelivered(state, relation) THEN
-            PERFORM outbox._fail('55006', format('stream "%s" may not have delivered all events of outbox %s', state.stream, relation),
+            PERFORM outbox._fail('55006',
+                format('stream "%s" may not have delivered all events of outbox %s', state.stream, relation),
                 'Let it run until outbox.wait_for_delivery() is true, or give up the events: '
                 'call outbox.drop_event_type() or outbox.unregister() with force => true.');
         END IF;

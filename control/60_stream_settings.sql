@@ -21,8 +21,10 @@ LANGUAGE sql IMMUTABLE RETURN '{batch_size,dead_letter_topic,on_slot_loss,tables
 
 CREATE VIEW outbox._stream_options AS
     SELECT name AS stream, options || coalesce((
-               SELECT jsonb_build_object('tables', jsonb_object_agg(format('%s.%I', relnamespace::regnamespace, relname), overrides))
-               FROM outbox._stream_tables t JOIN outbox._outboxes o ON o.relation = t.outbox JOIN pg_class c ON c.oid = t.outbox
+               SELECT jsonb_build_object('tables',
+                   jsonb_object_agg(format('%s.%I', relnamespace::regnamespace, relname), overrides))
+               FROM outbox._stream_tables t JOIN outbox._outboxes o ON o.relation = t.outbox
+               JOIN pg_class c ON c.oid = t.outbox
                WHERE t.stream = s.name HAVING count(*) > 0), '{}') AS options
     FROM outbox._streams s;
 
@@ -44,7 +46,8 @@ DECLARE
 BEGIN
     IF matches IS NULL THEN
         PERFORM outbox._fail('42P01', format('"%s" in option "tables" is not an outbox', name), coalesce(
-            'Did you mean "' || nullif(outbox._nearest_name(name, ARRAY(SELECT relation::text FROM outbox._outboxes)), '') || '"?',
+            'Did you mean "'
+                || nullif(outbox._nearest_name(name, ARRAY(SELECT relation::text FROM outbox._outboxes)), '') || '"?',
             'Create or register the outbox first.'));
     ELSIF cardinality(matches) > 1 THEN
         PERFORM outbox._fail('42P09', format('"%s" in option "tables" is ambiguous', name),
@@ -95,9 +98,11 @@ CREATE FUNCTION outbox._check_policy(policy jsonb, sink_kind text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM outbox._fail('22023', format('%s must be a string, not %s', key, value), 'Put it in double quotes.')
-    FROM jsonb_each(policy) WHERE key IN ('filter', 'on_error', 'dead_letter_topic') AND jsonb_typeof(value) NOT IN ('string', 'null');
+    FROM jsonb_each(policy)
+    WHERE key IN ('filter', 'on_error', 'dead_letter_topic') AND jsonb_typeof(value) NOT IN ('string', 'null');
     PERFORM outbox._check_filter(policy ->> 'filter');
-    PERFORM outbox._check_names('on_error', array_remove(ARRAY[policy ->> 'on_error'], NULL), '{retry,dead_letter,skip}');
+    PERFORM outbox._check_names('on_error', array_remove(ARRAY[policy ->> 'on_error'], NULL),
+                                '{retry,dead_letter,skip}');
     PERFORM outbox._check_topic(policy ->> 'dead_letter_topic', sink_kind);
 END $$;
 
@@ -110,12 +115,15 @@ BEGIN
                                 outbox._stream_option_names() || outbox._format_option_names(format));
     PERFORM outbox._check_format(format, options - outbox._stream_option_names(), sink_kind);
     IF options ->> 'batch_size' !~ '^([1-9][0-9]{0,3}|[1-4][0-9]{4}|50000)$' THEN
-        PERFORM outbox._fail('22023', format('invalid batch_size %s', options -> 'batch_size'), 'Use a whole number from 1 to 50000.');
+        PERFORM outbox._fail('22023', format('invalid batch_size %s', options -> 'batch_size'),
+                             'Use a whole number from 1 to 50000.');
     END IF;
-    PERFORM outbox._check_names('on_slot_loss', array_remove(ARRAY[options ->> 'on_slot_loss'], NULL), '{recover,stop}');
+    PERFORM outbox._check_names('on_slot_loss', array_remove(ARRAY[options ->> 'on_slot_loss'], NULL),
+                                '{recover,stop}');
     PERFORM outbox._check_policy(options, sink_kind);
     FOR overrides IN SELECT value FROM jsonb_each(options -> 'tables') LOOP
-        PERFORM outbox._check_names('table option', ARRAY(SELECT jsonb_object_keys(overrides)), '{filter,on_error,dead_letter_topic}');
+        PERFORM outbox._check_names('table option', ARRAY(SELECT jsonb_object_keys(overrides)),
+                                    '{filter,on_error,dead_letter_topic}');
         PERFORM outbox._check_policy(overrides, sink_kind);
     END LOOP;
 END $$;
@@ -124,10 +132,11 @@ CREATE FUNCTION outbox._check_patterns(event_types text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF array_ndims(event_types) IS DISTINCT FROM 1 THEN
-        PERFORM outbox._fail('22023', 'event_types must be a list of one or more patterns', 'Write it like ''{order.*,payment.received}''.');
+        PERFORM outbox._fail('22023', 'event_types must be a list of one or more patterns',
+                             'Write it like ''{order.*,payment.received}''.');
     END IF;
     PERFORM outbox._fail('22023', format('invalid event type pattern "%s"', left(pattern, 250)),
-                         'Use up to 200 ASCII letters, digits, "_", "." and "-", with * for any run of characters and ? for one.')
+        'Use up to 200 ASCII letters, digits, "_", "." and "-", with * for any run of characters and ? for one.')
     FROM unnest(event_types) pattern WHERE pattern IS NULL OR pattern COLLATE "C" !~ '^[A-Za-z0-9_.*?-]{1,200}$';
 END $$;
 
@@ -137,7 +146,8 @@ DECLARE
     stream outbox._streams := jsonb_populate_record(NULL::outbox._streams, settings);
     sink_kind text := (outbox._find_sink(stream.sink)).kind;
 BEGIN
-    PERFORM outbox._check_given(name, settings ->> name) FROM unnest('{owner,event_types,start,topic,on_error}'::text[]) name;
+    PERFORM outbox._check_given(name, settings ->> name)
+    FROM unnest('{owner,event_types,start,topic,on_error}'::text[]) name;
     PERFORM outbox._check_patterns(stream.event_types);
     IF starts_with(stream.start, 'slot:') THEN
         PERFORM outbox._fail('0A000', format('start "%s" is not supported', stream.start), 'Use initial or latest.');
@@ -145,7 +155,8 @@ BEGIN
     PERFORM outbox._check_names('start', ARRAY[stream.start], '{initial,latest}');
     PERFORM outbox._check_topic(stream.topic, sink_kind);
     PERFORM outbox._check_policy(settings, sink_kind);
-    PERFORM outbox._check_stream_options(stream.options, coalesce(stream.format, outbox._default_format(sink_kind)), sink_kind);
+    PERFORM outbox._check_stream_options(stream.options, coalesce(stream.format, outbox._default_format(sink_kind)),
+                                         sink_kind);
 END $$;
 
 CREATE FUNCTION outbox._store_stream(stream_name text, settings jsonb) RETURNS void
@@ -154,12 +165,15 @@ DECLARE
     s outbox._streams := jsonb_populate_record(NULL::outbox._streams, settings);
 BEGIN
     INSERT INTO outbox._streams AS old (name, owner, sink, event_types, start, format, topic, filter, on_error, options)
-    VALUES (stream_name, s.owner, s.sink, s.event_types, s.start, s.format, s.topic, s.filter, s.on_error, s.options - 'tables')
+    VALUES (stream_name, s.owner, s.sink, s.event_types, s.start, s.format, s.topic, s.filter, s.on_error,
+            s.options - 'tables')
     ON CONFLICT (name) DO UPDATE
     SET (owner, sink, event_types, start, format, topic, filter, on_error, options, revision) =
-        (s.owner, s.sink, s.event_types, s.start, s.format, s.topic, s.filter, s.on_error, s.options - 'tables', old.revision + 1);
+        (s.owner, s.sink, s.event_types, s.start, s.format, s.topic, s.filter, s.on_error, s.options - 'tables',
+         old.revision + 1);
 
     -- Those of a dropped outbox stay for as long as its events are in the WAL.
-    DELETE FROM outbox._stream_tables t WHERE stream = stream_name AND t.outbox IN (SELECT relation FROM outbox._outboxes);
+    DELETE FROM outbox._stream_tables t
+    WHERE stream = stream_name AND t.outbox IN (SELECT relation FROM outbox._outboxes);
     INSERT INTO outbox._stream_tables SELECT stream_name, key::regclass, value FROM jsonb_each(s.options -> 'tables');
 END $$;

@@ -14,7 +14,8 @@ DECLARE
 BEGIN
     SELECT * INTO sink FROM outbox._sinks s WHERE s.name = $1;
     IF NOT FOUND THEN
-        PERFORM outbox._fail_missing('sink', name, ARRAY(SELECT u.sink FROM outbox._sink_users u WHERE u.role = outbox._caller()));
+        PERFORM outbox._fail_missing('sink', name,
+                                     ARRAY(SELECT u.sink FROM outbox._sink_users u WHERE u.role = outbox._caller()));
     END IF;
     RETURN sink;
 END $$;
@@ -30,7 +31,8 @@ CREATE FUNCTION outbox._store_sink(sink_name text, new_kind text, new_options js
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO outbox._sinks VALUES (sink_name, new_kind, new_options, outbox._check_sink(new_kind, new_options))
-    ON CONFLICT (name) DO UPDATE SET (kind, options, public_options) = (excluded.kind, excluded.options, excluded.public_options);
+    ON CONFLICT (name) DO UPDATE
+    SET (kind, options, public_options) = (excluded.kind, excluded.options, excluded.public_options);
     PERFORM outbox._check_stream(outbox._stream_settings(name)) FROM outbox._streams WHERE sink = sink_name;
     UPDATE outbox._streams SET revision = revision + 1 WHERE sink = sink_name;
     PERFORM outbox._announce_change();
@@ -52,9 +54,11 @@ BEGIN
     IF (existing.kind, existing.options) = (kind, options) THEN
         RETURN;
     ELSIF FOUND AND replace IS NOT TRUE THEN
-        PERFORM outbox._check_same(format('sink "%s"', name), jsonb_build_object('kind', existing.kind), jsonb_build_object('kind', kind));
+        PERFORM outbox._check_same(format('sink "%s"', name), jsonb_build_object('kind', existing.kind),
+                                   jsonb_build_object('kind', kind));
         PERFORM outbox._fail('42710',
-            format('sink "%s" already exists with other options: %s', name, array_to_string(outbox._differences(existing.options, options), ', ')),
+            format('sink "%s" already exists with other options: %s', name,
+                   array_to_string(outbox._differences(existing.options, options), ', ')),
             'Add replace => true to change it.');
     END IF;
     PERFORM outbox._store_sink(name, kind, options);
@@ -82,7 +86,8 @@ END $$;
 
 CREATE FUNCTION outbox.alter_sink(name text, options jsonb DEFAULT NULL, reset text[] DEFAULT NULL) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
-COMMENT ON FUNCTION outbox.alter_sink IS 'Merges options into those of a sink; its streams use them from the commit on, for their backlog too';
+COMMENT ON FUNCTION outbox.alter_sink IS
+    'Merges options into those of a sink; its streams use them from the commit on, for their backlog too';
 
 CREATE FUNCTION outbox._drop_sink(name text, if_exists boolean, force boolean) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -96,7 +101,8 @@ BEGIN
     PERFORM outbox._find_sink(name);
     streams := ARRAY(SELECT s.name FROM outbox._streams s WHERE s.sink = $1 ORDER BY s.name);
     IF cardinality(streams) > 0 AND force IS NOT TRUE THEN
-        PERFORM outbox._fail('2BP01', format('sink "%s" is used by these streams: %s', name, array_to_string(streams, ', ')),
+        PERFORM outbox._fail('2BP01',
+                             format('sink "%s" is used by these streams: %s', name, array_to_string(streams, ', ')),
                              'Drop them first, or add force => true to drop them with their undelivered events.');
     END IF;
     PERFORM outbox._drop_stream(stream, false, true) FROM unnest(streams) stream;
@@ -137,7 +143,10 @@ COMMENT ON FUNCTION outbox.revoke_sink IS 'Undoes grant_sink; streams that depen
 
 CREATE VIEW outbox.sinks WITH (security_barrier) AS
     SELECT name, kind, CASE WHEN me.rolsuper THEN public_options END AS options,
-           ARRAY(SELECT g.role FROM outbox._sink_grants g JOIN pg_roles r ON r.oid = g.role WHERE g.sink = s.name ORDER BY rolname) AS granted_to
+           ARRAY(SELECT g.role FROM outbox._sink_grants g JOIN pg_roles r ON r.oid = g.role
+                 WHERE g.sink = s.name ORDER BY rolname) AS granted_to
     FROM outbox._sinks s JOIN pg_roles me ON me.rolname = current_user
-    WHERE pg_has_role('pg_monitor', 'USAGE') OR EXISTS (SELECT FROM outbox._sink_users u WHERE u.sink = s.name AND u.role = me.oid);
-COMMENT ON VIEW outbox.sinks IS 'The sinks that the current user may use or monitor; superusers also see their options, without secrets';
+    WHERE pg_has_role('pg_monitor', 'USAGE')
+      OR EXISTS (SELECT FROM outbox._sink_users u WHERE u.sink = s.name AND u.role = me.oid);
+COMMENT ON VIEW outbox.sinks IS
+    'The sinks that the current user may use or monitor; superusers also see their options, without secrets';

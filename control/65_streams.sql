@@ -31,7 +31,8 @@ DECLARE
     -- A relay for each stream of this database and its scheduler, beside all other background workers.
     workers_needed bigint := 1 + (SELECT count(*) FROM outbox._assignments WHERE runnable) + (
         SELECT count(*) FROM pg_stat_activity
-        WHERE backend_type !~ '^(client backend|parallel worker|autovacuum .*|wal.*|background writer|checkpointer|archiver|startup|io worker|slotsync worker)$'
+        WHERE backend_type !~ '^(client backend|parallel worker|autovacuum .*|wal.*|'
+                              'background writer|checkpointer|archiver|startup|io worker|slotsync worker)$'
           AND (backend_type NOT IN ('pg_outbox relay', 'pg_outbox scheduler') OR datname <> current_database()));
     problem text := coalesce(outbox._obstacle(), CASE
         WHEN slots_needed > current_setting('max_replication_slots')::integer
@@ -41,7 +42,8 @@ DECLARE
 BEGIN
     IF problem IS NOT NULL THEN
         RAISE WARNING 'stream "%" cannot run yet: %', stream, problem
-            USING ERRCODE = '55000', HINT = 'Events wait in their outboxes, and the stream starts by itself when it can.';
+            USING ERRCODE = '55000',
+                HINT = 'Events wait in their outboxes, and the stream starts by itself when it can.';
     END IF;
 END $$;
 
@@ -62,7 +64,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM outbox._stream_states WHERE stream = stream_name;
     INSERT INTO outbox._stream_states (stream, database, slot_name)
-    SELECT stream_name, oid, format('pg_outbox_%s_%s_%s', oid, translate(lower(left(stream_name, 32) COLLATE "C"), '.-', '__'),
+    SELECT stream_name, oid,
+           format('pg_outbox_%s_%s_%s', oid, translate(lower(left(stream_name, 32) COLLATE "C"), '.-', '__'),
                                     left(gen_random_uuid()::text, 8))
     FROM pg_database WHERE datname = current_database();
     PERFORM outbox._warn_of_obstacles(stream_name);
@@ -83,7 +86,8 @@ BEGIN
     IF stored IS NULL THEN
         PERFORM outbox._give_state(stream_name);
     ELSIF settings ->> 'start' = 'initial' AND NOT stored -> 'event_types' @> (settings -> 'event_types') THEN
-        PERFORM outbox._replay_gained_types(stream_name, ARRAY(SELECT jsonb_array_elements_text(stored -> 'event_types')));
+        PERFORM outbox._replay_gained_types(stream_name,
+                                            ARRAY(SELECT jsonb_array_elements_text(stored -> 'event_types')));
     END IF;
     PERFORM outbox._outboxes_changed();
     PERFORM outbox._warn_of_unreadable(s) FROM outbox._streams s WHERE name = stream_name;
@@ -121,23 +125,25 @@ RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.create_stream IS 'Sends the events whose types match the patterns to a sink';
 
 CREATE FUNCTION outbox._alter_stream(name text, sink text, event_types text[], start text, format text, topic text,
-                                     filter text, on_error text, options jsonb, owner regrole, reset text[]) RETURNS void
-LANGUAGE plpgsql AS $$
+                                     filter text, on_error text, options jsonb, owner regrole, reset text[])
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     stream outbox._stream_overview := outbox._start_managing_stream(name);
     settings jsonb := outbox._stream_settings(name);
-    given jsonb := jsonb_build_object('sink', sink, 'event_types', event_types, 'start', start, 'format', format,
-                                      'topic', topic, 'filter', filter, 'on_error', on_error, 'owner', owner, 'options', NULL);
+    given jsonb := jsonb_build_object(
+        'sink', sink, 'event_types', event_types, 'start', start, 'format', format, 'topic', topic, 'filter', filter,
+        'on_error', on_error, 'owner', owner, 'options', NULL);
     -- `reset` takes the names of options too.
     reset_options text[] := ARRAY(SELECT n FROM unnest(reset) n
-                                  WHERE n = ANY (outbox._stream_option_names()) OR settings -> 'options' ? n OR starts_with(n, 'tables.'));
+                                  WHERE n = ANY (outbox._stream_option_names()) OR settings -> 'options' ? n
+                                    OR starts_with(n, 'tables.'));
 BEGIN
     IF NOT pg_has_role(outbox._caller()::oid, owner::oid, 'USAGE') THEN
         PERFORM outbox._fail('42501', format('permission denied to give stream "%s" to role %s', name, owner),
                              'Only a role with the privileges of the new owner may do this.');
     END IF;
     settings := settings || outbox._alterations(given, ARRAY(SELECT unnest(reset) EXCEPT SELECT unnest(reset_options)),
-                                                '{"start": "initial", "topic": "{event_type}", "on_error": "retry", "options": {}}');
+        '{"start": "initial", "topic": "{event_type}", "on_error": "retry", "options": {}}');
     settings['options'] := outbox._merge_stream_options(settings -> 'options', (
         SELECT coalesce(jsonb_object_agg(n, NULL::jsonb), '{}') FROM unnest(reset_options) n));
     settings['options'] := outbox._merge_stream_options(settings -> 'options', coalesce(options, '{}'));
@@ -218,7 +224,8 @@ BEGIN
     DELETE FROM outbox._stream_tables WHERE stream = s.name;
     DELETE FROM outbox._dead_letters WHERE stream = s.name;
     PERFORM outbox._announce_change();
-    IF outbox._obstacle() LIKE '%shared_preload_libraries%' AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = s.slot_name) THEN
+    IF outbox._obstacle() LIKE '%shared_preload_libraries%'
+       AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = s.slot_name) THEN
         RAISE WARNING 'no worker is running to drop the slot of stream "%"', name
             USING HINT = format('After the commit, run SELECT pg_drop_replication_slot(%L);', s.slot_name);
     END IF;
@@ -226,10 +233,12 @@ END $$;
 
 CREATE FUNCTION outbox.drop_stream(name text, if_exists boolean DEFAULT false, force boolean DEFAULT false) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
-COMMENT ON FUNCTION outbox.drop_stream IS 'Removes a stream and its slot; force gives up undelivered events and dead letters';
+COMMENT ON FUNCTION outbox.drop_stream IS
+    'Removes a stream and its slot; force gives up undelivered events and dead letters';
 
 CREATE VIEW outbox.streams WITH (security_barrier) AS
-    SELECT s.name, s.owner, s.sink, s.event_types, s.start, coalesce(s.format, outbox._default_format(k.kind)) AS format,
+    SELECT s.name, s.owner, s.sink, s.event_types, s.start,
+           coalesce(s.format, outbox._default_format(k.kind)) AS format,
            s.topic, s.filter, s.on_error, o.options, s.paused,
            ARRAY(SELECT h.outbox::regclass FROM outbox._horizons h
                  WHERE h.stream = s.name AND h.leaf = h.outbox AND h.status = 'covered' ORDER BY h.outbox) AS outboxes

@@ -11,7 +11,8 @@ CREATE VIEW outbox._relay_settings AS
            s.options ->> 'batch_size' AS batch_size, array_to_string(s.event_types, ',') AS event_types,
            coalesce(s.format, outbox._default_format(k.kind)) AS format,
            s.options - outbox._stream_option_names() AS format_options,
-           s.topic, s.filter, s.on_error, s.options ->> 'dead_letter_topic' AS dead_letter_topic, s.skip_id, s.skip_reason
+           s.topic, s.filter, s.on_error, s.options ->> 'dead_letter_topic' AS dead_letter_topic,
+           s.skip_id, s.skip_reason
     FROM outbox._stream_overview s JOIN outbox._sinks k ON k.name = s.sink
     WHERE NOT s.paused AND s.stop_reason IS NULL;
 
@@ -23,7 +24,8 @@ CREATE VIEW outbox._table_policies AS
 
 CREATE VIEW outbox._relay_leaves AS
     SELECT t.slot_name, h.leaf, h.outbox, h.admission, h.status = 'left' AS has_left,
-           (h.pending OR h.must_repeat) AND h.status = 'covered' AS pending, h.caught_up_to, h.widened_at, h.former_types, c.relfilenode AS current_file,
+           (h.pending OR h.must_repeat) AND h.status = 'covered' AS pending,
+           h.caught_up_to, h.widened_at, h.former_types, c.relfilenode AS current_file,
            CASE WHEN h.status = 'covered' AND c.relpersistence <> 'p' THEN h.leaf::regclass END AS unlogged
     FROM outbox._stream_states t JOIN outbox._horizons h USING (stream) LEFT JOIN pg_class c ON c.oid = h.leaf
     WHERE h.status <> 'unreadable';
@@ -60,11 +62,13 @@ CREATE FUNCTION outbox._recovery_objection(stream_name text) RETURNS text
 LANGUAGE sql STABLE
 RETURN coalesce(
     (SELECT format('events may be missing whose rows have since been updated, deleted or dropped, in %s',
-                   string_agg(DISTINCT CASE WHEN o.relation IS NULL THEN 'an outbox that is gone' ELSE o.relation::text END, ', '))
+                   string_agg(DISTINCT CASE WHEN o.relation IS NULL THEN 'an outbox that is gone'
+                                            ELSE o.relation::text END, ', '))
      FROM outbox._horizons h LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
      WHERE h.stream = stream_name AND (h.status = 'left' OR h.status = 'covered' AND NOT o.append_only)
      HAVING count(*) > 0),
-    (SELECT 'on_slot_loss is "stop"' FROM outbox._streams WHERE name = stream_name AND options ->> 'on_slot_loss' = 'stop'));
+    (SELECT 'on_slot_loss is "stop"' FROM outbox._streams
+     WHERE name = stream_name AND options ->> 'on_slot_loss' = 'stop'));
 
 -- Decides whether a starting relay can use its slot. If not, it prepares every table's catch-up.
 CREATE FUNCTION outbox._inspect_slot(slot text, OUT usable boolean, OUT must_stop boolean, OUT notice text)
@@ -80,7 +84,8 @@ BEGIN
     usable := coalesce(state.slot_is_ready AND loss IS NULL, false);
     must_stop := state.stream IS NULL OR objection IS NOT NULL;
     notice := 'its replication slot ' || loss || CASE
-        WHEN must_stop THEN format(', and %s. To go on with the rows that are in its outboxes, run SELECT outbox.resume_stream(%L)', objection, state.stream)
+        WHEN must_stop THEN format(', and %s. To go on with the rows that are in its outboxes, '
+                                   'run SELECT outbox.resume_stream(%L)', objection, state.stream)
         ELSE '; recovering from the rows in its outboxes' END;
     IF usable THEN
         UPDATE outbox._stream_states SET released_at = NULL, timeline = outbox._timeline() WHERE slot_name = slot;
@@ -92,7 +97,8 @@ BEGIN
     WHERE slot_name = slot;
     DELETE FROM outbox._horizons WHERE stream = state.stream AND status = 'left';
     -- Starting over each time, a catch-up that outlasts max_slot_wal_keep_size would never end.
-    IF EXISTS (SELECT FROM outbox._horizons WHERE stream = state.stream AND status = 'covered' AND cursor IS NOT NULL) THEN
+    IF EXISTS (SELECT FROM outbox._horizons
+               WHERE stream = state.stream AND status = 'covered' AND cursor IS NOT NULL) THEN
         UPDATE outbox._horizons SET must_repeat = true WHERE stream = state.stream;
         RETURN;
     END IF;
@@ -112,7 +118,8 @@ BEGIN
     WHERE slot_name = slot;
     -- A table that joined meanwhile waits for the repeat too, or its rows would overtake those of the others.
     UPDATE outbox._horizons h SET must_repeat = true
-    WHERE stream = outbox._stream_of(slot) AND EXISTS (SELECT FROM outbox._horizons o WHERE o.stream = h.stream AND o.must_repeat);
+    WHERE stream = outbox._stream_of(slot)
+      AND EXISTS (SELECT FROM outbox._horizons o WHERE o.stream = h.stream AND o.must_repeat);
     UPDATE outbox._horizons SET pending = true, slot_created_at = boundary
     WHERE stream = outbox._stream_of(slot) AND NOT must_repeat;
 END $$;
@@ -134,7 +141,8 @@ BEGIN
     UPDATE outbox._horizons
     SET must_repeat = false, pending = true, needs_joined_at = true, slot_created_at = NULL
     WHERE stream = stream_name AND must_repeat
-      AND NOT EXISTS (SELECT FROM outbox._horizons WHERE stream = stream_name AND status = 'covered' AND pending AND must_repeat);
+      AND NOT EXISTS (SELECT FROM outbox._horizons
+                      WHERE stream = stream_name AND status = 'covered' AND pending AND must_repeat);
 
     WITH noted AS (
         UPDATE outbox._horizons h SET file = pg_relation_filenode(h.leaf)
@@ -181,11 +189,13 @@ END;
 CREATE FUNCTION outbox._store_horizon(reached xid8, advanced bigint[], departed bigint[]) RETURNS SETOF bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    locked bigint[] := ARRAY(SELECT admission FROM outbox._horizons WHERE admission = ANY (advanced || departed) FOR UPDATE SKIP LOCKED);
+    locked bigint[] := ARRAY(SELECT admission FROM outbox._horizons
+                             WHERE admission = ANY (advanced || departed) FOR UPDATE SKIP LOCKED);
 BEGIN
     UPDATE outbox._horizons SET horizon = reached
-    WHERE admission = ANY (locked) AND admission = ANY (advanced) AND status = 'covered' AND NOT pending AND NOT must_repeat
-      AND (horizon IS NULL OR horizon < reached);
+    WHERE admission = ANY (locked) AND admission = ANY (advanced) AND status = 'covered'
+      AND NOT pending AND NOT must_repeat AND (horizon IS NULL OR horizon < reached);
     DELETE FROM outbox._horizons WHERE admission = ANY (locked) AND admission = ANY (departed) AND status = 'left';
-    RETURN QUERY SELECT admission FROM outbox._horizons WHERE admission = ANY (advanced || departed) AND admission <> ALL (locked);
+    RETURN QUERY
+        SELECT admission FROM outbox._horizons WHERE admission = ANY (advanced || departed) AND admission <> ALL (locked);
 END $$;

@@ -22,7 +22,8 @@ BEGIN
     SELECT stream, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, nullif($16, ''), $17
     FROM outbox._stream_states WHERE slot_name = $1 FOR KEY SHARE
     ON CONFLICT (stream, hashtextextended(id, 0), sequence) DO UPDATE
-    SET error = excluded.error, detail = excluded.detail, failed_at = now(), attempts = d.attempts + 1, redrive_request = NULL;
+    SET error = excluded.error, detail = excluded.detail, failed_at = now(), attempts = d.attempts + 1,
+        redrive_request = NULL;
     UPDATE outbox._stream_states SET skip_id = NULL, skip_reason = NULL WHERE slot_name = $1 AND skip_id = $2;
 END $$;
 
@@ -30,15 +31,17 @@ END $$;
 CREATE FUNCTION outbox._next_dead_letters(slot text)
 RETURNS TABLE (number bigint, id text, event_type text, key text, op text, unix_microseconds bigint, headers text,
                payload text, payload_bytes text, outbox oid, database name, source_schema text, source_table text,
-               transaction_id bigint, sequence text, forward_to text, redrive_request bigint, notice json, notice_headers json)
+               transaction_id bigint, sequence text, forward_to text, redrive_request bigint,
+               notice json, notice_headers json)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT d.number, d.id, d.event_type, d.key, d.op,
            least(greatest(extract(epoch FROM d.occurred_at) * 1000000, -9e18), 9e18)::bigint,
            CASE WHEN d.forward_to IS NULL THEN d.headers
-                ELSE concat(coalesce(left(d.headers, -1) || ',', '{'), '"dead_letter_reason":', to_json(d.error), '}') END,
-           d.payload, encode(d.payload_bytes, 'hex'), d.outbox::oid, current_database(), d.source_schema, d.source_table,
-           d.transaction_id, d.sequence, d.forward_to, d.redrive_request,
+                ELSE concat(coalesce(left(d.headers, -1) || ',', '{'),
+                            '"dead_letter_reason":', to_json(d.error), '}') END,
+           d.payload, encode(d.payload_bytes, 'hex'), d.outbox::oid, current_database(),
+           d.source_schema, d.source_table, d.transaction_id, d.sequence, d.forward_to, d.redrive_request,
            json_build_object('stream', d.stream, 'id', d.id, 'event_type', d.event_type, 'error', d.error),
            json_build_object('dead_letter_reason', d.error, 'dead_letter_notice', 'true')
     FROM (SELECT due.*, sum(coalesce(octet_length(due.payload), octet_length(due.payload_bytes), 0))
@@ -71,7 +74,8 @@ BEGIN
     UPDATE outbox._dead_letters d
     SET redrive_request = nextval('outbox._dead_letter_numbers'), payload = coalesce($3::text, d.payload),
         payload_bytes = CASE WHEN $3 IS NULL THEN d.payload_bytes END
-    WHERE d.stream = $1 AND ($2 IS NULL OR hashtextextended(d.id, 0) = hashtextextended($2 COLLATE "C", 0) AND d.id = $2);
+    WHERE d.stream = $1
+      AND ($2 IS NULL OR hashtextextended(d.id, 0) = hashtextextended($2 COLLATE "C", 0) AND d.id = $2);
     GET DIAGNOSTICS count = ROW_COUNT;
     PERFORM outbox._require_dead_letter(stream, id, count);
     PERFORM outbox._announce_change();
@@ -80,7 +84,8 @@ END $$;
 
 CREATE FUNCTION outbox.redrive(stream text, id text DEFAULT NULL, payload jsonb DEFAULT NULL) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
-COMMENT ON FUNCTION outbox.redrive IS 'Has one dead letter, or all, sent again under current settings; returns how many';
+COMMENT ON FUNCTION outbox.redrive IS
+    'Has one dead letter, or all, sent again under current settings; returns how many';
 
 CREATE FUNCTION outbox._discard_dead_letters(stream text, id text) RETURNS bigint
 LANGUAGE plpgsql AS $$
@@ -89,7 +94,8 @@ DECLARE
 BEGIN
     PERFORM outbox._start_managing_stream(stream);
     DELETE FROM outbox._dead_letters d
-    WHERE d.stream = $1 AND ($2 IS NULL OR hashtextextended(d.id, 0) = hashtextextended($2 COLLATE "C", 0) AND d.id = $2);
+    WHERE d.stream = $1
+      AND ($2 IS NULL OR hashtextextended(d.id, 0) = hashtextextended($2 COLLATE "C", 0) AND d.id = $2);
     GET DIAGNOSTICS count = ROW_COUNT;
     PERFORM outbox._require_dead_letter(stream, id, count);
     RETURN count;
@@ -108,9 +114,12 @@ BEGIN
     PERFORM outbox._check_given('id', id);
     SELECT blocked_event_id, problem INTO blockage FROM outbox._activity() WHERE slot_name = s.slot_name;
     -- The status cuts a very long id short.
-    IF (id = blockage.blocked_event_id OR octet_length(blockage.blocked_event_id) > 250 AND starts_with(id, blockage.blocked_event_id)) IS NOT TRUE THEN
+    IF (id = blockage.blocked_event_id
+        OR octet_length(blockage.blocked_event_id) > 250 AND starts_with(id, blockage.blocked_event_id)) IS NOT TRUE
+    THEN
         PERFORM outbox._fail('55000', format('stream "%s" is not blocked by event "%s"', stream, id),
-            coalesce('It is blocked by event "' || blockage.blocked_event_id || '".', 'No event blocks it: see outbox.status.'));
+            coalesce('It is blocked by event "' || blockage.blocked_event_id || '".',
+                     'No event blocks it: see outbox.status.'));
     END IF;
     UPDATE outbox._stream_states SET skip_id = id, skip_reason = blockage.problem WHERE slot_name = s.slot_name;
     PERFORM outbox._restart_relay(stream, s.paused);
@@ -133,13 +142,15 @@ BEGIN
            string_agg(DISTINCT o.relation::text, ', ') FILTER (WHERE o.time_column IS NULL AND since > '-infinity')
     INTO leaves, files, timeless
     FROM outbox._horizons h JOIN outbox._outboxes o ON o.relation = h.outbox
-    WHERE h.stream = s.name AND h.status = 'covered' AND s.slot_name IS NOT NULL AND ($3 IS NULL OR $3 IN (o.relation, o.source));
+    WHERE h.stream = s.name AND h.status = 'covered' AND s.slot_name IS NOT NULL
+      AND ($3 IS NULL OR $3 IN (o.relation, o.source));
     IF leaves IS NULL THEN
-        PERFORM outbox._fail('55000', format('stream "%s" carries %s', stream, coalesce('no outbox of table ' || relation, 'no outbox')),
+        PERFORM outbox._fail('55000',
+            format('stream "%s" carries %s', stream, coalesce('no outbox of table ' || relation, 'no outbox')),
                              'The view outbox.streams lists the outboxes of each stream.');
     ELSIF timeless IS NOT NULL THEN
         PERFORM outbox._fail('55000', format('cannot replay by time what has no time_column: %s', timeless),
-                             'Set one with outbox.alter_table(), name another relation, or use since => ''-infinity''.');
+            'Set one with outbox.alter_table(), name another relation, or use since => ''-infinity''.');
     END IF;
     INSERT INTO outbox._replays (stream, leaf, since, request, requested_at, file)
     SELECT s.name, leaf, $2, (SELECT nextval('outbox._replay_requests')), (SELECT outbox._boundary_now()), file
@@ -162,7 +173,8 @@ BEGIN ATOMIC
 END;
 
 CREATE FUNCTION outbox._next_replay(slot text)
-RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, since timestamptz, requested_at text, file oid, former_types text)
+RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, since timestamptz, requested_at text, file oid,
+               former_types text)
 LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
@@ -172,18 +184,21 @@ DECLARE
 BEGIN
     DELETE FROM outbox._replays r
     WHERE request = oldest
-      AND NOT EXISTS (SELECT FROM outbox._horizons h WHERE (h.stream, h.leaf, h.status) = (r.stream, r.leaf, 'covered'));
+      AND NOT EXISTS (SELECT FROM outbox._horizons h
+                      WHERE (h.stream, h.leaf, h.status) = (r.stream, r.leaf, 'covered'));
 
     -- Only the relay knows how far it has read under the former patterns: no further than now.
     UPDATE outbox._replays SET file = pg_relation_filenode(leaf) WHERE request = oldest AND requested_at IS NULL;
     now := outbox._boundary_now();
-    WITH begun AS (UPDATE outbox._replays SET requested_at = now WHERE request = oldest AND requested_at IS NULL RETURNING *)
+    WITH begun AS (UPDATE outbox._replays SET requested_at = now
+                   WHERE request = oldest AND requested_at IS NULL RETURNING *)
     UPDATE outbox._horizons h SET widened_at = now, former_types = begun.former_types
     FROM begun, outbox._outboxes o
     WHERE (h.stream, h.leaf) = (begun.stream, begun.leaf) AND o.relation = h.outbox AND o.append_only;
 
     RETURN QUERY
-        SELECT outbox._merge_group(h.outbox), r.token, r.leaf, encode(r.cursor, 'hex'), r.since, r.requested_at, r.file, r.former_types
+        SELECT outbox._merge_group(h.outbox), r.token, r.leaf, encode(r.cursor, 'hex'), r.since, r.requested_at, r.file,
+               r.former_types
         FROM outbox._replays r JOIN outbox._horizons h USING (stream, leaf)
         WHERE r.request = oldest
         ORDER BY 1, 3;

@@ -4,13 +4,15 @@ CREATE VIEW outbox._purgeable AS
     SELECT l.leaf, o.purge_uncovered
     FROM outbox._outboxes o JOIN outbox._leaves l ON l.outbox = o.relation JOIN pg_class c ON c.oid = l.leaf
     WHERE o.retention IS NOT NULL AND c.relkind = 'r'
-      AND (o.purge_uncovered OR EXISTS (SELECT FROM outbox._horizons h JOIN outbox._live_states USING (stream) WHERE h.leaf = l.leaf));
+      AND (o.purge_uncovered
+           OR EXISTS (SELECT FROM outbox._horizons h JOIN outbox._live_states USING (stream) WHERE h.leaf = l.leaf));
 
 -- Where an outbox holds several event types, SQL for whether some pattern takes a row's.
 CREATE FUNCTION outbox._is_covered_sql(entry outbox._outboxes, patterns text[]) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    event_type text := format('outbox._expand_event_type(%L, %s)', entry.event_type, CASE WHEN entry.generated THEN 'op' ELSE '''create''' END);
+    event_type text := format('outbox._expand_event_type(%L, %s)', entry.event_type,
+                              CASE WHEN entry.generated THEN 'op' ELSE '''create''' END);
 BEGIN
     IF entry.purge_uncovered OR entry.type_column IS NULL AND strpos(entry.event_type, '{op}') = 0 THEN
         RETURN 'true';
@@ -22,7 +24,8 @@ END $$;
 
 -- A generated outbox is walked by seq, up to the first batch that holds nothing expired. Any other has
 -- no index to rely on, and is walked by pages. Each query gives a count and the next cursor.
-CREATE FUNCTION outbox._purge_sql(entry outbox._outboxes, leaf regclass, cursor bigint, is_expired text, is_covered text)
+CREATE FUNCTION outbox._purge_sql(entry outbox._outboxes, leaf regclass, cursor bigint, is_expired text,
+                                  is_covered text)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     batch_rows CONSTANT integer := 1000;
@@ -33,10 +36,16 @@ DECLARE
 BEGIN
     IF entry.generated THEN
         RETURN format($sql$
-            WITH next AS (SELECT ctid AS place, seq, %2$s AS is_expired, %3$s AS is_covered, coalesce(pg_column_size(payload), 0) AS bytes
-                          FROM ONLY %1$s WHERE seq > %4$L::bigint ORDER BY seq LIMIT %5$s),
-                 batch AS (SELECT * FROM (SELECT *, sum(bytes) OVER (ORDER BY seq) - bytes AS bytes_before FROM next) sized WHERE bytes_before < %6$s),
-                 deleted AS (DELETE FROM ONLY %1$s WHERE ctid = ANY (ARRAY(SELECT place FROM batch WHERE is_expired AND is_covered)) RETURNING 1)
+            WITH next AS (
+                SELECT ctid AS place, seq, %2$s AS is_expired, %3$s AS is_covered,
+                       coalesce(pg_column_size(payload), 0) AS bytes
+                FROM ONLY %1$s WHERE seq > %4$L::bigint ORDER BY seq LIMIT %5$s),
+            batch AS (
+                SELECT * FROM (SELECT *, sum(bytes) OVER (ORDER BY seq) - bytes AS bytes_before FROM next) sized
+                WHERE bytes_before < %6$s),
+            deleted AS (
+                DELETE FROM ONLY %1$s
+                WHERE ctid = ANY (ARRAY(SELECT place FROM batch WHERE is_expired AND is_covered)) RETURNING 1)
             SELECT ARRAY[(SELECT count(*) FROM deleted), (SELECT max(seq) FROM batch HAVING bool_or(is_expired))]
         $sql$, leaf, is_expired, is_covered, coalesce(cursor, -9223372036854775807), batch_rows, batch_bytes);
     END IF;
@@ -57,7 +66,8 @@ DECLARE
 BEGIN
     -- A stream that is being created has no horizon to be seen yet.
     LOCK TABLE outbox._configuration IN SHARE MODE NOWAIT;
-    SELECT o.* INTO entry FROM outbox._outboxes o JOIN outbox._leaves l ON l.outbox = o.relation JOIN pg_class c ON c.oid = l.leaf
+    SELECT o.* INTO entry FROM outbox._outboxes o JOIN outbox._leaves l ON l.outbox = o.relation
+    JOIN pg_class c ON c.oid = l.leaf
     WHERE l.leaf = purged;
 
     -- A stream that is paused, stopped or restored covers the table too.
