@@ -15,6 +15,10 @@ LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_caller_schema';
 CREATE FUNCTION outbox._run_as(role regrole, statement text) RETURNS bigint
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_run_as';
 
+-- Calls a STABLE function of this schema, which then sees all that is committed at any isolation level.
+CREATE FUNCTION outbox._check_latest(call text) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_check_latest';
+
 -- Being an admin is having EXECUTE on this, so dumps, role membership and DROP ROLE need no help.
 CREATE FUNCTION outbox._admin_privilege() RETURNS boolean
 LANGUAGE sql RETURN true;
@@ -41,9 +45,9 @@ BEGIN
     END IF;
 END $$;
 
+-- Today's owner, whatever the snapshot.
 CREATE FUNCTION outbox._owner(relation regclass) RETURNS regrole
-LANGUAGE sql STABLE
-RETURN (SELECT relowner FROM pg_class WHERE oid = relation);
+LANGUAGE c STRICT STABLE AS 'MODULE_PATHNAME', 'outbox_table_owner';
 
 CREATE FUNCTION outbox._require_owner(relation regclass) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -56,6 +60,19 @@ BEGIN
         PERFORM outbox._fail('42501', format('must be owner of table %s', relation),
                              format('It belongs to role %s.', outbox._owner(relation)));
     END IF;
+END $$;
+
+-- `mode` is as in pg_locks. Any but AccessShareLock takes in the table's partitions.
+CREATE FUNCTION outbox._lock_table(relation regclass, mode text) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_lock_table';
+
+-- Only the owner gets to wait for the lock, and the table may change hands meanwhile.
+CREATE FUNCTION outbox._lock_own_table(relation regclass, mode text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._require_owner(relation);
+    PERFORM outbox._lock_table(relation, mode);
+    PERFORM outbox._require_owner(relation);
 END $$;
 
 CREATE FUNCTION outbox._grant_admin(role regrole) RETURNS void

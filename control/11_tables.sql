@@ -107,7 +107,7 @@ END $$;
 CREATE FUNCTION outbox._lock_out_writers(relation regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', relation);
+    PERFORM outbox._lock_own_table(relation, 'ShareRowExclusiveLock');
 END $$;
 
 CREATE FUNCTION outbox._check_outbox_storage(entry outbox._outboxes) RETURNS void
@@ -202,7 +202,11 @@ BEGIN
                ELSE atttypid IS DISTINCT FROM type OR attgenerated <> '' OR attidentity <> '' END
     UNION ALL
     SELECT 'it cannot have deferrable triggers or constraints'
-    FROM pg_trigger WHERE tgrelid = relation AND tgdeferrable AND tgtype & on_insert <> 0;
+    FROM pg_trigger WHERE tgrelid = relation AND tgdeferrable AND tgtype & on_insert <> 0
+    UNION ALL
+    SELECT 'a capture writes as its owner, so it cannot force row security'
+    FROM pg_class WHERE oid = relation AND relrowsecurity AND relforcerowsecurity
+                    AND EXISTS (SELECT FROM outbox._captures c WHERE c.outbox = pg_class.oid);
     IF FOUND THEN
         PERFORM outbox._fail('42P16', format('events could no longer be added to outbox %s: %s', relation, problem),
                              outbox._outbox_hint(relation));
@@ -242,6 +246,7 @@ BEGIN
     PERFORM outbox._check_outbox(entry);
     DELETE FROM outbox._outboxes WHERE relation = entry.relation;
     INSERT INTO outbox._outboxes SELECT entry.*;
+    PERFORM outbox._check_latest(format('_check_fired_triggers(%L)', entry.relation::oid));
     PERFORM outbox._outboxes_changed();
 END $$;
 

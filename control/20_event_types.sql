@@ -81,6 +81,17 @@ BEGIN
     RETURN name::regclass;
 END $$;
 
+-- A second outbox would make emit() ambiguous for the users of the first. An emitted event's op is "create".
+CREATE FUNCTION outbox._refuse_if_taken(event_type text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._fail('42501', format('event type "%s" belongs to role %s', o.event_type, outbox._owner(relation)),
+                         format('Its outbox is %s. Choose another name, or have a member of that role make this call.', relation))
+    FROM outbox._outboxes o
+    WHERE generated AND replace(o.event_type, '{op}', 'created') = replace($1, '{op}', 'created')
+      AND NOT pg_has_role(outbox._caller()::oid, outbox._owner(relation)::oid, 'USAGE');
+END $$;
+
 CREATE FUNCTION outbox._create_outbox(event_type text, source regclass, retention interval, purge_uncovered boolean)
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
@@ -89,6 +100,7 @@ DECLARE
         "time_column": "occurred_at", "order_column": "seq", "header_columns": ["headers"],
         "operations": ["insert"], "append_only": true}');
 BEGIN
+    PERFORM outbox._refuse_if_taken(event_type);
     entry.relation := outbox._create_outbox_table(event_type, source);
     entry.event_type := event_type;
     entry.source := source;
@@ -107,7 +119,7 @@ BEGIN
     SELECT * INTO entry FROM outbox._outboxes o
     WHERE generated AND o.event_type = $1 AND o.source IS NOT DISTINCT FROM $2 ORDER BY relation;
     IF FOUND THEN
-        PERFORM outbox._require_owner(entry.relation);
+        PERFORM outbox._lock_own_table(entry.relation, 'AccessShareLock');
     END IF;
     RETURN entry;
 END $$;
@@ -127,7 +139,7 @@ BEGIN
     END IF;
     PERFORM outbox._lock_configuration();
     IF relation IS NOT NULL THEN
-        EXECUTE format('LOCK TABLE ONLY %s IN ACCESS SHARE MODE', relation);
+        PERFORM outbox._lock_own_table(relation, 'AccessShareLock');
     END IF;
 
     entry := outbox._existing_outbox(event_type, relation);
@@ -181,6 +193,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     entry outbox._outboxes := outbox._chosen_outbox(event_type, relation, false);
 BEGIN
+    PERFORM outbox._lock_own_table(entry.relation, 'AccessShareLock');
     PERFORM outbox._save_outbox(jsonb_populate_record(entry, outbox._alterations(
         jsonb_build_object('retention', retention, 'purge_uncovered', purge_uncovered),
         reset, '{"purge_uncovered": false}')));
@@ -201,7 +214,7 @@ BEGIN
         RETURN;
     END IF;
     PERFORM outbox._refuse_if_captured_into(entry.relation);
-    EXECUTE format('LOCK TABLE %s IN ACCESS EXCLUSIVE MODE', entry.relation);
+    PERFORM outbox._lock_own_table(entry.relation, 'AccessExclusiveLock');
     PERFORM outbox._forget_outbox(entry.relation, force);
     PERFORM outbox._run_as(outbox._caller(), format('DROP TABLE %s', entry.relation));
 END $$;

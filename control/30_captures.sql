@@ -9,6 +9,14 @@ COMMENT ON FUNCTION outbox.capture_change IS 'The function of the triggers that 
 CREATE FUNCTION outbox._store_predicate(relation regclass, trigger_name text, predicate text, bare_columns boolean)
 RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_store_predicate';
 
+-- Fails if the table's owner may not call one of the predicate's functions.
+CREATE FUNCTION outbox._check_predicate(relation regclass, trigger_name text) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_check_predicate';
+
+-- Triggers fire in the order of their names. A change must be captured before another trigger adds to it.
+CREATE FUNCTION outbox._trigger_prefix() RETURNS text
+LANGUAGE sql IMMUTABLE RETURN '!outbox:';
+
 CREATE FUNCTION outbox._predicate_kinds() RETURNS text[]
 LANGUAGE sql IMMUTABLE RETURN '{condition,update_when,deleted_when}'::text[];
 
@@ -88,25 +96,24 @@ BEGIN
     END;
 END $$;
 
+CREATE FUNCTION outbox._has_row_equality(relation regclass) RETURNS boolean
+LANGUAGE c STRICT STABLE AS 'MODULE_PATHNAME', 'outbox_has_row_equality';
+
 -- "OLD <> NEW" is accepted for any table, but fails on every row if a column's type has no equality.
 CREATE FUNCTION outbox._check_row_comparison(capture outbox._captures) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT EXISTS (
+    IF EXISTS (
         SELECT FROM pg_trigger
         WHERE tgrelid = capture.relation AND tgname = ANY (outbox._vital_triggers(capture)) AND tgqual ~ ':varattno 0 '
           AND tgqual ~ format(':opno (%s|%s) ', '=(record,record)'::regoperator::oid,
                                                  '<>(record,record)'::regoperator::oid))
     THEN
-        RETURN;
-    END IF;
-    BEGIN
-        EXECUTE format('SELECT DISTINCT NULL::%s', capture.relation);
-    EXCEPTION WHEN undefined_function THEN
         PERFORM outbox._fail('42883',
             format('%s compares whole rows, but the type of a column has no equality', outbox._capture_name(capture)),
-            'Use update_when => ''OLD *<> NEW'', which compares any rows.');
-    END;
+            'Use update_when => ''OLD *<> NEW'', which compares any rows.')
+        WHERE NOT outbox._has_row_equality(capture.relation);
+    END IF;
 END $$;
 
 CREATE FUNCTION outbox._create_capture_triggers(capture outbox._captures) RETURNS void
@@ -143,6 +150,7 @@ BEGIN
 
     DELETE FROM outbox._captures WHERE relation = capture.relation AND event_type = capture.event_type;
     INSERT INTO outbox._captures SELECT capture.*;
+    PERFORM outbox._check_generated_outbox(capture.outbox);
     PERFORM outbox._set_predicate(capture, kind, changes ->> kind)
     FROM unnest(outbox._predicate_kinds()) kind WHERE changes ? kind;
     PERFORM outbox._check_row_comparison(capture);
@@ -170,8 +178,8 @@ BEGIN
     capture.event_type := event_type;
     capture.arguments := '{}';
     -- Short enough for the longest suffix.
-    capture.trigger_name := 'outbox:' || CASE WHEN length(event_type) <= 43 THEN event_type
-                                              ELSE left(event_type, 34) || '~' || outbox._short_hash(event_type) END;
+    capture.trigger_name := outbox._trigger_prefix() || CASE WHEN length(event_type) <= 42 THEN event_type
+        ELSE left(event_type, 33) || '~' || outbox._short_hash(event_type) END;
     capture.outbox := (outbox._existing_outbox(event_type, relation)).relation;
     IF capture.outbox IS NULL THEN
         capture.outbox := outbox._create_outbox(event_type, relation, '1 day', false);
@@ -270,6 +278,7 @@ BEGIN
     IF capture.relation IS NULL THEN
         RAISE NOTICE 'capture "%" of table % does not exist, skipping', event_type, relation;
     ELSE
+        PERFORM outbox._lock_own_table(relation, 'AccessExclusiveLock');
         PERFORM outbox._remove_capture(capture);
     END IF;
 END $$;

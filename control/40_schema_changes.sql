@@ -25,7 +25,7 @@ BEGIN
         ORDER BY relation
     LOOP
         PERFORM outbox._lock_configuration();
-        EXECUTE format('LOCK TABLE %s IN ACCESS EXCLUSIVE MODE', doomed);
+        PERFORM outbox._lock_table(doomed, 'AccessExclusiveLock');
         PERFORM outbox._require_delivered(doomed);
     END LOOP;
 END $$;
@@ -95,13 +95,26 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION outbox._follow_rename() RETURNS event_trigger
-LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_follow_rename';
+CREATE FUNCTION outbox._after_owner_change(changed regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._check_predicate(changed, tgname)
+    FROM outbox._captures CROSS JOIN unnest(predicates) kind
+    JOIN pg_trigger ON tgrelid = relation AND tgname = trigger_name || ':' || kind
+    WHERE relation = changed;
+EXCEPTION WHEN insufficient_privilege THEN
+    PERFORM outbox._fail('42501',
+        format('role %s could not run the predicates that capture table %s: %s', outbox._owner(changed), changed, SQLERRM),
+        'They run as the table''s owner. Grant that privilege first, or change them with outbox.alter_capture().');
+END $$;
+
+CREATE FUNCTION outbox._after_alter() RETURNS event_trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_after_alter';
 
 -- Any of these commands can rename a table's column. Triggers fire by name: this one before outbox_validate.
-CREATE EVENT TRIGGER outbox_follow_rename ON ddl_command_end
+CREATE EVENT TRIGGER outbox_after_alter ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE')
-    EXECUTE FUNCTION outbox._follow_rename();
+    EXECUTE FUNCTION outbox._after_alter();
 
 CREATE FUNCTION outbox._tables_dropped(tables oid[]) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -192,7 +205,7 @@ BEGIN
         -- A new partition does not inherit this, and CREATE TABLE has no way to say it.
         IF created AND 'delete' = ANY (entry.operations)
            AND (SELECT relkind FROM pg_class WHERE oid = changed) = 'r' THEN
-            EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', changed);
+            PERFORM outbox._run_as(outbox._owner(changed), format('ALTER TABLE %s REPLICA IDENTITY FULL', changed));
         END IF;
         PERFORM outbox._check_outbox(entry);
     END LOOP;
@@ -218,7 +231,7 @@ CREATE EVENT TRIGGER outbox_validate ON ddl_command_end
     EXECUTE FUNCTION outbox._validate();
 
 ALTER EVENT TRIGGER outbox_before_ddl ENABLE ALWAYS;
-ALTER EVENT TRIGGER outbox_follow_rename ENABLE ALWAYS;
+ALTER EVENT TRIGGER outbox_after_alter ENABLE ALWAYS;
 ALTER EVENT TRIGGER outbox_after_drop ENABLE ALWAYS;
 ALTER EVENT TRIGGER outbox_validate ENABLE ALWAYS;
 

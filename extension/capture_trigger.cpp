@@ -1,16 +1,15 @@
 #include "extension/capture.hpp"
 
 #include "extension/predicate.hpp"
+#include "extension/tables.hpp"
 #include "pg/run_as.hpp"
 
 extern "C" {
 #include "access/table.h"
-#include "catalog/pg_class.h"
 #include "commands/trigger.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/rel.h"
-#include "utils/syscache.h"
 }
 
 namespace outbox {
@@ -34,13 +33,6 @@ const Operation* plain_operation(const TriggerData& change) {
 // The new row, or the old one of a delete.
 TupleTableSlot* latest_row(const TriggerData& change) {
     return TRIGGER_FIRED_BY_UPDATE(change.tg_event) ? change.tg_newslot : change.tg_trigslot;
-}
-
-Oid table_owner(Oid table) {
-    HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
-    if (row == nullptr)
-        elog(ERROR, "cache lookup failed for relation %u", table);
-    return reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->relowner;
 }
 
 // Decides which event a change is, if any. Like any expression's state it lasts one statement.

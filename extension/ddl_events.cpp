@@ -4,10 +4,12 @@
 #include "pg/run_as.hpp"
 
 extern "C" {
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "commands/event_trigger.h"
 #include "executor/spi.h"
 #include "utils/acl.h"
+#include "utils/snapmgr.h"
 }
 
 namespace outbox {
@@ -78,6 +80,22 @@ void inspect_after(Calls& calls, const RenameStmt& rename) {
                            quote_literal_cstr(rename.newname)));
 }
 
+void inspect_after(Calls& calls, const AlterTableStmt& alter) {
+    for (int i = 0; i < list_length(alter.cmds); ++i)
+        if (list_nth_node(AlterTableCmd, alter.cmds, i)->subtype == AT_ChangeOwner)
+            calls.add(psprintf("_after_owner_change('%u')", find_table(alter.relation)));
+}
+
+// A read-only query, and the STABLE functions that it calls, use the active snapshot.
+void check_latest(const char* call) {
+    CommandCounterIncrement();
+    PushActiveSnapshot(GetLatestSnapshot());
+    SPI_connect();
+    SPI_execute(psprintf("SELECT outbox.%s", call), true, 0);
+    SPI_finish();
+    PopActiveSnapshot();
+}
+
 Node* command_of(FunctionCallInfo fcinfo) {
     if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
         elog(ERROR, "function must be called as an event trigger");
@@ -103,12 +121,27 @@ PG_OUTBOX_FUNCTION(outbox_before_ddl) {
     PG_RETURN_VOID();
 }
 
-PG_OUTBOX_FUNCTION(outbox_follow_rename) {
+PG_OUTBOX_FUNCTION(outbox_after_alter) {
     using namespace outbox;
     Node* command = command_of(fcinfo);
     Calls calls;
     if (IsA(command, RenameStmt))
         inspect_after(calls, *castNode(RenameStmt, command));
+    else if (IsA(command, AlterTableStmt))
+        inspect_after(calls, *castNode(AlterTableStmt, command));
     calls.run_as(function_owner(fcinfo->flinfo->fn_oid));
+    PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_guard_triggers) {
+    using namespace outbox;
+    const char* call = psprintf("_check_triggers('%u')", GetUserId());
+    pg::run_trusted_as(function_owner(fcinfo->flinfo->fn_oid), [&] { check_latest(call); });
+    PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_check_latest) {
+    outbox::require_superuser(fcinfo);
+    outbox::check_latest(text_to_cstring(PG_GETARG_TEXT_PP(0)));
     PG_RETURN_VOID();
 }

@@ -114,6 +114,21 @@ const char* relation_choices(const List* candidates) {
     pg_unreachable();
 }
 
+// An outbox that is gone counts as closed: only the chosen one gets locked.
+bool may_insert(Oid outbox) {
+    bool is_missing = false;
+    return pg_class_aclcheck_ext(outbox, GetUserId(), ACL_INSERT, &is_missing) == ACLCHECK_OK;
+}
+
+// Those that the user may write to, or else all.
+const List* narrowed(const List* candidates) {
+    List* open = NIL;
+    for (int i = 0; i < list_length(candidates); ++i)
+        if (candidate_at(candidates, i).generated && may_insert(candidate_at(candidates, i).outbox))
+            open = lappend(open, list_nth(candidates, i));
+    return open != NIL ? open : candidates;
+}
+
 Oid find_outbox(const char* event_type, Oid relation) {
     const List* candidates = cached(InvalidOid, event_type, [&] {
         const List* found = read_candidates(event_type);
@@ -121,6 +136,8 @@ Oid find_outbox(const char* event_type, Oid relation) {
             refuse_unknown(event_type);
         return found;
     });
+    if (!OidIsValid(relation) && list_length(candidates) > 1)
+        candidates = narrowed(candidates);
     Oid outbox = InvalidOid;
     for (int i = 0; i < list_length(candidates); ++i) {
         const Candidate& candidate = candidate_at(candidates, i);
@@ -148,7 +165,7 @@ Relation open_outbox(const char* event_type, Oid relation) {
 }
 
 void require_insert(Oid outbox) {
-    if (pg_class_aclcheck(outbox, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
+    if (!may_insert(outbox))
         ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
                 errmsg("permission denied for table %s", get_rel_name(outbox)),
                 errhint("Its owner can allow it: GRANT INSERT ON %s TO %s;", table_name(outbox),

@@ -114,6 +114,11 @@ void store_predicate(Relation table, const char* trigger_name, const char* text,
     CommandCounterIncrement();
 }
 
+// A function that the owner may not call should fail now, and not at the application's next write.
+void check_predicate(Relation table, const char* trigger_name) {
+    pg::run_as(table->rd_rel->relowner, [&] { return Predicate(table, trigger_name); });
+}
+
 } // namespace
 
 Predicate::Predicate(Relation table, const char* trigger_name) : context_(CreateStandaloneExprContext()) {
@@ -152,8 +157,15 @@ PG_OUTBOX_FUNCTION(outbox_store_predicate) {
         pg::override_setting("search_path", search_path);
         store_predicate(table, trigger_name, predicate, PG_GETARG_BOOL(3));
     });
-    // A function that the owner may not call should fail now, and not at the application's next write.
-    pg::run_as(owner, [&] { return Predicate(table, trigger_name); });
+    check_predicate(table, trigger_name);
+    table_close(table, NoLock);
+    PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_check_predicate) {
+    outbox::require_superuser(fcinfo);
+    Relation table = table_open(PG_GETARG_OID(0), AccessShareLock);
+    outbox::check_predicate(table, text_to_cstring(PG_GETARG_TEXT_PP(1)));
     table_close(table, NoLock);
     PG_RETURN_VOID();
 }

@@ -64,7 +64,7 @@ SELECT outbox.emit('note', '3', current_user) IS NOT NULL;
 
 -- The trigger function does nothing on a table that is not captured
 CREATE TABLE forged (id int);
-CREATE TRIGGER "outbox:order" AFTER INSERT ON forged FOR EACH ROW EXECUTE FUNCTION outbox.capture_change('order');
+CREATE TRIGGER "!outbox:order" AFTER INSERT ON forged FOR EACH ROW EXECUTE FUNCTION outbox.capture_change('order');
 INSERT INTO forged VALUES (8), (9);
 CREATE TRIGGER early BEFORE INSERT ON forged FOR EACH ROW EXECUTE FUNCTION outbox.capture_change();
 SELECT refused($$ INSERT INTO forged VALUES (9) $$);

@@ -37,7 +37,7 @@ SELECT refused($$ ALTER TABLE orders DROP order_id $$);
 SET client_min_messages = warning;
 SELECT refused($$ DROP FUNCTION is_big CASCADE $$);
 RESET client_min_messages;
-SELECT refused($$ ALTER TRIGGER "outbox:fixed" ON orders RENAME TO other $$);
+SELECT refused($$ ALTER TRIGGER "!outbox:fixed" ON orders RENAME TO other $$);
 SELECT refused($$ SET session_replication_role = replica; ALTER TABLE orders DROP order_id $$);
 SELECT outbox.alter_capture('orders', 'following', update_when => 'OLD IS DISTINCT FROM NEW');
 SELECT refused($$ ALTER TABLE orders ADD extra json $$);
@@ -66,7 +66,7 @@ SELECT refused($$ DROP SCHEMA moved CASCADE $$);
 RESET client_min_messages;
 
 -- Dropping a trigger by name drops its capture
-DROP TRIGGER "outbox:fixed:condition" ON orders;
+DROP TRIGGER "!outbox:fixed:condition" ON orders;
 SELECT tgname FROM pg_trigger WHERE tgrelid = 'orders'::regclass ORDER BY 1;
 DROP SCHEMA moved CASCADE;
 ALTER TABLE orders DISABLE TRIGGER ALL;

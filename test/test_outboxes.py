@@ -122,9 +122,9 @@ def test_other_sessions_follow_changes_even_with_an_old_snapshot(db):
     assert db.column("SELECT payload FROM note_outbox") == [2]
 
 
-def run_blocked(db, blocker, query):
-    """Runs `query` in a new session, and commits `blocker` once that waits for a lock."""
-    session = db.connect()
+def run_blocked(db, blocker, query, session=None):
+    """Runs `query` in another session, and commits `blocker` once that waits for a lock."""
+    session = session or db.connect()
     pid = session.value("SELECT pg_backend_pid()")
     with ThreadPoolExecutor() as pool:
         result = pool.submit(session.value, query)
@@ -159,6 +159,61 @@ def test_emit_finds_an_outbox_that_was_replaced_while_it_waited(db):
     migration.execute("BEGIN; SELECT outbox.drop_event_type('e'); SELECT outbox.create_event_type('e')")
     event = run_blocked(db, migration, "SELECT outbox.emit('e', '1')")
     assert db.column("SELECT id FROM e_outbox") == [event]
+
+
+@pytest.fixture
+def rivals(db):
+    """Sessions of the owner of table t, and of a role with every privilege on it."""
+    owner, other = f"{db.name}_owner", f"{db.name}_other"
+    db.execute(f"""
+        CREATE ROLE {owner} LOGIN; CREATE ROLE {other} LOGIN;
+        SELECT outbox.grant_admin('{owner}');
+        GRANT CREATE ON SCHEMA public TO {owner};
+        CREATE TABLE t (id int PRIMARY KEY, payload json, at timestamptz);
+        ALTER TABLE t OWNER TO {owner};
+        GRANT ALL ON t TO {other};
+        CREATE FUNCTION theirs() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        ALTER FUNCTION theirs OWNER TO {other}
+    """)
+    return db.connect(owner), db.connect(other)
+
+
+OLD_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1"
+THEIR_TRIGGER = "CREATE TRIGGER theirs AFTER DELETE ON t EXECUTE FUNCTION theirs()"
+
+
+def test_an_old_snapshot_does_not_hide_an_outbox_from_create_trigger(rivals):
+    owner, other = rivals
+    other.execute(OLD_SNAPSHOT)
+    owner.execute("SELECT outbox.register_table('t')")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="must be owner"):
+        other.execute(THEIR_TRIGGER)
+
+
+def test_an_old_snapshot_does_not_hide_a_trigger_from_retention(rivals):
+    owner, other = rivals
+    owner.execute(OLD_SNAPSHOT)
+    other.execute(THEIR_TRIGGER)
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match='trigger "theirs"'):
+        owner.execute("SELECT outbox.register_table('t', time_column => 'at', retention => '1 day')")
+
+
+def test_an_old_snapshot_does_not_keep_a_former_owner(db, rivals):
+    owner, _ = rivals
+    owner.execute(OLD_SNAPSHOT)
+    db.execute("ALTER TABLE t OWNER TO CURRENT_USER")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="must be owner"):
+        owner.execute("SELECT outbox.register_table('t')")
+
+
+@pytest.mark.parametrize("call", ["register_table('t')", "drop_capture('t', 'e')"])
+def test_an_owner_that_was_replaced_while_it_waited_is_refused(db, rivals, call):
+    owner, _ = rivals
+    owner.execute("SELECT outbox.capture('t', 'e')")
+    migration = db.connect()
+    migration.execute("BEGIN; ALTER TABLE t OWNER TO CURRENT_USER")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="must be owner"):
+        run_blocked(db, migration, f"SELECT outbox.{call}", owner)
 
 
 @pytest.mark.parametrize("payload", ['{"a": 1}', Json({"a": 1}), Jsonb({"a": 1})])

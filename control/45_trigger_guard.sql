@@ -1,0 +1,99 @@
+-- pg_outbox writes to an outbox, and evaluates predicates, with a table's owner's rights. These checks keep
+-- the TRIGGER and REFERENCES privileges from being a way to those rights.
+--
+-- They are STABLE, so that they read with the snapshot that outbox._check_latest() gives them.
+
+-- A trigger does not record who made it, so one that was there before its table became part of an outbox
+-- is judged by what it runs.
+CREATE FUNCTION outbox._check_fired_triggers(checked regclass) RETURNS void
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    on_insert CONSTANT int := 4; -- bits in pg_trigger.tgtype
+    on_delete CONSTANT int := 8;
+    fired record;
+BEGIN
+    FOR fired IN
+        SELECT member, outbox._owner(member) AS owner, t.tgname, t.tgisinternal, t.tgfoid::regprocedure AS function,
+               k.conname, k.conrelid::regclass AS referrer,
+               coalesce(outbox._owner(k.conrelid), p.proowner::regrole) AS author,
+               t.tgqual IS NOT NULL AND (NOT o.generated OR t.tgparentid <> 0) AS has_unknown_condition
+        FROM outbox._outboxes o
+        CROSS JOIN outbox._family(o.relation) member
+        JOIN pg_trigger t ON t.tgrelid = member
+        JOIN pg_proc p ON p.oid = t.tgfoid
+        -- Before PostgreSQL 18, the AFTER triggers of a table that a delete cascades to run as the deleter.
+        LEFT JOIN pg_constraint k ON k.oid = t.tgconstraint AND k.confrelid = member AND k.confdeltype IN ('c', 'n', 'd')
+        WHERE o.relation = checked
+          AND (o.generated AND t.tgtype & on_insert <> 0 OR o.retention IS NOT NULL AND t.tgtype & on_delete <> 0)
+        ORDER BY member, t.tgname
+    LOOP
+        IF fired.has_unknown_condition THEN
+            PERFORM outbox._fail('42501',
+                format('outbox %s would run the WHEN clause of trigger "%s" on %s as role %s',
+                       checked, fired.tgname, fired.member, fired.owner),
+                'Any role with the TRIGGER privilege could have written it. Move the condition into the function.');
+        ELSIF pg_has_role(fired.author::oid, fired.owner::oid, 'USAGE') THEN
+            CONTINUE;
+        ELSIF fired.tgisinternal AND fired.referrer IS NOT NULL THEN
+            PERFORM outbox._fail('42501',
+                format('retention of outbox %s would change table %s of role %s', checked, fired.referrer, fired.author),
+                format('Its triggers would run as role %s. Use foreign key "%s" without an ON DELETE action, '
+                       'or do without retention.', fired.owner, fired.conname));
+        ELSIF NOT fired.tgisinternal THEN
+            PERFORM outbox._fail('42501',
+                format('outbox %s would run trigger "%s" on %s with more rights than its function''s owner has',
+                       checked, fired.tgname, fired.member),
+                format('Drop the trigger, or give the table and function %s the same owner.', fired.function));
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION outbox._check_new_trigger(target regclass, name name, role oid) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    -- The constraint marks a generated outbox that a schema-only dump left unregistered.
+    outboxes regclass[] := ARRAY(
+        SELECT relative FROM outbox._relatives(target) relative
+        WHERE EXISTS (SELECT FROM outbox._outboxes WHERE relation = relative)
+           OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = relative AND conname = 'outbox_event_check'));
+BEGIN
+    PERFORM outbox._fail('42501', format('must be owner of table %s to create trigger "%s"', guarded, name), hint)
+    FROM (SELECT relative, format('Names that start with "%s" are for captures.', outbox._trigger_prefix())
+          FROM outbox._relatives(target) relative WHERE starts_with(name, outbox._trigger_prefix())
+          UNION ALL
+          SELECT member, 'The triggers of an outbox run with its owner''s rights.'
+          FROM unnest(ARRAY(SELECT * FROM outbox._family(target)) || outboxes) member WHERE outboxes <> '{}'
+         ) tables (guarded, hint)
+    WHERE NOT pg_has_role(role, outbox._owner(guarded)::oid, 'USAGE');
+END $$;
+
+-- After the command, when its tables are locked and no name has to be looked up again. `role` ran it.
+CREATE FUNCTION outbox._check_triggers(role oid) RETURNS void
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    command record;
+BEGIN
+    FOR command IN
+        SELECT DISTINCT coalesce(tgrelid, objid) AS changed, tgname
+        FROM pg_event_trigger_ddl_commands() LEFT JOIN pg_trigger t ON object_type = 'trigger' AND t.oid = objid
+        WHERE object_type IN ('table', 'foreign table', 'trigger')
+    LOOP
+        IF command.tgname IS NOT NULL THEN
+            PERFORM outbox._check_new_trigger(command.changed, command.tgname, role);
+        END IF;
+        PERFORM outbox._check_fired_triggers(relation) FROM outbox._outboxes
+        WHERE relation = ANY (ARRAY(
+            SELECT outbox._relatives(reached)
+            FROM (SELECT command.changed
+                  UNION SELECT confrelid FROM pg_constraint WHERE conrelid = command.changed AND contype = 'f'
+                 ) tables (reached)));
+    END LOOP;
+END $$;
+
+CREATE FUNCTION outbox._guard_triggers() RETURNS event_trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_guard_triggers';
+
+CREATE EVENT TRIGGER outbox_guard_triggers ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'CREATE TABLE', 'CREATE SCHEMA', 'CREATE TRIGGER')
+    EXECUTE FUNCTION outbox._guard_triggers();
+ALTER EVENT TRIGGER outbox_guard_triggers ENABLE ALWAYS;
