@@ -11,7 +11,6 @@ inline constexpr const char* feature_not_supported = "0A000";
 inline constexpr const char* data_exception = "22000";
 inline constexpr const char* invalid_parameter_value = "22023";
 inline constexpr const char* insufficient_privilege = "42501";
-inline constexpr const char* undefined_column = "42703";
 inline constexpr const char* undefined_object = "42704";
 inline constexpr const char* program_limit_exceeded = "54000";
 inline constexpr const char* not_in_prerequisite_state = "55000";

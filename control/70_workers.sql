@@ -197,5 +197,6 @@ BEGIN
       AND NOT pending AND NOT must_repeat AND (horizon IS NULL OR horizon < reached);
     DELETE FROM outbox._horizons WHERE admission = ANY (locked) AND admission = ANY (departed) AND status = 'left';
     RETURN QUERY
-        SELECT admission FROM outbox._horizons WHERE admission = ANY (advanced || departed) AND admission <> ALL (locked);
+        SELECT admission FROM outbox._horizons
+        WHERE admission = ANY (advanced || departed) AND admission <> ALL (locked);
 END $$;

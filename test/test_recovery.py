@@ -46,6 +46,15 @@ def test_recovery_sends_only_what_is_above_the_horizon(make_cluster, folder):
     assert stream.numbers() == [1, 2, 3]
 
 
+def write_wal_until(db, logged):
+    def is_logged():
+        db.execute("SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()")
+        db.execute("CHECKPOINT")
+        return logged in db.cluster.log()
+
+    wait_until(is_logged)
+
+
 def test_an_invalidated_slot_is_recovered(make_cluster, folder):
     cluster = make_cluster({"max_slot_wal_keep_size": "1MB"})
     db = cluster.create_database()
@@ -54,15 +63,24 @@ def test_an_invalidated_slot_is_recovered(make_cluster, folder):
     stream.pause()
     emit_numbers(db, "e", 1, 2)
 
-    def is_lost():
-        db.execute("SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()")
-        db.execute("CHECKPOINT")
-        return db.value("SELECT wal_status = 'lost' FROM pg_replication_slots")
-
-    wait_until(is_lost)
+    write_wal_until(db, "invalidating")
     stream.resume()
     assert stream.numbers() == [1, 2]
     assert "slot was invalidated; recovering" in cluster.log()
+
+
+def test_an_outage_that_outlasts_max_slot_wal_keep_size_loses_nothing(make_cluster, receiver):
+    db = make_cluster({"max_slot_wal_keep_size": "1MB"}).create_database()
+    call(db, "create_event_type", "e")
+    call(db, "create_sink", "hook", "http", {"url": receiver.url, "batch": True})
+    call(db, "create_stream", "s", "hook", ["*"])
+    db.wait_for_delivery("s")
+    receiver.rule = Reply(503)
+    emit_numbers(db, "e", 1, 2)
+    db.wait_for_state("s", "retrying")
+    write_wal_until(db, "slot was invalidated; recovering")
+    emit_numbers(db, "e", 3, 3)
+    assert received(db, receiver) == [1, 2, 3]
 
 
 def test_a_slot_that_someone_advanced_is_not_trusted(db, folder):
