@@ -56,6 +56,7 @@ void run_relay(Oid database, const char* slot_name) {
     }
     if (!failure.empty())
         report_failure(*status, stream, failure);
+    status->update([&](pg::shared::Activity& activity) { activity.ended_in_order = failure.empty(); });
 }
 
 } // namespace outbox

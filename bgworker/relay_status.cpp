@@ -42,6 +42,7 @@ std::optional<RelayStatus> RelayStatus::claim(Oid database, std::string_view slo
             stream->activity.relay.pid != 0)
             return std::nullopt;
         stream->activity.relay = {MyProcPid, MyLatch};
+        stream->activity.ended_in_order = false;
     }
     pg::call([&] { on_shmem_exit(release, PointerGetDatum(stream)); });
     return RelayStatus(*stream);

@@ -30,7 +30,7 @@ Need inspect(const Assignment& assignment) {
         activity.relay.terminate();
     if (!assignment.runnable || activity.relay.pid != 0)
         return Need::nothing;
-    return activity.failure.view().empty() ? Need::first_start : Need::restart_after_failure;
+    return activity.ended_in_order ? Need::first_start : Need::restart_after_failure;
 }
 
 void report_no_worker(const Assignment& assignment) {
@@ -91,7 +91,7 @@ void Supervisor::supervise(const Assignment& assignment, Relay& relay) {
         next_start_ = std::min(next_start_, relay.backoff.remaining());
         return;
     }
-    // The shortest delay applies even without a failure: a relay may end before it can report one.
+    // The shortest delay applies even without a failure, so that nothing can make this a tight loop.
     if (need == Need::first_start)
         relay.backoff.reset();
     relay.backoff.fail();

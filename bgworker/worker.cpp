@@ -105,7 +105,11 @@ Stop::Stop() : Error(sqlstate::query_canceled, "the relay is stopping") {
 }
 
 void Backoff::fail() {
-    until_ = Clock::now() + delay_;
+    const auto now = Clock::now();
+    // After long enough without one, a failure starts a new series.
+    if (now - until_ > 3 * longest_)
+        delay_ = first_;
+    until_ = now + delay_;
     delay_ = std::min(delay_ * 2, longest_);
 }
 

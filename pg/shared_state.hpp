@@ -63,6 +63,7 @@ struct Activity {
     Oid owner = InvalidOid;
     Process relay;
     std::uint64_t revision = 0; // of the settings that the relay runs with
+    bool ended_in_order = true; // false while a relay runs, and after one that a fatal error ended
     pid_t sender_pid = 0;
     RelayState state = RelayState::starting;
     Counters counters;

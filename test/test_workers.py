@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,21 @@ def test_streams_start_when_their_database_takes_connections_again(db, folder):
         admin.execute(f"ALTER DATABASE {db.name} ALLOW_CONNECTIONS true")
     emit_numbers(db, "e", 1, 1)
     assert stream.numbers() == [1]
+
+
+def test_relay_that_cannot_connect_is_tried_less_and_less_often(db, folder):
+    def attempts():
+        lines = re.findall(r"^(\S+ \S+) .* pg_outbox relay: FATAL", db.cluster.log(log_start), re.MULTILINE)
+        return [datetime.fromisoformat(line) for line in lines]
+
+    FileStream(db, folder).start()
+    log_start = len(db.cluster.log())
+    with db.cluster.database() as admin:
+        admin.execute(f"ALTER DATABASE {db.name} ALLOW_CONNECTIONS false")
+        db.execute("SELECT pg_terminate_backend(relay_pid) FROM outbox.status")
+        wait_until(lambda: len(attempts()) >= 5)
+        admin.execute(f"ALTER DATABASE {db.name} ALLOW_CONNECTIONS true")
+    assert (attempts()[4] - attempts()[0]).total_seconds() > 1
 
 
 @pytest.mark.parametrize("function", ["pg_terminate_backend", "pg_cancel_backend"])
