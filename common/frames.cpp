@@ -20,6 +20,11 @@ void write_frame(Buffer& out, Type type, PutFields put_fields) {
     std::memcpy(out.data() + start, &length, sizeof length);
 }
 
+// Which of a message's flags are set, and which optional numbers follow them.
+constexpr unsigned is_held = 1;
+constexpr unsigned has_partition = 2;
+constexpr unsigned has_timestamp = 4;
+
 } // namespace
 
 void write(Buffer& out, const Configure& configure) {
@@ -47,7 +52,13 @@ void read(std::string_view fields, Configure& configure) {
 void write(Buffer& out, const Message& message) {
     write_frame(out, Type::message, [&] {
         put(out, message.number);
-        put(out, static_cast<std::uint8_t>(message.hold_if_rejected));
+        put(out, static_cast<std::uint8_t>((message.hold_if_rejected ? is_held : 0) |
+                                           (message.partition ? has_partition : 0) |
+                                           (message.timestamp ? has_timestamp : 0)));
+        if (message.partition)
+            put(out, *message.partition);
+        if (message.timestamp)
+            put(out, *message.timestamp);
         put(out, message.topic);
         put(out, message.key);
         put(out, message.id);
@@ -64,7 +75,12 @@ void write(Buffer& out, const Message& message) {
 void read(std::string_view fields, Message& message) {
     fields::Reader in(fields);
     message.number = in.integer<std::uint64_t>();
-    message.hold_if_rejected = in.flag();
+    const unsigned flags = in.integer<std::uint8_t>();
+    message.hold_if_rejected = (flags & is_held) != 0;
+    message.partition =
+        (flags & has_partition) != 0 ? std::optional(in.integer<std::int32_t>()) : std::nullopt;
+    message.timestamp =
+        (flags & has_timestamp) != 0 ? std::optional(in.integer<std::int64_t>()) : std::nullopt;
     message.topic = in.text();
     message.key = in.optional_text();
     message.id = in.text();

@@ -22,6 +22,9 @@ struct Message {
     std::optional<std::string_view> body; // none is a tombstone
     std::string_view content_type;        // of the body; a header only where the sink's protocol needs one
     bool hold_if_rejected = false;        // on_error = retry: keep trying, and let nothing new pass
+    // Only Kafka has these two. Without them the key picks the partition, and the time is that of sending.
+    std::optional<std::int32_t> partition = {};
+    std::optional<std::int64_t> timestamp = {}; // milliseconds since 1970
 };
 
 } // namespace outbox

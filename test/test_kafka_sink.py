@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
 from harness.machine import ROOT, run
 from harness.sender import Sender
@@ -74,6 +74,37 @@ def test_keys_go_where_the_java_producer_puts_them(kafka, sender):
     placed, expected = ({r.key: r.partition for r in kafka.consume(t, len(keys))} for t in (ours, javas))
     assert placed == expected
     assert len(set(placed.values())) == 12
+
+
+def test_an_event_may_choose_its_partition_and_timestamp(kafka, sender):
+    topic = kafka.create_topic(
+        partitions=3, config={"retention.ms": -1, "message.timestamp.after.max.ms": 1000}
+    )
+    choices = [(2, 1000), (3, 1000), (0, 2000), (-1, 1000), (0, -1), (0, 2**50), (0, 3000), (3, None), (1, 1)]
+    sender.write(sender.message("{}", topic=topic, key="k", partition=p, timestamp=t) for p, t in choices)
+    sender.wait_for_answers()
+    stored = sorted(kafka.read_all(topic), key=lambda r: (r.partition, r.offset))
+    assert [(r.partition, r.timestamp) for r in stored] == [(0, 2000), (0, 3000), (1, 1), (2, 1000)]
+    causes = {r.number: r.cause for r in sender.rejected}
+    expected = {2: "lacks", 4: "negative", 5: "negative", 6: "INVALID_TIMESTAMP", 8: "lacks"}
+    assert {n: word for n, word in expected.items() if word in causes[n]} == expected
+
+
+def test_events_wait_in_order_for_a_partition_and_find_one_just_added(kafka, sender):
+    topic = kafka.create_topic()
+    admin = kafka.admin()
+    sender.write(sender.message(str(n), topic=topic, key="k", partition=1, hold=True) for n in range(5))
+    sender.wait(lambda: sender.rejected)
+    admin.create_partitions([NewPartitions(topic, 2)])[topic].result(30)
+    sender.wait_for_delivery()
+
+    admin.create_partitions([NewPartitions(topic, 3)])[topic].result(30)
+    sender.wait(lambda: len(admin.list_topics(topic).topics[topic].partitions) == 3)
+    sender.write(sender.message(str(n), topic=topic, key="k", partition=2) for n in range(5, 10))
+    sender.wait_for_delivery()
+    stored = sorted(kafka.read_all(topic), key=lambda r: (r.partition, r.offset))
+    assert [(r.partition, r.json()) for r in stored] == [(1 + n // 5, n) for n in range(10)]
+    assert [r.number for r in sender.rejected] == [1]
 
 
 def test_a_clean_stop_answers_all_that_was_stored(kafka, sender):

@@ -22,7 +22,7 @@ T = TypeVar("T")
 Text = str | bytes
 
 CONFIGURE, MESSAGE, DESCRIBE, DELIVERED, REJECTED, RETRYING, DESCRIPTION, HEARTBEAT = range(1, 9)
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 
 def frame(kind: int, fields: bytes) -> bytes:
@@ -143,12 +143,18 @@ class Sender(_Process):
         headers: Mapping[str, Text] | None = None,
         content_type: str = "application/json",
         hold: bool = False,
+        partition: int | None = None,
+        timestamp: int | None = None,
     ) -> bytes:
         """The frame of a message with the next number. Numbers start at 1."""
         self.last_number += 1
         pairs = [_text(name) + _text(value) for name, value in (headers or {}).items()]
         fields = [
-            struct.pack("=QB", self.last_number, hold),
+            struct.pack(
+                "=QB", self.last_number, hold | (partition is not None) << 1 | (timestamp is not None) << 2
+            ),
+            b"" if partition is None else struct.pack("=i", partition),
+            b"" if timestamp is None else struct.pack("=q", timestamp),
             _text(topic),
             _optional(key),
             _text(f"00000000-0000-4000-8000-{self.last_number:012}" if id is None else id),

@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-const Message sample{7, "topic", "", "id", {{"name", "\0value"sv}}, std::nullopt, "text/plain", true};
+const Message sample{7, "topic", "", "id", {{"name", "\0value"sv}}, std::nullopt, "text/plain", true, 0, 5};
 
 template <typename Value>
 Value round_trip(Buffer& bytes, const Value& value, frames::Type type) {
@@ -33,6 +33,7 @@ TEST(Frames, AMessageKeepsEmptyAndAbsentApart) {
     ASSERT_EQ(copy.headers.size(), 1U);
     EXPECT_EQ(copy.headers[0].name, "name");
     EXPECT_EQ(copy.headers[0].value, "\0value"sv);
+    EXPECT_EQ(std::tie(copy.partition, copy.timestamp), std::tie(sample.partition, sample.timestamp));
     EXPECT_TRUE(copy.hold_if_rejected);
 }
 

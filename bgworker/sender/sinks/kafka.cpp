@@ -104,7 +104,7 @@ private:
         const KafkaProducer& producer = *role.producer;
         // One that is delivering keeps its connections, and so its old credentials, for now.
         const bool replaceable = producer.idle() || !producer.stall().empty();
-        if (!producer.dead() && !(replaceable && credentials_changed(role)))
+        if (!producer.dead() && !(replaceable && (producer.outdated() || credentials_changed(role))))
             return;
         if (role.gapless)
             overflowed_ = role.producer->take_overflow();

@@ -34,6 +34,17 @@ Outcome kafka_outcome(rd_kafka_resp_err_t error, rd_kafka_resp_err_t fatal, std:
     }
 }
 
+Outcome kafka_outcome(rd_kafka_resp_err_t error, rd_kafka_resp_err_t fatal, const Message& message) {
+    if (error == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION && message.partition)
+        return Outcome::split("Kafka topic " + in_quotes(message.topic) + " lacks the event's partition",
+                              "it names partition " + std::to_string(*message.partition));
+    if (error == RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP && message.timestamp)
+        return Outcome::split("Kafka topic " + in_quotes(message.topic) +
+                                  " does not accept the event's timestamp (INVALID_TIMESTAMP)",
+                              "it is " + std::to_string(*message.timestamp) + " ms after 1970");
+    return kafka_outcome(error, fatal, message.topic);
+}
+
 std::string kafka_connection_cause(std::string_view error) {
     std::string cause = "Kafka: " + std::string(error.substr(0, error.find(" (after ")));
     // Older versions repeat their nonce, which the broker reports as a wrong password.

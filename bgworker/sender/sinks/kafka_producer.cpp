@@ -116,6 +116,9 @@ void KafkaProducer::send(const Batch& batch, Sink::Completion complete) {
 }
 
 rd_kafka_resp_err_t KafkaProducer::produce(const Topic& topic, const Message& message, Slot& slot) {
+    // The library would take -1 to mean any partition, and a broker to mean no time.
+    if (message.partition.value_or(0) < 0 || message.timestamp.value_or(0) < 0)
+        return RD_KAFKA_RESP_ERR__BAD_MSG;
     const std::string_view key = message.key.value_or(std::string_view());
     const std::string_view body = message.body.value_or(std::string_view());
     rd_kafka_headers_t* headers = message.headers.empty() ? nullptr : make_headers(message.headers);
@@ -123,7 +126,8 @@ rd_kafka_resp_err_t KafkaProducer::produce(const Topic& topic, const Message& me
     const rd_kafka_resp_err_t error = rd_kafka_producev(
         client_.get(), RD_KAFKA_V_RKT(topic.handle.get()), RD_KAFKA_V_KEY(key.data(), key.size()),
         RD_KAFKA_V_VALUE(const_cast<char*>(body.data()), body.size()), RD_KAFKA_V_HEADERS(headers),
-        RD_KAFKA_V_OPAQUE(&slot), RD_KAFKA_V_END);
+        RD_KAFKA_V_PARTITION(message.partition.value_or(RD_KAFKA_PARTITION_UA)),
+        RD_KAFKA_V_TIMESTAMP(message.timestamp.value_or(0)), RD_KAFKA_V_OPAQUE(&slot), RD_KAFKA_V_END);
     if (error != RD_KAFKA_RESP_ERR_NO_ERROR && headers != nullptr)
         rd_kafka_headers_destroy(headers);
     return error;
@@ -138,6 +142,17 @@ bool KafkaProducer::refuse(Request& request, std::size_t index, rd_kafka_resp_er
             Outcome::rejected("the event is too large for the sink's message.max.bytes",
                               "its body has " + std::to_string(message.body.value_or("").size()) + " bytes"));
         return message.hold_if_rejected;
+    }
+    if (error == RD_KAFKA_RESP_ERR__BAD_MSG) {
+        set_outcome(request, index, Outcome::rejected("the event's partition or timestamp is negative"));
+        return message.hold_if_rejected;
+    }
+    if (error == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION && message.partition) {
+        // The library answered from memory. Only a new producer, which must ask a broker, may condemn it.
+        outdated_ = true;
+        set_outcome(request, index,
+                    request.batch->suspect ? Outcome::again() : kafka_outcome(error, fatal_error(), message));
+        return true;
     }
     const bool room_will_come =
         error == RD_KAFKA_RESP_ERR__QUEUE_FULL && (request.awaited > 0 || requests_.size() > 1);
@@ -190,8 +205,9 @@ void KafkaProducer::on_report(const rd_kafka_message_t& report) {
         request.topic->closed = true;
         overflowed_ = overflowed_ || report.err == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ||
                       report.err == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;
-        set_outcome(request, static_cast<std::size_t>(&slot - request.slots.data()),
-                    kafka_outcome(report.err, fatal_error(), request.batch->topic));
+        const auto index = static_cast<std::size_t>(&slot - request.slots.data());
+        set_outcome(request, index,
+                    kafka_outcome(report.err, fatal_error(), *request.batch->messages[index]));
     }
     if (--request.awaited == 0)
         finish(slot.request);

@@ -27,6 +27,8 @@ public:
     bool idle() const { return requests_.empty(); }
     // It has had a fatal error, and has nothing more to report.
     bool dead() const;
+    // It has refused a partition, which may have been added since it learned about the topic.
+    bool outdated() const { return outdated_; }
     // Why the oldest request makes no progress, or nothing.
     std::string_view stall() const;
     // Whether a broker has refused a batch for its size since the last call.
@@ -81,6 +83,7 @@ private:
     rd_kafka_resp_err_t connection_error_ = RD_KAFKA_RESP_ERR_NO_ERROR;
     std::string connection_cause_;
     bool overflowed_ = false;
+    bool outdated_ = false;
 };
 
 } // namespace outbox
