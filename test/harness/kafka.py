@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -151,11 +151,21 @@ class Kafka:
     ) -> str:
         """Create a topic, by default with a new name, and return its name once it has leaders."""
         name = name or f"topic-{uuid.uuid4().hex[:12]}"
-        topic = NewTopic(name, partitions, config={key: str(value) for key, value in (config or {}).items()})
-        admin = self.admin()
-        admin.create_topics([topic])[name].result(60)
-        self.count(name)
+        self.create_topics([name], partitions, config)
         return name
+
+    def create_topics(
+        self, names: Collection[str], partitions: int = 1, config: Mapping[str, object] | None = None
+    ) -> None:
+        settings = {key: str(value) for key, value in (config or {}).items()}
+        admin = self.admin()
+        for creation in admin.create_topics(
+            [NewTopic(n, partitions, config=settings) for n in names]
+        ).values():
+            creation.result(60)
+        with self._consumer() as consumer:
+            for name in names:
+                _wait_for_ends(consumer, name, 30)
 
     def delete_topic(self, name: str) -> None:
         admin = self.admin()
