@@ -24,6 +24,7 @@ void write_frame(Buffer& out, Type type, PutFields put_fields) {
 constexpr unsigned is_held = 1;
 constexpr unsigned has_partition = 2;
 constexpr unsigned has_timestamp = 4;
+constexpr unsigned is_dead_letter = 8;
 
 } // namespace
 
@@ -34,6 +35,7 @@ void write(Buffer& out, const Configure& configure) {
         put(out, configure.kind);
         put(out, configure.options);
         put(out, configure.batch_size);
+        put(out, configure.body_options);
     });
 }
 
@@ -47,6 +49,7 @@ void read(std::string_view fields, Configure& configure) {
     configure.kind = in.text();
     configure.options = in.text();
     configure.batch_size = in.integer<std::uint32_t>();
+    configure.body_options = in.text();
 }
 
 void write(Buffer& out, const Message& message) {
@@ -54,7 +57,8 @@ void write(Buffer& out, const Message& message) {
         put(out, message.number);
         put(out, static_cast<std::uint8_t>((message.hold_if_rejected ? is_held : 0) |
                                            (message.partition ? has_partition : 0) |
-                                           (message.timestamp ? has_timestamp : 0)));
+                                           (message.timestamp ? has_timestamp : 0) |
+                                           (message.is_dead_letter ? is_dead_letter : 0)));
         if (message.partition)
             put(out, *message.partition);
         if (message.timestamp)
@@ -67,6 +71,7 @@ void write(Buffer& out, const Message& message) {
         for (const Header& header : message.headers) {
             put(out, header.name);
             put(out, header.value);
+            put(out, static_cast<std::uint8_t>(header.is_null));
         }
         put(out, message.body);
     });
@@ -77,6 +82,7 @@ void read(std::string_view fields, Message& message) {
     message.number = in.integer<std::uint64_t>();
     const unsigned flags = in.integer<std::uint8_t>();
     message.hold_if_rejected = (flags & is_held) != 0;
+    message.is_dead_letter = (flags & is_dead_letter) != 0;
     message.partition =
         (flags & has_partition) != 0 ? std::optional(in.integer<std::int32_t>()) : std::nullopt;
     message.timestamp =
@@ -87,7 +93,7 @@ void read(std::string_view fields, Message& message) {
     message.content_type = in.text();
     message.headers.clear();
     for (auto left = in.integer<std::uint32_t>(); left > 0; --left)
-        message.headers.push_back({in.text(), in.text()});
+        message.headers.push_back({in.text(), in.text(), in.flag()});
     message.body = in.optional_text();
 }
 

@@ -38,8 +38,9 @@ struct Configure {
     std::uint32_t version = protocol_version;
     std::string_view stream;
     std::string_view kind;
-    std::string_view options;     // the sink's, as a JSON object
-    std::uint32_t batch_size = 0; // 0 leaves it to the sink
+    std::string_view options;           // the sink's, as a JSON object
+    std::uint32_t batch_size = 0;       // 0 leaves it to the sink
+    std::string_view body_options = {}; // what the sender does to bodies, as a JSON object; or nothing
 };
 
 // Messages `first` to `first + count - 1` are stored.

@@ -10,6 +10,7 @@ namespace outbox {
 struct Header {
     std::string_view name;
     std::string_view value;
+    bool is_null = false; // sinks other than Kafka leave such a header out
 };
 
 // What a sink sends. It views memory that its maker owns; all but the body is UTF-8.
@@ -25,6 +26,7 @@ struct Message {
     // Only Kafka has these two. Without them the key picks the partition, and the time is that of sending.
     std::optional<std::int32_t> partition = {};
     std::optional<std::int64_t> timestamp = {}; // milliseconds since 1970
+    bool is_dead_letter = false; // bound for a dead_letter_topic, where a payload need not fit a schema
 };
 
 } // namespace outbox

@@ -49,13 +49,13 @@ def numbers(last, without=()):
 
 def test_keys_headers_and_bodies_arrive_as_they_are(kafka, sender):
     topic = kafka.create_topic()
-    sender.send(b"\x00\xff", topic=topic, key="é", headers={"id": "1", "empty": ""})
+    sender.send(b"\x00\xff", topic=topic, key="é", headers={"id": "1", "empty": "", "null": None})
     sender.send("", topic=topic, key="")
     sender.send(None, topic=topic, key="gone")
     sender.send("keyless", topic=topic)
     sender.wait_for_delivery()
     assert [(r.key, r.value, r.headers) for r in kafka.read_all(topic)] == [
-        ("é".encode(), b"\x00\xff", {"id": b"1", "empty": b""}),
+        ("é".encode(), b"\x00\xff", {"id": b"1", "empty": b"", "null": None}),
         (b"", b"", {}),
         (b"gone", None, {}),
         (None, b"keyless", {}),

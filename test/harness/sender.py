@@ -43,11 +43,14 @@ def _two_texts(fields: bytes) -> tuple[str, str]:
     return fields[4 : 4 + size].decode(), fields[8 + size :].decode(errors="replace")
 
 
-def _configure(kind: str, options: object, stream: str, batch_size: int, version: int) -> bytes:
+def _configure(
+    kind: str, options: object, stream: str, batch_size: int, version: int, body: object = None
+) -> bytes:
     texts = (
         _text(stream) + _text(kind) + _text(options if isinstance(options, bytes) else json.dumps(options))
     )
-    return frame(CONFIGURE, struct.pack("=I", version) + texts + struct.pack("=I", batch_size))
+    rest = struct.pack("=I", batch_size) + _text("" if body is None else json.dumps(body))
+    return frame(CONFIGURE, struct.pack("=I", version) + texts + rest)
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,7 @@ class Sender(_Process):
         stream: str = "test",
         env: Mapping[str, str] | None = None,
         version: int = PROTOCOL_VERSION,
+        body_options: object = None,
     ) -> None:
         super().__init__(["--stream", stream], env)
         self.last_number = 0
@@ -122,7 +126,7 @@ class Sender(_Process):
         self.heartbeats = 0
         self._reader = threading.Thread(target=self._read_answers, daemon=True)
         self._reader.start()
-        self.socket.sendall(_configure(kind, options, stream, batch_size, version))
+        self.socket.sendall(_configure(kind, options, stream, batch_size, version, body_options))
 
     def __enter__(self) -> Sender:
         return self
@@ -140,7 +144,7 @@ class Sender(_Process):
         topic: str = "topic",
         key: Text | None = None,
         id: str | None = None,
-        headers: Mapping[str, Text] | None = None,
+        headers: Mapping[str, Text | None] | None = None,
         content_type: str = "application/json",
         hold: bool = False,
         partition: int | None = None,
@@ -148,7 +152,10 @@ class Sender(_Process):
     ) -> bytes:
         """The frame of a message with the next number. Numbers start at 1."""
         self.last_number += 1
-        pairs = [_text(name) + _text(value) for name, value in (headers or {}).items()]
+        pairs = [
+            _text(name) + _text(value or "") + bytes([value is None])
+            for name, value in (headers or {}).items()
+        ]
         fields = [
             struct.pack(
                 "=QB", self.last_number, hold | (partition is not None) << 1 | (timestamp is not None) << 2

@@ -88,7 +88,9 @@ private:
     }
 
     void add_headers(HttpRequest& request, const Message& message) const {
-        for (const auto& [name, value] : message.headers) {
+        for (const auto& [name, value, is_null] : message.headers) {
+            if (is_null)
+                continue;
             const bool taken = name.empty() || is_reserved_header(name) || credentials().sets_header(name);
             request.headers.emplace_back((taken ? "header-" : "") + safe_header_name(name),
                                          safe_header_value(value));

@@ -39,8 +39,8 @@ public:
         constexpr std::size_t record_overhead = 128;
         constexpr std::size_t header_overhead = 10;
         std::size_t bytes = record_overhead + message.key.value_or("").size() + Sink::weight(message);
-        for (const auto& [name, value] : message.headers)
-            bytes += header_overhead + name.size() + value.size();
+        for (const Header& header : message.headers)
+            bytes += header_overhead + header.name.size() + header.value.size();
         return bytes;
     }
 

@@ -21,9 +21,10 @@ using Event = std::unique_ptr<rd_kafka_event_t, KafkaDeleter<rd_kafka_event_dest
 
 rd_kafka_headers_t* make_headers(const std::vector<Header>& headers) {
     rd_kafka_headers_t* made = rd_kafka_headers_new(headers.size());
-    for (const auto& [name, value] : headers)
-        rd_kafka_header_add(made, name.data(), static_cast<ssize_t>(name.size()), value.data(),
-                            static_cast<ssize_t>(value.size()));
+    for (const auto& [name, value, is_null] : headers)
+        rd_kafka_header_add(made, name.data(), static_cast<ssize_t>(name.size()),
+                            is_null ? nullptr : value.data(),
+                            static_cast<ssize_t>(is_null ? 0 : value.size()));
     return made;
 }
 

@@ -42,7 +42,8 @@ public:
         if (const std::optional<Header> key = key_header(message))
             (is_attribute_value(key->value) ? list_ : others).push_back(*key);
         for (const Header& header : message.headers)
-            (has_room_for(header) ? list_ : others).push_back(header);
+            if (!header.is_null)
+                (has_room_for(header) ? list_ : others).push_back(header);
         if (others.empty())
             return;
         if (list_.size() == most_attributes) {
