@@ -37,14 +37,14 @@ COMPILE := $(shell command -v ccache) $(CXX) $(LANGUAGE_FLAGS) $(if $(filter 1,$
            -fwrapv -fno-strict-aliasing -fno-omit-frame-pointer -fstack-protector-strong \
            $(SANITIZERS) $(CPPFLAGS) $(or $(CXXFLAGS),$(if $(SANITIZE),-O1,-O2) -g1)
 LINK := $(CXX) $(SANITIZERS) -Wl,--as-needed,-z,relro,-z,now $(LDFLAGS)
-SENDER_LIBS := -lrdkafka -lcurl -lcrypto -lz -pthread
+SENDER_LIBS := -lrdkafka -lcurl -lcrypto -lz $(shell pkg-config --libs protobuf) -pthread
 
 # PostgreSQL 15 leaves PGDLLEXPORT empty, which would hide the entry points too.
 SERVER_FLAGS := -D_GNU_SOURCE -DPGDLLEXPORT='__attribute__((visibility("default")))' -Wno-register \
                 -isystem $(SERVER_HEADERS) -idirafter $(shell $(PG_CONFIG) --includedir) -idirafter scripts/compat
 
 MODULEDIR = extension
-DATA = control/pg_outbox.control $(wildcard control/pg_outbox--*--*.sql)
+DATA = control/pg_outbox.control $(wildcard control/*.proto control/pg_outbox--*--*.sql)
 DATA_built = $(SCRIPT)
 SCRIPTS_built := $(if $(wildcard bgworker/sender/main.cpp),$(SENDER))
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
