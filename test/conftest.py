@@ -6,10 +6,22 @@ from contextlib import ExitStack
 
 import pytest
 from psycopg import sql
+from xdist.scheduler import LoadFileScheduling
 
-from harness import machine
+from harness import debezium, machine
 from harness.cluster import Cluster
 from harness.kafka import Kafka, why_unavailable
+
+
+class FileScheduling(LoadFileScheduling):
+    """Gives all the files that need Kafka Connect to one process, so that it starts once."""
+
+    def _split_scope(self, nodeid):
+        return "debezium" if "test_debezium" in nodeid.split("::")[0] else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return FileScheduling(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 @pytest.fixture(scope="session")
@@ -52,11 +64,15 @@ def make_cluster():
         yield make
 
 
+def require(what, why_not):
+    if why_not:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"{what} cannot be had: {why_not}")
+
+
 @pytest.fixture(scope="session")
 def kafka_available():
-    if reason := why_unavailable():
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"Kafka cannot be had: {reason}")
+    require("Kafka", why_unavailable())
 
 
 @pytest.fixture(scope="session")
@@ -71,6 +87,27 @@ def make_kafka(kafka_available):
     """Starts brokers of the test's own. Takes the arguments of `Kafka`."""
     with ExitStack() as stack:
         yield lambda *args, **kwargs: stack.enter_context(Kafka(*args, **kwargs))
+
+
+@pytest.fixture(scope="session")
+def connect(kafka):
+    """The Kafka Connect worker that the files test_debezium*.py share."""
+    require("Debezium", debezium.why_unavailable())
+    with debezium.Connect(kafka) as shared:
+        yield shared
+
+
+@pytest.fixture
+def make_connector(connect, db):
+    """Makes Debezium connectors on `db`, not yet started. Takes the last arguments of `Connector`."""
+    with ExitStack() as stack:
+
+        def make(properties, **options):
+            connector = debezium.Connector(connect, db, debezium.PROMPT | properties, **options)
+            stack.callback(connector.remove)
+            return connector
+
+        yield make
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@
 files = $(sort $(shell find $(filter-out build,$(wildcard *)) -type f -name '$(1)'))
 
 CXX_FILES = $(call files,*.[ch]pp)
-SHELL_FILES = .ci/run scripts/common.sh $(shell grep -rlE '^.!.*sh$$' scripts)
+SHELL_FILES = .ci/run scripts/common.sh scripts/maven.sh $(shell grep -rlE '^.!.*sh$$' scripts)
 TIDY_SOURCES ?= $(call files,*.cpp)
 
 reformat: $(VENV)/.tests
