@@ -18,6 +18,7 @@ ifneq ($(filter-out $(COMMANDS),$(or $(MAKECMDGOALS),all)),)
 ifndef PG_CONFIG
 PG_CONFIG := $(or $(if $(filter install% uninstall,$(MAKECMDGOALS)),,$(shell scripts/find-server --no-fetch)),pg_config)
 endif
+export PG_CONFIG
 include scripts/make/product.mk
 include scripts/make/suites.mk
 include scripts/make/checks.mk
