@@ -1,16 +1,21 @@
 """Takes turns between contenders, so that a noisy moment hits them alike, and prints the outcome."""
 
+import json
 import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any, TypeVar
 
 from harness.machine import program, run
 
 # Runs once, checks its own result, and returns its figure.
 Contender = Callable[[], float]
+Outcome = TypeVar("Outcome")
+
+RESULTS = Path("build/bench/results.json")
 
 
 @dataclass(frozen=True)
@@ -37,27 +42,51 @@ def require_all(what: str, arrived: int, options: Options) -> None:
         raise SystemExit(f"{what}: {arrived:,} events instead of {options.events:,}")
 
 
-def compare(
-    title: str, unit: str, contenders: Mapping[str, Contender], options: Options, baseline: str | None = None
-) -> None:
-    """A ratio to `baseline` is taken within each round."""
-    print(f"\n{title}", flush=True)
+def take_turns(contenders: Mapping[str, Callable[[], Outcome]], options: Options) -> dict[str, list[Outcome]]:
+    """What each contender returned in each round. Every round starts with another one."""
     names = list(contenders)
-    figures: dict[str, list[float]] = {name: [] for name in names}
+    outcomes: dict[str, list[Outcome]] = {name: [] for name in names}
     for turn in range(options.runs):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
-            figure = contenders[name]()
+            outcome = contenders[name]()
             if turn > 0:
-                figures[name].append(figure)
+                outcomes[name].append(outcome)
+    return outcomes
 
-    for name in names:
-        line = f"  {name:<22}{_summary(figures[name], ',.0f', unit):<46}"
-        if baseline and name != baseline:
-            ratios = [own / base for own, base in zip(figures[name], figures[baseline], strict=True)]
-            line += _summary(ratios, ".2f", f"x {baseline}")
+
+def report(
+    title: str, unit: str, figures: Mapping[str, Sequence[float]], baseline: str | None = None
+) -> None:
+    """Prints a figure per round and contender, and stores it. A ratio is taken within each round."""
+    print(f"\n{title}")
+    for name, values in figures.items():
+        line = f"  {name:<28}{_summary(values, unit):<46}"
+        if baseline and name != baseline and all(figures[baseline]):
+            ratios = [own / base for own, base in zip(values, figures[baseline], strict=True)]
+            line += _summary(ratios, f"x {baseline}")
         print(line.rstrip(), flush=True)
 
+    results = {**stored_results(), title: {"unit": unit, "figures": figures}}
+    RESULTS.parent.mkdir(parents=True, exist_ok=True)
+    RESULTS.write_text(json.dumps(results, indent=1))
 
-def _summary(values: Sequence[float], style: str, unit: str) -> str:
-    return f"{median(values):{style}} {unit} ({min(values):{style}} to {max(values):{style}})"
+
+def compare(
+    title: str, unit: str, contenders: Mapping[str, Contender], options: Options, baseline: str | None = None
+) -> None:
+    report(title, unit, take_turns(contenders, options), baseline)
+
+
+def stored_results() -> dict[str, Any]:
+    """The latest of each report, by title."""
+    return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+
+
+def rounded(value: float) -> str:
+    """About three digits, or the whole number."""
+    return f"{value:,.{0 if abs(value) >= 100 or value == 0 else 1 if abs(value) >= 10 else 2}f}"
+
+
+def _summary(values: Sequence[float], unit: str) -> str:
+    return f"{rounded(median(values))} {unit} ({rounded(min(values))} to {rounded(max(values))})"
