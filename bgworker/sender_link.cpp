@@ -10,7 +10,8 @@ SenderLink::SenderLink(const StreamConfig& config) : process_({"--stream", confi
     frames::write(output_, frames::Configure{.stream = config.name,
                                              .kind = config.sink_kind,
                                              .options = config.sink_options,
-                                             .batch_size = config.batch_size});
+                                             .batch_size = config.batch_size,
+                                             .body_options = config.body_options});
 }
 
 bool SenderLink::exchange(const std::function<void(const frames::Frame&)>& handle) {

@@ -26,7 +26,10 @@ TablePolicy read_policy(const pg::Row& row) {
 std::optional<pg::Row> find_stream(const std::string& slot_name) {
     if (!OidIsValid(pg::find_registry()))
         return std::nullopt;
-    auto rows = pg::query("SELECT * FROM outbox._relay_settings WHERE slot_name = $1", {slot_name});
+    auto rows = pg::query("SELECT r.*, outbox._body_options(r.format, s.options) AS body_options "
+                          "FROM outbox._relay_settings r JOIN outbox._streams s ON s.name = r.stream "
+                          "WHERE r.slot_name = $1",
+                          {slot_name});
     return rows.empty() ? std::nullopt : std::optional(std::move(rows.front()));
 }
 
@@ -47,6 +50,7 @@ StreamConfig StreamConfig::load(const std::string& slot_name) {
     config.batch_size = static_cast<std::uint32_t>(row["batch_size"].number());
     config.event_types = row["event_types"].text();
     config.format = row["format"].text();
+    config.body_options = utf8(row["body_options"]);
     config.topic = utf8(row["topic"]);
     config.policy = read_policy(row);
     config.skip_id = row["skip_id"].optional();

@@ -35,6 +35,7 @@ struct StreamConfig {
     std::string event_types;
     std::string format;
     FormatOptions format_options;
+    std::string body_options; // UTF-8 JSON for the sender; empty if it sends bodies as they are
     std::string topic;
     TablePolicy policy;
     std::map<Oid, TablePolicy> table_policies;

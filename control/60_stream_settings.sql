@@ -15,9 +15,19 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_check_topic';
 CREATE FUNCTION outbox._check_filter(filter text) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_check_filter';
 
+CREATE FUNCTION outbox._check_body_options(options jsonb) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_check_body_options';
+
+-- The options that have the sender convert or encrypt bodies; NULL if there are none.
+CREATE FUNCTION outbox._body_options(format text, options jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE
+RETURN (SELECT jsonb_object_agg(key, value) FROM jsonb_each(options)
+        WHERE key = 'encryption_key' OR format = 'protobuf' AND options ? 'message'
+          AND key IN ('message', 'descriptor_set', 'schema_id', 'ignore_unknown_fields'));
+
 -- All others are the format's.
 CREATE FUNCTION outbox._stream_option_names() RETURNS text[]
-LANGUAGE sql IMMUTABLE RETURN '{batch_size,dead_letter_topic,on_slot_loss,tables}'::text[];
+LANGUAGE sql IMMUTABLE RETURN '{batch_size,dead_letter_topic,encryption_key,on_slot_loss,tables}'::text[];
 
 CREATE VIEW outbox._stream_options AS
     SELECT name AS stream, options || coalesce((
@@ -128,6 +138,19 @@ BEGIN
     END LOOP;
 END $$;
 
+CREATE FUNCTION outbox._check_encryption_key(id jsonb, sink outbox._sinks) RETURNS void
+LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    -- What is not an id may be the key itself, and is not quoted.
+    IF jsonb_typeof(id) <> 'string' OR (id #>> '{}') COLLATE "C" !~ '^[A-Za-z0-9_.-]{1,40}$' THEN
+        PERFORM outbox._fail('22023', 'option "encryption_key" is not the id of a key',
+                             'Give, as a string, a name from the sink''s option "encryption_keys".');
+    ELSIF sink.options #> ARRAY['encryption_keys', id #>> '{}'] IS NULL THEN
+        PERFORM outbox._fail('42704', format('sink "%s" has no encryption key %s', sink.name, id),
+            'A key must be in the option "encryption_keys" of a kafka, http or sqs sink while a stream names it.');
+    END IF;
+END $$;
+
 CREATE FUNCTION outbox._check_patterns(event_types text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -157,6 +180,8 @@ BEGIN
     PERFORM outbox._check_policy(settings, sink_kind);
     PERFORM outbox._check_stream_options(stream.options, coalesce(stream.format, outbox._default_format(sink_kind)),
                                          sink_kind);
+    PERFORM outbox._check_encryption_key(stream.options -> 'encryption_key', outbox._find_sink(stream.sink));
+    PERFORM outbox._check_body_options(outbox._body_options(stream.format, stream.options - 'encryption_key'));
 END $$;
 
 CREATE FUNCTION outbox._store_stream(stream_name text, settings jsonb) RETURNS void

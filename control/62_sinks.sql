@@ -72,13 +72,20 @@ CREATE FUNCTION outbox._alter_sink(name text, options jsonb, reset text[]) RETUR
 LANGUAGE plpgsql AS $$
 DECLARE
     sink outbox._sinks;
+    kept jsonb;
 BEGIN
     PERFORM outbox._start_managing_sinks('alter a sink');
     PERFORM outbox._hide_statement();
     sink := outbox._find_sink(name);
     PERFORM outbox._check_object('options', coalesce(options, '{}'));
     PERFORM outbox._check_names('option', reset, ARRAY(SELECT jsonb_object_keys(sink.options)));
-    options := outbox._merge(sink.options - coalesce(reset, '{}'), options);
+    kept := sink.options - coalesce(reset, '{}');
+    -- Keys merge one by one, so that adding one does not take repeating the others.
+    IF jsonb_typeof(options -> 'encryption_keys') = 'object' THEN
+        options := jsonb_set(options, '{encryption_keys}',
+                             outbox._merge(kept -> 'encryption_keys', options -> 'encryption_keys'));
+    END IF;
+    options := outbox._merge(kept, options);
     IF options <> sink.options THEN
         PERFORM outbox._store_sink(name, sink.kind, options);
     END IF;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/json_text.hpp"
+#include "common/protobuf_wire.hpp"
 #include "common/spelling.hpp"
 #include "decoder/event_checker.hpp"
 #include "decoder/event_types.hpp"
@@ -72,6 +73,9 @@ public:
             throw unknown_name("on_error", on_error, {"fail", "skip"});
         skips_bad_events_ = on_error == "skip";
         format_ = make_format(format, options, destination);
+        is_binary_ = format == "protobuf";
+        if (is_binary_)
+            context->options.output_type = OUTPUT_PLUGIN_BINARY_OUTPUT;
     }
 
     bool note_change(const OutboxTable& /*table*/, pg::FullXid /*transaction*/) override { return true; }
@@ -95,12 +99,29 @@ private:
         builder_.message.id = event.id;
         builder_.message.key = event.key;
         format_->write(event, builder_);
-        std::string_view body = builder_.message.body.value_or("null");
+        if (is_binary_)
+            write_delimited(builder_.message.body.value_or(""));
+        else
+            write_line(builder_.message.body.value_or("null"));
+    }
+
+    void write_delimited(std::string_view body) {
+        scratch_.clear();
+        protobuf::write_varint(scratch_, body.size());
+        pg::call([&] {
+            OutputPluginPrepareWrite(context_, true);
+            appendBinaryStringInfo(context_->out, scratch_.data(), static_cast<int>(scratch_.size()));
+            appendBinaryStringInfo(context_->out, body.data(), static_cast<int>(body.size()));
+            OutputPluginWrite(context_, true);
+        });
+    }
+
+    void write_line(std::string_view body) {
         // The SQL functions take the output to be in the database's encoding. ASCII is right in both.
         if (GetDatabaseEncoding() != PG_UTF8) {
-            ascii_.clear();
-            json::write_ascii(ascii_, body);
-            body = ascii_.view();
+            scratch_.clear();
+            json::write_ascii(scratch_, body);
+            body = scratch_.view();
         }
 
         pg::call([&] {
@@ -129,10 +150,11 @@ private:
     std::optional<Filter> filter_;
     Position after_;
     bool skips_bad_events_ = false;
+    bool is_binary_ = false;
     std::unique_ptr<Format> format_;
     EventChecker checker_;
     MessageBuilder builder_;
-    Buffer ascii_;
+    Buffer scratch_;
 };
 
 } // namespace

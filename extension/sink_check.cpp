@@ -1,4 +1,4 @@
-// Only the sender knows what options a sink takes, so create_sink asks it.
+// Only the sender knows what options a sink takes and can read a descriptor set, so SQL asks it.
 #include <chrono>
 
 #include "common/error.hpp"
@@ -46,6 +46,18 @@ std::string ask_sender(std::string_view request) {
     return pg::printable(answer.view());
 }
 
+// Raises the sender's error, or returns the public options.
+std::string verdict_on(const frames::Configure& configure) {
+    Buffer request;
+    frames::write(request, configure);
+    const std::vector<pg::Row> rows = pg::query("SELECT CASE WHEN answer ? 'error' THEN outbox._fail(answer "
+                                                "#>> '{error,sqlstate}', answer #>> '{error,message}', "
+                                                "nullif(answer #>> '{error,hint}', '')) END, answer -> "
+                                                "'public_options' AS options FROM CAST($1 AS jsonb) answer",
+                                                {ask_sender(request.view())});
+    return rows.at(0)["options"].text();
+}
+
 } // namespace
 
 PG_OUTBOX_FUNCTION(outbox_check_sink) {
@@ -55,17 +67,19 @@ PG_OUTBOX_FUNCTION(outbox_check_sink) {
 
     Buffer kind_scratch;
     Buffer options_scratch;
-    Buffer request;
-    frames::write(request, frames::Configure{.stream = "",
-                                             .kind = pg::to_utf8(kind, kind_scratch),
-                                             .options = pg::to_utf8(options, options_scratch)});
-    const std::vector<pg::Row> rows = pg::query("SELECT CASE WHEN answer ? 'error' THEN outbox._fail(answer "
-                                                "#>> '{error,sqlstate}', answer #>> '{error,message}', "
-                                                "nullif(answer #>> '{error,hint}', '')) END, answer -> "
-                                                "'public_options' AS options FROM CAST($1 AS jsonb) answer",
-                                                {ask_sender(request.view())});
-    return pg::call(
-        [&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(rows.at(0)["options"].text().c_str())); });
+    const std::string shown = verdict_on({.stream = "",
+                                          .kind = pg::to_utf8(kind, kind_scratch),
+                                          .options = pg::to_utf8(options, options_scratch)});
+    return pg::call([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(shown.c_str())); });
+}
+
+// They are any stream owner's, so the process that reads them is given none of the sink's secrets.
+PG_OUTBOX_FUNCTION(outbox_check_body_options) {
+    require_superuser(fcinfo);
+    const char* options = DatumGetCString(DirectFunctionCall1(jsonb_out, PG_GETARG_DATUM(0)));
+    Buffer scratch;
+    verdict_on({.stream = "", .kind = "", .options = "", .body_options = pg::to_utf8(options, scratch)});
+    PG_RETURN_VOID();
 }
 
 // pg_monitor can read a session's latest statement for as long as the session then idles.

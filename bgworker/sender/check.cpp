@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <poll.h>
 
+#include "bgworker/sender/body_rewriter.hpp"
 #include "bgworker/sender/descriptor.hpp"
 #include "bgworker/sender/sink_kinds.hpp"
 #include "common/frames.hpp"
@@ -36,6 +37,14 @@ std::string read_configuration(int socket) {
     }
 }
 
+json check_sink(const frames::Configure& configure) {
+    const SinkKind& kind = find_sink_kind(configure.kind);
+    const EncryptionKeys keys(kind.name, configure.options);
+    json shown = json::parse(kind.check(keys.other_options()));
+    keys.show_in(shown);
+    return shown;
+}
+
 } // namespace
 
 std::string check_configuration(std::string_view configure_fields) {
@@ -43,7 +52,9 @@ std::string check_configuration(std::string_view configure_fields) {
     try {
         frames::Configure configure;
         frames::read(configure_fields, configure);
-        verdict["public_options"] = json::parse(find_sink_kind(configure.kind).check(configure.options));
+        if (!configure.body_options.empty())
+            BodyRewriter::check(configure.body_options);
+        verdict["public_options"] = configure.body_options.empty() ? check_sink(configure) : json::object();
     } catch (const Error& error) {
         verdict = {
             {"error", {{"sqlstate", error.code()}, {"message", error.what()}, {"hint", error.hint()}}}};

@@ -5,7 +5,8 @@
 
 namespace outbox {
 
-// Judges a sink's kind and options: {"public_options": {...}} or {"error": {"sqlstate", "message", "hint"}}.
+// Judges a stream's body options or, if there are none, a sink's kind and options.
+// Returns {"public_options": {...}} or {"error": {"sqlstate", "message", "hint"}}.
 std::string check_configuration(std::string_view configure_fields);
 
 // Reads a configure frame from `socket`, and writes the verdict to it.

@@ -38,6 +38,11 @@ void Dispatcher::add(std::string_view fields) {
     ++unanswered_;
 }
 
+void Dispatcher::refuse(const Message& message, const Outcome& rejection) {
+    answers_.rejected(message.number, rejection.cause, rejection.detail);
+    is_blocked_ = is_blocked_ || message.hold_if_rejected;
+}
+
 void Dispatcher::retire(Topic& topic, TopicQueue::Handle entry) {
     held_.erase(entry->message.number);
     --unanswered_;

@@ -26,10 +26,14 @@ public:
     void describe(std::string_view topic) { describer_.request(topic); }
     // Copies the fields of a message frame. Throws Error if they are malformed.
     void add(std::string_view fields);
+    // In place of add(), for a message that can never be sent with this sender's settings.
+    void refuse(const Message& message, const Outcome& rejection);
+    // Whether a refused message is held. Then no later one can be sent, and the relay keeps them all.
+    bool is_blocked() const { return is_blocked_; }
     // Starts every request that may start. Returns when to call it again if nothing else happens.
     Instant dispatch();
 
-    bool owes_answers() const { return unanswered_ > 0 || describer_.owes_description(); }
+    bool owes_answers() const { return unanswered_ > 0 || is_blocked_ || describer_.owes_description(); }
     bool has_requests() const { return !requests_.empty(); }
     // The cause of the current outage, or nothing.
     std::string_view outage() const;
@@ -86,6 +90,7 @@ private:
     std::size_t spare_bytes_ = 0;
     std::size_t unanswered_ = 0;
     std::uint64_t completions_ = 0;
+    bool is_blocked_ = false;
 };
 
 } // namespace outbox

@@ -19,7 +19,7 @@ The server starts it, and talks to it on descriptor 3.
 
 Usage:
   pg_outbox_sender --stream NAME   serve a relay; the name is only for ps
-  pg_outbox_sender --check         validate a sink's options
+  pg_outbox_sender --check         validate a sink's or a stream's options
   pg_outbox_sender --version
 )";
 

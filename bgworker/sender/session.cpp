@@ -27,6 +27,10 @@ Error unexpected(const frames::Frame& frame) {
             "unexpected frame of type " + std::to_string(static_cast<int>(frame.type))};
 }
 
+std::string with_hint(const Error& error) {
+    return error.hint().empty() ? error.what() : error.what() + (". " + error.hint());
+}
+
 } // namespace
 
 Session::Session(int socket, int terminate) : socket_(socket), terminate_(terminate) {
@@ -103,9 +107,10 @@ Instant Session::work() {
     if (!dispatcher_)
         return std::min(sink_backoff_.until(), beat());
 
-    take_frames();
+    if (may_take_frames())
+        take_frames();
     const Instant wake = dispatcher_->dispatch();
-    answers_.retrying(dispatcher_->outage());
+    answers_.retrying(rewriter_outage_.empty() ? dispatcher_->outage() : rewriter_outage_);
     return std::min(wake, beat());
 }
 
@@ -125,10 +130,14 @@ void Session::make_sink() {
         frames::Configure configure;
         frames::read(*configuration_, configure);
         const SinkContext context{loop_, std::string(configure.stream), configure.batch_size};
-        sink_ = find_sink_kind(configure.kind).make(context, configure.options);
+        const SinkKind& kind = find_sink_kind(configure.kind);
+        const EncryptionKeys keys(kind.name, configure.options);
+        if (!configure.body_options.empty())
+            rewriter_.emplace(configure.body_options, kind.name, keys);
+        sink_ = kind.make(context, keys.other_options());
         dispatcher_.emplace(*sink_, answers_, Clock::now);
     } catch (const Error& error) {
-        answers_.retrying(error.hint().empty() ? error.what() : error.what() + (". " + error.hint()));
+        answers_.retrying(with_hint(error));
         sink_backoff_.fail(Clock::now());
     } catch (const std::exception& failure) {
         answers_.retrying(failure.what());
@@ -136,11 +145,24 @@ void Session::make_sink() {
     }
 }
 
+// Without their key, messages wait in the input. The heartbeat brings the next attempt.
+bool Session::may_take_frames() {
+    if (!rewriter_ || input_.empty())
+        return true;
+    try {
+        rewriter_->prepare();
+        rewriter_outage_.clear();
+    } catch (const Error& error) {
+        rewriter_outage_ = with_hint(error);
+    }
+    return rewriter_outage_.empty();
+}
+
 void Session::take_frames() {
     std::string_view rest = input_.view();
     while (const auto frame = frames::take(rest)) {
         if (frame->type == frames::Type::message)
-            dispatcher_->add(frame->fields);
+            take_message(frame->fields);
         else if (frame->type == frames::Type::describe)
             dispatcher_->describe(frame->fields);
         else
@@ -148,6 +170,18 @@ void Session::take_frames() {
     }
     if (rest.size() < input_.size())
         input_.erase_front(input_.size() - rest.size());
+}
+
+void Session::take_message(std::string_view fields) {
+    if (!rewriter_)
+        return dispatcher_->add(fields);
+    if (dispatcher_->is_blocked())
+        return;
+    const BodyRewriter::Result result = rewriter_->rewrite(fields);
+    if (result.rejection)
+        dispatcher_->refuse(result.message, *result.rejection);
+    else
+        dispatcher_->add(result.fields);
 }
 
 Instant Session::beat() {

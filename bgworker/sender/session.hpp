@@ -6,6 +6,7 @@
 
 #include "bgworker/sender/answers.hpp"
 #include "bgworker/sender/backoff.hpp"
+#include "bgworker/sender/body_rewriter.hpp"
 #include "bgworker/sender/dispatcher.hpp"
 #include "bgworker/sender/event_loop.hpp"
 #include "common/buffer.hpp"
@@ -30,7 +31,9 @@ private:
     Instant work();
     void take_configuration();
     void make_sink();
+    bool may_take_frames();
     void take_frames();
+    void take_message(std::string_view fields);
     Instant beat();
     bool finished();
 
@@ -46,6 +49,8 @@ private:
 
     std::optional<std::string> configuration_; // the fields of its frame
     Backoff sink_backoff_;
+    std::optional<BodyRewriter> rewriter_;
+    std::string rewriter_outage_;
     std::unique_ptr<Sink> sink_;
     std::optional<Dispatcher> dispatcher_;
 };

@@ -8,8 +8,8 @@
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 
+#include "bgworker/sender/byte_text.hpp"
 #include "bgworker/sender/options.hpp"
-#include "common/ascii.hpp"
 #include "common/text.hpp"
 
 namespace outbox {
@@ -20,28 +20,14 @@ Error bad_secret() {
                           "Make one with: echo whsec_$(openssl rand -base64 32)");
 }
 
-const unsigned char* as_bytes(std::string_view text) {
-    return reinterpret_cast<const unsigned char*>(text.data());
-}
-
 std::string decode_key(std::string_view secret) {
     constexpr std::string_view prefix = "whsec_";
     if (secret.starts_with(prefix))
         secret.remove_prefix(prefix.size());
-    secret = secret.substr(0, secret.find_last_not_of('=') + 1);
-    const auto is_base64 = [](char byte) {
-        return ascii::is_alphanumeric(byte) || byte == '+' || byte == '/';
-    };
-    if (secret.empty() || secret.size() % 4 == 1 || !std::ranges::all_of(secret, is_base64))
+    const std::optional<std::string> key = from_base64(secret);
+    if (!key || key->empty())
         throw bad_secret();
-
-    std::string padded(secret);
-    padded.resize((secret.size() + 3) / 4 * 4, '=');
-    std::string key(padded.size(), '\0');
-    EVP_DecodeBlock(reinterpret_cast<unsigned char*>(key.data()), as_bytes(padded),
-                    static_cast<int>(padded.size()));
-    key.resize(secret.size() * 3 / 4);
-    return key;
+    return *key;
 }
 
 } // namespace

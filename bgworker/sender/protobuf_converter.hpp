@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "bgworker/sender/options.hpp"
+#include "bgworker/sender/sink.hpp"
+
+namespace outbox {
+
+// Turns JSON payloads into the user's own Protobuf message.
+class ProtobufConverter {
+public:
+    // Takes a stream's body options. Throws Error for a bad descriptor set, or one that lacks the message.
+    explicit ProtobufConverter(const Options& options);
+    ~ProtobufConverter();
+
+    // Replaces the body with one that lasts until the next call, or says why the payload does not fit.
+    std::optional<Outcome> convert(Message& message);
+
+private:
+    struct State; // keeps libprotobuf's headers to one file
+    std::unique_ptr<State> state_;
+};
+
+} // namespace outbox
