@@ -82,6 +82,7 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
     Message& message = encoder_.encode(event, topic);
     message.number = window().next_number();
     message.hold_if_rejected = on_error == OnError::retry;
+    message.is_dead_letter = is_forward;
 
     Window::Entry entry;
     entry.origin = route.origin;

@@ -45,6 +45,9 @@ const KnownFormat& find_format(std::string_view name) {
         {"cloudevents", formats::make_cloudevents, {"mode", "source"}},
         {"nakadi", formats::make_nakadi, {"category", "data_type"}},
         {"payload", formats::make_payload, {}},
+        {"protobuf",
+         formats::make_protobuf,
+         {"descriptor_set", "ignore_unknown_fields", "message", "schema_id"}},
     };
     return find_named(known, "format", name);
 }
