@@ -65,7 +65,10 @@ std::optional<WalReader::Record> WalReader::next() {
 }
 
 void WalReader::decode() {
-    pg::call([&] { LogicalDecodingProcessRecord(context_, context_->reader); });
+    pg::call([&] {
+        if (!foreign_wal_.skip(context_))
+            LogicalDecodingProcessRecord(context_, context_->reader);
+    });
     position_ = context_->reader->EndRecPtr;
 }
 
@@ -80,13 +83,14 @@ int WalReader::read_page(XLogReaderState* reader, XLogRecPtr page, int needed, X
                          : static_cast<int>(std::min<XLogRecPtr>(available, readable_end_ - page));
 }
 
-WalReader::Record WalReader::inspect(XLogReaderState* reader) const {
+WalReader::Record WalReader::inspect(XLogReaderState* reader) {
     Record record;
     record.end = reader->EndRecPtr;
     const uint8 info = XLogRecGetInfo(reader);
     if (XLogRecGetRmid(reader) == RM_STANDBY_ID && (info & ~XLR_INFO_MASK) == XLOG_RUNNING_XACTS) {
         const auto* running = reinterpret_cast<xl_running_xacts*>(XLogRecGetData(reader));
         record.oldest_running = pg::widen(running->oldestRunningXid, pg::next_xid());
+        foreign_wal_.note_running(running->oldestRunningXid);
     }
 
     const uint8 action = info & XLOG_XACT_OPMASK;
@@ -96,11 +100,15 @@ WalReader::Record WalReader::inspect(XLogReaderState* reader) const {
     xl_xact_parsed_commit commit;
     ParseCommitRecord(info, reinterpret_cast<xl_xact_commit*>(XLogRecGetData(reader)), &commit);
     record.commit_time = commit.xact_time;
+    const TransactionId xid = action == XLOG_XACT_COMMIT ? XLogRecGetXid(reader) : commit.twophase_xid;
+    if (commit.dbId == MyDatabaseId &&
+        (commit.nmsgs > 0 || ReorderBufferXidHasCatalogChanges(context_->reorder, xid)))
+        foreign_wal_.note_catalog_change(context_->reorder);
     for (int i = 0; i < commit.nmsgs; ++i) {
         const SharedInvalidationMessage& message = commit.msgs[i];
         if (message.id == SHAREDINVALRELCACHE_ID && message.rc.dbId == MyDatabaseId &&
             message.rc.relId == registry_)
-            record.reconfigured_by = action == XLOG_XACT_COMMIT ? XLogRecGetXid(reader) : commit.twophase_xid;
+            record.reconfigured_by = xid;
     }
     return record;
 }

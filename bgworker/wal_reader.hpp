@@ -1,5 +1,6 @@
 #pragma once
 
+#include "bgworker/foreign_wal.hpp"
 #include "bgworker/worker.hpp"
 #include "pg/boundary.hpp"
 
@@ -40,13 +41,14 @@ public:
 private:
     static int read_page(XLogReaderState* reader, XLogRecPtr page, int needed, XLogRecPtr record,
                          char* buffer);
-    Record inspect(XLogReaderState* reader) const;
+    Record inspect(XLogReaderState* reader);
 
     // The server gives read_page() no pointer of ours, and a process has one slot.
     static inline XLogRecPtr readable_end_ = InvalidXLogRecPtr;
     static inline bool reached_end_ = false;
 
     Oid registry_;
+    ForeignWal foreign_wal_;
     LogicalDecodingContext* context_ = nullptr;
     XLogRecPtr position_ = InvalidXLogRecPtr;
     XLogRecPtr awaited_end_ = InvalidXLogRecPtr;

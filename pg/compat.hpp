@@ -4,15 +4,22 @@
 
 extern "C" {
 #include "access/xlog.h"
+#include "access/xlogreader.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
 #include "commands/dbcommands.h"
 #include "replication/reorderbuffer.h"
 #include "replication/slot.h"
+#include "replication/snapbuild.h"
 #include "storage/lock.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/syscache.h"
+#if PG_VERSION_NUM >= 160000
+#include "utils/relfilenumbermap.h"
+#else
+#include "utils/relfilenodemap.h"
+#endif
 }
 
 // Where PostgreSQL 15 to 18 differ. All of it runs inside pg::call().
@@ -27,6 +34,39 @@ inline HeapTuple decoded_tuple(ReorderBufferTupleBuf* buffer) {
     return buffer != nullptr ? &buffer->tuple : nullptr;
 }
 #endif
+
+struct RelationFile {
+    Oid tablespace;
+    Oid database;
+    Oid number;
+};
+
+// Of a heap record.
+inline RelationFile changed_file(XLogReaderState* reader) {
+#if PG_VERSION_NUM >= 160000
+    const RelFileLocator& file = XLogRecGetBlock(reader, 0)->rlocator;
+    return {file.spcOid, file.dbOid, file.relNumber};
+#else
+    const RelFileNode& file = XLogRecGetBlock(reader, 0)->rnode;
+    return {file.spcNode, file.dbNode, file.relNode};
+#endif
+}
+
+inline Oid relation_of_file(Oid tablespace, Oid number) {
+#if PG_VERSION_NUM >= 160000
+    return RelidByRelfilenumber(tablespace, number);
+#else
+    return RelidByRelfilenode(tablespace, number);
+#endif
+}
+
+inline Snapshot builder_snapshot(SnapBuild* builder, [[maybe_unused]] TransactionId xid) {
+#if PG_VERSION_NUM >= 160000
+    return SnapBuildGetOrBuildSnapshot(builder);
+#else
+    return SnapBuildGetOrBuildSnapshot(builder, xid);
+#endif
+}
 
 // A failover slot, where the server has them.
 inline void create_ephemeral_slot(const char* name) {

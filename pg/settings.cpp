@@ -13,6 +13,7 @@ namespace outbox::pg {
 
 namespace settings {
 bool enabled = true;
+bool skip_foreign_wal = true;
 int horizon_interval_ms = 3000;
 int retention_interval_ms = 10000;
 int sender_timeout_ms = 30000;
@@ -31,6 +32,9 @@ void define_settings() {
     DefineCustomBoolVariable("outbox.enabled", "Lets streams and retention run.",
                              "Turn it off on a physical copy of a cluster before starting it.",
                              &settings::enabled, true, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
+    DefineCustomBoolVariable("outbox.skip_foreign_wal",
+                             "Lets relays pass over other tables' changes without buffering them.", nullptr,
+                             &settings::skip_foreign_wal, true, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
     define_duration("outbox.horizon_interval",
                     "Sets how often a busy stream stores how far it has delivered.",
                     settings::horizon_interval_ms, 10);

@@ -4,6 +4,7 @@ namespace outbox::pg {
 
 namespace settings {
 extern bool enabled;
+extern bool skip_foreign_wal;
 extern int horizon_interval_ms;
 extern int retention_interval_ms;
 extern int sender_timeout_ms;

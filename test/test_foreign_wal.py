@@ -1,0 +1,222 @@
+"""The relay passes over other tables' WAL, and sends just what it would have sent anyway."""
+
+import os
+import random
+from contextlib import suppress
+
+import psycopg
+import pytest
+
+from harness.cluster import Cluster
+from harness.streams import FileStream
+from harness.waiting import wait_until
+
+SEEDS = range(int(os.environ.get("FOREIGN_WAL_SEEDS", "3")))
+LEAVES = ["plain_a", "plain_b", "part_1", "part_2", "part_3"]
+TABLES = """
+    CREATE SEQUENCE ids;
+    CREATE TABLE parted (id bigint DEFAULT nextval('ids'), part int, payload jsonb, PRIMARY KEY (id, part))
+        PARTITION BY LIST (part);
+    CREATE FUNCTION body(size int) RETURNS jsonb LANGUAGE sql
+        RETURN to_jsonb((SELECT string_agg(md5(n::text), '') FROM generate_series(1, size) n));
+"""
+TOASTED = 200
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    settings = {"logical_decoding_work_mem": "64kB", "autovacuum": "off", "outbox.horizon_interval": "20ms"}
+    with Cluster(settings) as own:
+        yield own
+        assert not own.crashes()
+
+
+@pytest.fixture
+def db(db):
+    db.execute(TABLES)
+    for leaf in LEAVES:
+        db.execute(f"CREATE TABLE {leaf} (LIKE parted INCLUDING ALL)")
+    db.execute("ALTER TABLE parted ATTACH PARTITION part_1 FOR VALUES IN (1)")
+    db.execute(register("parted"))
+    db.execute(register("plain_a"))
+    yield db
+    db.cluster.reload({"outbox.skip_foreign_wal": None})
+
+
+def register(table):
+    return f"SELECT outbox.register_table('{table}', '{table}', operations => '{{insert,update}}')"
+
+
+def insert(table, rows=1, size=1):
+    part = table[-1] if table.startswith("part_") else 1
+    return f"INSERT INTO {table} (part, payload) SELECT {part}, body({size}) FROM generate_series(1, {rows})"
+
+
+def slot_statistic(stream, name):
+    """Once the relay has gone, because it reports when it ends."""
+    query = f"SELECT {name} FROM pg_stat_replication_slots WHERE slot_name = %s"
+    return stream.db.value(query, [stream.status()["slot_name"]])
+
+
+def drain(stream, skipping):
+    stream.db.cluster.reload({"outbox.skip_foreign_wal": skipping})
+    stream.resume()
+    events = stream.events()
+    stream.pause()
+    return [(event["id"], event["type"], event["op"], event["data"]) for event in events]
+
+
+def paused_stream(db, folder, name):
+    stream = FileStream(db, folder, name=name).start()
+    stream.pause()
+    return stream
+
+
+class Writer:
+    """A session that does one random thing at a time, and gives way where it would have to wait."""
+
+    def __init__(self, db, chance, alters):
+        self.db = db.connect()
+        self.db.execute("SET lock_timeout = '5ms'")
+        self.chance = chance
+        self.alters = alters
+
+    @property
+    def is_open(self):
+        return self.db.connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE
+
+    def step(self):
+        if not self.is_open:
+            self.begin()
+        elif self.chance.random() < (0.2 if self.alters else 0.03):
+            self.end()
+        else:
+            self.db.execute("SAVEPOINT s")
+            try:
+                self.alter() if self.alters and self.chance.random() < 0.3 else self.write()
+                self.db.execute(self.chance.choice(["RELEASE s", "RELEASE s", "SELECT", "ROLLBACK TO s"]))
+            except psycopg.Error:
+                self.db.execute("ROLLBACK TO s")
+
+    def begin(self):
+        table = self.chance.choice([*LEAVES, "pg_class", "pg_depend", "pg_inherits", "outbox._outboxes"])
+        if self.alters and self.chance.random() < 0.4:
+            with suppress(psycopg.Error):
+                self.db.execute(self.chance.choice([f"VACUUM FULL {table}", f"VACUUM {table}"]))
+        self.db.execute("BEGIN")
+
+    def end(self):
+        two_phases = ["PREPARE TRANSACTION 'p'", "COMMIT PREPARED 'p'"]
+        for statement in self.chance.choice([["COMMIT"], ["COMMIT"], two_phases, ["ROLLBACK"]]):
+            self.db.execute(statement)
+
+    def write(self):
+        table = self.chance.choice([*LEAVES, "parted"])
+        part = table[-1] if table.startswith("part_") else 1
+        size = self.chance.choice([1, TOASTED])
+        last = f"(SELECT max(id) FROM {table})"
+        kind = self.chance.randrange(6)
+        if kind == 0:
+            with self.db.connection.cursor().copy(f"COPY {table} (part, payload) FROM STDIN") as copy:
+                for _ in range(3):
+                    copy.write_row([part, f'"{self.chance.randbytes(16 * size).hex()}"'])
+            return
+        self.db.execute(
+            [
+                insert(table, self.chance.randrange(1, 30), size),
+                insert(table, 2, size) + " ON CONFLICT DO NOTHING",
+                f"INSERT INTO {table} VALUES (coalesce({last}, 0), {part}, body({size}))"
+                " ON CONFLICT (id, part) DO UPDATE SET payload = excluded.payload",
+                f"UPDATE {table} SET payload = body({size}) WHERE id = {last}",
+                f"DELETE FROM {table} WHERE id = {last}",
+            ][kind - 1]
+        )
+
+    def alter(self):
+        leaf, part = self.chance.choice(LEAVES), self.chance.randint(1, 3)
+        self.db.execute(
+            self.chance.choice(
+                [
+                    register(leaf),
+                    register(leaf),
+                    f"SELECT outbox.unregister('{leaf}', force => true)",
+                    f"ALTER TABLE parted ATTACH PARTITION part_{part} FOR VALUES IN ({part})",
+                    f"ALTER TABLE parted ATTACH PARTITION part_{part} FOR VALUES IN ({part})",
+                    f"ALTER TABLE parted DETACH PARTITION part_{part}",
+                    f"CLUSTER {leaf} USING {leaf}_pkey",
+                    f"ALTER TABLE {leaf} ALTER payload TYPE jsonb USING payload::text::jsonb",
+                    f"TRUNCATE {leaf}",
+                    "CREATE TABLE passing AS SELECT body(200); DROP TABLE passing",
+                ]
+            )
+        )
+        self.write()
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_work_gives_the_same_events_with_and_without_skipping(db, folder, seed):
+    chance = random.Random(seed)
+    skipping, reference = paused_stream(db, folder, "skipping"), paused_stream(db, folder, "reference")
+    live = FileStream(db, folder, name="live").start()
+    altering = [Writer(db, chance, alters=True) for _ in range(2)]
+    # Its transactions outlast a round, so that a relay starts again in the middle of them.
+    lasting = Writer(db, chance, alters=False)
+
+    for _ in range(3):
+        for _ in range(150):
+            chance.choices([*altering, lasting], [5, 5, 1])[0].step()
+        for writer in altering:
+            if writer.is_open:
+                writer.end()
+        expected = drain(reference, skipping=False)
+        assert drain(skipping, skipping=True) == expected
+
+    assert len(expected) > 100
+    assert {event[0] for event in expected} <= {event["id"] for event in live.events()}
+    assert slot_statistic(skipping, "total_bytes") < slot_statistic(reference, "total_bytes")
+
+
+def test_a_large_foreign_transaction_spills_only_without_skipping(db, folder):
+    skipping, reference = paused_stream(db, folder, "skipping"), paused_stream(db, folder, "reference")
+    db.execute(f"""
+        BEGIN;
+        {insert("plain_b", 2000)};
+        {insert("plain_a", 1, TOASTED)};
+        SAVEPOINT s;
+        {insert("plain_b", 100, TOASTED)};
+        UPDATE plain_b SET part = 2;
+        DELETE FROM plain_b;
+        {insert("part_1")};
+        COMMIT""")
+
+    expected = drain(reference, skipping=False)
+    assert drain(skipping, skipping=True) == expected
+    assert [len(event[3]) for event in expected] == [32 * TOASTED, 32]
+    wait_until(lambda: slot_statistic(reference, "spill_bytes") > 1_000_000)
+    assert slot_statistic(skipping, "spill_bytes") == 0
+
+
+def test_a_table_that_a_savepoint_attaches_is_not_skipped_in_the_next(db, folder):
+    stream = paused_stream(db, folder, "s")
+    db.execute(insert("part_2"))
+    db.execute(f"""
+        BEGIN;
+        SAVEPOINT a;
+        ALTER TABLE parted ATTACH PARTITION part_2 FOR VALUES IN (2);
+        RELEASE a;
+        SAVEPOINT b;
+        {insert("part_2", size=2)};
+        DELETE FROM part_2;
+        COMMIT""")
+
+    assert [len(event[3]) for event in drain(stream, skipping=True)] == [64]
+
+
+def test_a_partition_detached_since_keeps_its_events(db, folder):
+    stream = paused_stream(db, folder, "s")
+    db.execute(insert("part_1", size=TOASTED))
+    db.execute("ALTER TABLE parted DETACH PARTITION part_1 CONCURRENTLY")
+    db.execute(insert("part_1"))
+
+    assert [len(event[3]) for event in drain(stream, skipping=True)] == [32 * TOASTED]
