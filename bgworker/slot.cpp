@@ -59,6 +59,60 @@ void replace(const StreamConfig& config, Delivery& delivery) {
     });
 }
 
+void drop(const std::string& name) {
+    worker::transaction([&] {
+        pg::query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1",
+                  {name});
+    });
+}
+
+pg::Value query_value(const char* statement, std::initializer_list<pg::Value> parameters) {
+    pg::Value value = std::nullopt;
+    worker::transaction([&] { value = pg::query(statement, parameters).at(0).first(); });
+    return value;
+}
+
+void copy(const std::string& source, const char* name, XLogRecPtr position) {
+    worker::transaction([&] {
+        pg::query("SELECT pg_copy_logical_replication_slot($1::name, $2::name, false, 'pg_outbox')",
+                  {source, name});
+        pg::call([&] {
+            pg::enable_failover(name);
+            pg::acquire_slot(name);
+        });
+        confirm(position);
+        pg::call([] {
+            ReplicationSlotSave();
+            ReplicationSlotRelease();
+        });
+    });
+}
+
+void take_over(const pg::Row& takeover, const StreamConfig& config, Delivery& delivery) {
+    const std::string& source = takeover["source"].text();
+    const std::string& name = config.slot_name;
+    for (;;) {
+        const pg::Value verdict = query_value("SELECT outbox._judge_takeover($1, $2, $2)", {name, source});
+        if (verdict.text() == "ready")
+            break;
+        if (verdict.text() == "stop")
+            throw worker::Stop();
+        delivery.hold_up = "waiting for the consumer of replication slot " + in_quotes(source) + " to stop";
+        delivery.exchange();
+        delivery.wait(worker::Milliseconds(200));
+    }
+    delivery.hold_up.clear();
+
+    copy(source, name.c_str(), takeover["confirmed"].number());
+    if (!query_value("SELECT outbox._finish_takeover($1, $2)", {name, source}).flag()) {
+        drop(name);
+        throw worker::Stop();
+    }
+    pg::call([&] { pg::acquire_slot(name.c_str()); });
+    pg::report(LOG, "pg_outbox stream " + in_quotes(config.name) + " has taken over from replication slot " +
+                        in_quotes(source) + ", which keeps WAL until it is dropped");
+}
+
 } // namespace
 
 void open(const StreamConfig& config, Delivery& delivery) {
@@ -73,13 +127,19 @@ void open(const StreamConfig& config, Delivery& delivery) {
 
     if (!row["notice"].is_null())
         pg::report(WARNING, "pg_outbox stream " + in_quotes(config.name) + ": " + row["notice"].text());
-    worker::transaction([&] {
-        pg::query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1",
-                  {config.slot_name});
-    });
+    drop(config.slot_name);
     if (row["must_stop"].flag())
         throw worker::Stop();
-    replace(config, delivery);
+    std::vector<pg::Row> takeovers;
+    worker::transaction([&] {
+        takeovers = pg::query("SELECT source, confirmed - '0/0' AS confirmed FROM outbox._takeovers "
+                              "WHERE stream = outbox._stream_of($1)",
+                              {config.slot_name});
+    });
+    if (takeovers.empty())
+        replace(config, delivery);
+    else
+        take_over(takeovers.front(), config, delivery);
 }
 
 // Only the slot's owner changes it, so reading needs no lock.

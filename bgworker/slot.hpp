@@ -6,7 +6,8 @@
 namespace outbox::slot {
 
 // Acquires it for the life of the process. One that is missing or lost is created first, with a
-// catch-up for every table. Throws worker::Stop if that could miss events.
+// catch-up for every table, or as a copy of the slot that the stream takes over. Throws worker::Stop
+// if that could miss events.
 void open(const StreamConfig& config, Delivery& delivery);
 
 XLogRecPtr confirmed();

@@ -77,7 +77,10 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     -- Rows that come with an attached partition are new to its outbox, whenever they were written.
     is_attached boolean := leaf_is_new AND EXISTS (SELECT FROM outbox._leaves WHERE leaf = its_outbox);
-    started text := (SELECT now FROM outbox._streams WHERE name = stream_name AND start = 'latest' AND NOT is_attached);
+    -- Once a stream has taken over a slot, further tables join as under 'latest'.
+    started text := (SELECT now FROM outbox._streams
+                     WHERE name = stream_name AND start <> 'initial' AND NOT is_attached
+                       AND name NOT IN (SELECT stream FROM outbox._takeovers));
 BEGIN
     INSERT INTO outbox._horizons AS h
         (stream, leaf, outbox, status, horizon, started_at, pending, joined_at, file, needs_joined_at)

@@ -172,10 +172,9 @@ BEGIN
     PERFORM outbox._check_given(name, settings ->> name)
     FROM unnest('{owner,event_types,start,topic,on_error}'::text[]) name;
     PERFORM outbox._check_patterns(stream.event_types);
-    IF starts_with(stream.start, 'slot:') THEN
-        PERFORM outbox._fail('0A000', format('start "%s" is not supported', stream.start), 'Use initial or latest.');
+    IF NOT starts_with(stream.start, 'slot:') THEN
+        PERFORM outbox._check_names('start', ARRAY[stream.start], '{initial,latest,slot:NAME}');
     END IF;
-    PERFORM outbox._check_names('start', ARRAY[stream.start], '{initial,latest}');
     PERFORM outbox._check_topic(stream.topic, sink_kind);
     PERFORM outbox._check_policy(settings, sink_kind);
     PERFORM outbox._check_stream_options(stream.options, coalesce(stream.format, outbox._default_format(sink_kind)),

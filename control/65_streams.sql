@@ -76,6 +76,7 @@ CREATE FUNCTION outbox._set_stream(stream_name text, settings jsonb) RETURNS voi
 LANGUAGE plpgsql AS $$
 DECLARE
     stored jsonb := outbox._stream_settings(stream_name);
+    has_new_start boolean := settings -> 'start' IS DISTINCT FROM stored -> 'start';
 BEGIN
     IF settings = stored THEN
         RETURN;
@@ -89,7 +90,13 @@ BEGIN
         PERFORM outbox._replay_gained_types(stream_name,
                                             ARRAY(SELECT jsonb_array_elements_text(stored -> 'event_types')));
     END IF;
+    IF has_new_start THEN
+        PERFORM outbox._plan_takeover(stream_name, settings ->> 'start', stored IS NULL);
+    END IF;
     PERFORM outbox._outboxes_changed();
+    IF has_new_start THEN
+        PERFORM outbox._check_takeover(stream_name);
+    END IF;
     PERFORM outbox._warn_of_unreadable(s) FROM outbox._streams s WHERE name = stream_name;
 END $$;
 

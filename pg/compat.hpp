@@ -77,6 +77,16 @@ inline void create_ephemeral_slot(const char* name) {
 #endif
 }
 
+// For a copied slot, which no process holds. A copy is not a failover slot by itself.
+inline void enable_failover([[maybe_unused]] const char* name) {
+    [[maybe_unused]] const bool failover = true;
+#if PG_VERSION_NUM >= 180000
+    ReplicationSlotAlter(name, &failover, nullptr);
+#elif PG_VERSION_NUM >= 170000
+    ReplicationSlotAlter(name, failover);
+#endif
+}
+
 inline void acquire_slot(const char* name) {
 #if PG_VERSION_NUM >= 180000
     ReplicationSlotAcquire(name, true, true);
