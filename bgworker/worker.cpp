@@ -144,6 +144,11 @@ bool Child::is_running() const {
     return handle_ && pg::call([&] { return GetBackgroundWorkerPid(handle_.get(), &pid); }) != BGWH_STOPPED;
 }
 
+void Child::terminate() const {
+    if (handle_)
+        pg::call([&] { TerminateBackgroundWorker(handle_.get()); });
+}
+
 void connect(Oid database) {
     pg::call([&] {
         pqsignal(SIGHUP, SignalHandlerForConfigReload);

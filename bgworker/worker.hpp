@@ -41,6 +41,7 @@ public:
     // False if no background worker is free.
     bool start(BackgroundWorker description, Oid database);
     bool is_running() const;
+    void terminate() const;
 
 private:
     std::shared_ptr<BackgroundWorkerHandle> handle_;

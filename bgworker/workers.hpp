@@ -11,5 +11,6 @@ void register_launcher();
 void run_launcher();
 void run_scheduler(Oid database);
 void run_relay(Oid database, const char* slot_name);
+void run_job(Oid database, const char* id);
 
 } // namespace outbox

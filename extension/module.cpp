@@ -42,6 +42,10 @@ PGDLLEXPORT void outbox_scheduler_main(Datum database) {
     pg::entry([&] { run_scheduler(DatumGetObjectId(database)); });
 }
 
+PGDLLEXPORT void outbox_job_main(Datum database) {
+    pg::entry([&] { run_job(DatumGetObjectId(database), MyBgworkerEntry->bgw_extra); });
+}
+
 PGDLLEXPORT void outbox_relay_main(Datum database) {
     pg::entry([&] { run_relay(DatumGetObjectId(database), MyBgworkerEntry->bgw_extra); });
 }

@@ -15,6 +15,9 @@ namespace settings {
 bool enabled = true;
 bool skip_foreign_wal = true;
 int horizon_interval_ms = 3000;
+int job_timeout_ms = 300000;
+int max_job_workers = 2;
+int publisher_interval_ms = 5000;
 int retention_interval_ms = 10000;
 int sender_timeout_ms = 30000;
 } // namespace settings
@@ -29,7 +32,7 @@ void define_duration(const char* name, const char* description, int& millisecond
 } // namespace
 
 void define_settings() {
-    DefineCustomBoolVariable("outbox.enabled", "Lets streams and retention run.",
+    DefineCustomBoolVariable("outbox.enabled", "Lets streams, publishers, backfills and retention run.",
                              "Turn it off on a physical copy of a cluster before starting it.",
                              &settings::enabled, true, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
     DefineCustomBoolVariable("outbox.skip_foreign_wal",
@@ -43,6 +46,15 @@ void define_settings() {
                     settings::retention_interval_ms, 10);
     define_duration("outbox.sender_timeout", "Sets how long a sender may be silent before it is replaced.",
                     settings::sender_timeout_ms, 2000);
+    define_duration("outbox.job_timeout",
+                    "Sets how long a publisher's window or a backfill's chunk may take.",
+                    settings::job_timeout_ms, 10);
+    define_duration("outbox.publisher_interval", "Sets how often a publisher without a schedule runs.",
+                    settings::publisher_interval_ms, 10);
+    DefineCustomIntVariable("outbox.max_job_workers",
+                            "Sets how many publishers and backfills of a database may run at once.", nullptr,
+                            &settings::max_job_workers, settings::max_job_workers, 1, 1024, PGC_SIGHUP, 0,
+                            nullptr, nullptr, nullptr);
     MarkGUCPrefixReserved("outbox");
 }
 

@@ -6,6 +6,9 @@ namespace settings {
 extern bool enabled;
 extern bool skip_foreign_wal;
 extern int horizon_interval_ms;
+extern int job_timeout_ms;
+extern int max_job_workers;
+extern int publisher_interval_ms;
 extern int retention_interval_ms;
 extern int sender_timeout_ms;
 } // namespace settings
