@@ -61,6 +61,11 @@ $(RECEIVER): $(call objects,bench/receiver.cpp)
 
 receiver-program: $(RECEIVER)
 
-run-bench: stage $(RECEIVER) $(VENV)/.clients
+PRODUCER := $(BUILD)/bench_producer
+
+$(PRODUCER): $(call objects,bench/producer.cpp $(COMMON_SOURCES) $(filter-out %/main.cpp,$(SENDER_SOURCES)))
+	$(call announce,link) $(LINK) -o $@ $^ $(SENDER_LIBS)
+
+run-bench: stage $(RECEIVER) $(PRODUCER) $(VENV)/.clients
 	@scripts/add-wal2json $(PG_MAJOR) '$(STAGE)$(pkglibdir)' || echo 'Measuring without wal2json'
 	@PYTHONPATH=test $(VENV)/bin/python -m bench --receiver $(RECEIVER) $(BENCH_ARGS)
