@@ -9,8 +9,8 @@ import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -136,7 +136,7 @@ class Kafka:
     def _client_settings(self) -> dict[str, Any]:
         return {"bootstrap.servers": self.bootstrap, "logger": _CLIENT_LOG, "reconnect.backoff.max.ms": 500}
 
-    def _consumer(self) -> closing[Consumer]:
+    def _consumer(self, changes: Mapping[str, Any] | None = None) -> closing[Consumer]:
         settings = {
             "group.id": "unused",
             "enable.auto.commit": False,
@@ -144,7 +144,7 @@ class Kafka:
             "fetch.wait.max.ms": 20,
             "fetch.queue.backoff.ms": 10,
         }
-        return closing(Consumer(self._client_settings() | settings))
+        return closing(Consumer(self._client_settings() | settings | dict(changes or {})))
 
     def create_topic(
         self, name: str | None = None, partitions: int = 1, config: Mapping[str, object] | None = None
@@ -173,8 +173,34 @@ class Kafka:
 
     def count(self, topic: str, timeout: float = 30) -> int:
         """How many records the topic has been sent, without reading them."""
+        with self.counter(topic, timeout) as count:
+            return count()
+
+    @contextmanager
+    def counter(self, topic: str, timeout: float = 30) -> Iterator[Callable[[], int]]:
+        """For calling `count` again and again over one connection."""
         with self._consumer() as consumer:
-            return sum(_wait_for_ends(consumer, topic, timeout).values())
+            yield lambda: sum(_wait_for_ends(consumer, topic, timeout).values())
+
+    @contextmanager
+    def following(self, topic: str, timeout: float = 30) -> Iterator[Iterator[Message]]:
+        """The topic's messages, each as soon as it is there, until the timeout."""
+        with self._consumer({"enable.partition.eof": False, "fetch.wait.max.ms": 500}) as consumer:
+            _assign(consumer, topic, timeout)
+            yield (message for message in _messages(consumer, timeout) if not message.error())
+
+    def batches(self, topic: str, count: int, timeout: float = 30) -> Iterator[list[Message]]:
+        """The topic's first `count` messages, at the least cost for each."""
+        deadline = time.monotonic() + timeout
+        with self._consumer({"enable.partition.eof": False}) as consumer:
+            _assign(consumer, topic, timeout)
+            while count > 0:
+                assert time.monotonic() < deadline, f"{topic} lacks {count} records after {timeout} s"
+                batch = [
+                    message for message in consumer.consume(min(count, 10_000), 1) if not message.error()
+                ]
+                count -= len(batch)
+                yield batch
 
     def consume(self, topic: str, count: int, timeout: float = 30) -> list[Record]:
         """Wait for the topic's first `count` records. They are in order within each partition."""
