@@ -1,0 +1,154 @@
+#include "cli/connection.hpp"
+
+#include <utility>
+
+#include <fcntl.h>
+#include <libpq-fe.h>
+#include <unistd.h>
+
+namespace outbox::cli {
+namespace {
+
+std::string last_error(const PGconn* connection) {
+    std::string message = PQerrorMessage(connection);
+    message.erase(message.find_last_not_of('\n') + 1);
+    return message;
+}
+
+std::string error_field(const PGresult* result, int field) {
+    const char* text = PQresultErrorField(result, field);
+    return text ? text : "";
+}
+
+[[noreturn]] void throw_failure(const PGconn* connection, const PGresult* result) {
+    if (PQstatus(connection) == CONNECTION_BAD)
+        throw ConnectionError(last_error(connection));
+    const std::string message = error_field(result, PG_DIAG_MESSAGE_PRIMARY);
+    ServerError error(message.empty() ? last_error(connection) : message);
+    error.sqlstate = error_field(result, PG_DIAG_SQLSTATE);
+    error.detail = error_field(result, PG_DIAG_MESSAGE_DETAIL);
+    error.hint = error_field(result, PG_DIAG_MESSAGE_HINT);
+    throw error;
+}
+
+bool has_value(const PQconninfoOption* options, std::string_view keyword) {
+    for (; options && options->keyword; ++options)
+        if (options->keyword == keyword)
+            return options->val && *options->val;
+    return false;
+}
+
+using ParsedOptions = std::unique_ptr<PQconninfoOption, decltype(&PQconninfoFree)>;
+
+bool is_set_by_environment(std::string_view keyword) {
+    return has_value(ParsedOptions(PQconndefaults(), PQconninfoFree).get(), keyword);
+}
+
+} // namespace
+
+Result::Result(pg_result* result) : result_(result, PQclear) {}
+
+int Result::rows() const {
+    return PQntuples(result_.get());
+}
+
+int Result::columns() const {
+    return PQnfields(result_.get());
+}
+
+std::string_view Result::column_name(int column) const {
+    return PQfname(result_.get(), column);
+}
+
+bool Result::is_null(int row, int column) const {
+    return PQgetisnull(result_.get(), row, column);
+}
+
+std::string Result::text(int row, int column) const {
+    const char* value = PQgetvalue(result_.get(), row, column);
+    return value ? value : "";
+}
+
+Connection::Connection(pg_conn* connection) : connection_(connection, PQfinish) {
+    if (PQstatus(connection) != CONNECTION_OK)
+        throw ConnectionError(last_error(connection));
+    PQsetErrorContextVisibility(connection, PQSHOW_CONTEXT_NEVER);
+    users_search_path_ = query("SHOW search_path").text();
+    query("SET search_path = pg_catalog, pg_temp");
+}
+
+Result Connection::query(const std::string& sql, const Parameters& parameters) {
+    std::vector<const char*> values;
+    for (const auto& parameter : parameters)
+        values.push_back(parameter ? parameter->c_str() : nullptr);
+    PGresult* answer = PQexecParams(connection_.get(), sql.c_str(), static_cast<int>(values.size()), nullptr,
+                                    values.data(), nullptr, nullptr, 0);
+    Result result(answer);
+    if (PQresultStatus(answer) != PGRES_TUPLES_OK && PQresultStatus(answer) != PGRES_COMMAND_OK)
+        throw_failure(connection_.get(), answer);
+    return result;
+}
+
+std::string Connection::database() const {
+    return PQdb(connection_.get());
+}
+
+bool Connector::names_database() const {
+    if (is_set_by_environment("dbname"))
+        return true;
+    // What does not parse is a plain name.
+    const ParsedOptions given(PQconninfoParse(options_.dbname.c_str(), nullptr), PQconninfoFree);
+    return !given || has_value(given.get(), "dbname") || has_value(given.get(), "service");
+}
+
+PGconn* Connector::open_connection(const std::string& database) const {
+    // Later entries win, and empty ones are ignored. As in psql, a connection string overrides -h, -p and
+    // -U. libpq expands only the first dbname that has a value, so `database` must never be that one.
+    const bool needs_placeholder = options_.dbname.empty() && !database.empty();
+    const std::pair<const char*, const char*> settings[] = {
+        {"connect_timeout", is_set_by_environment("connect_timeout") ? "" : default_timeout_.c_str()},
+        {"host", options_.host.c_str()},
+        {"port", options_.port.c_str()},
+        {"user", options_.username.c_str()},
+        {"dbname", needs_placeholder ? "postgres" : options_.dbname.c_str()},
+        {"dbname", database.c_str()},
+        {"password", password_.c_str()},
+        {"fallback_application_name", "pg_outbox"},
+        {"client_encoding", "UTF8"},
+        {nullptr, nullptr},
+    };
+    std::vector<const char*> keywords;
+    std::vector<const char*> values;
+    for (const auto& [keyword, value] : settings) {
+        keywords.push_back(keyword);
+        values.push_back(value);
+    }
+    return PQconnectdbParams(keywords.data(), values.data(), 1);
+}
+
+Connection Connector::connect(const std::string& database) {
+    if (options_.always_prompt)
+        ask_for_password();
+    PGconn* connection = open_connection(database);
+    if (PQstatus(connection) == CONNECTION_BAD && PQconnectionNeedsPassword(connection) &&
+        ask_for_password()) {
+        PQfinish(connection);
+        connection = open_connection(database);
+    }
+    return Connection(connection);
+}
+
+// Only ever from the terminal: standard input may hold a manifest.
+bool Connector::ask_for_password() {
+    if (std::exchange(options_.never_prompt, true))
+        return false;
+    const int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
+    if (terminal < 0)
+        return false;
+    close(terminal);
+    const char* typed = getpass("Password: ");
+    password_ = typed ? typed : "";
+    return !password_.empty();
+}
+
+} // namespace outbox::cli
