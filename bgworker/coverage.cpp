@@ -1,6 +1,15 @@
 #include "bgworker/coverage.hpp"
 
+#include <algorithm>
+
+#include "bgworker/slot.hpp"
 #include "common/error.hpp"
+
+extern "C" {
+#include "access/xlog.h"
+#include "replication/slot.h"
+#include "storage/standby.h"
+}
 
 namespace outbox {
 
@@ -22,7 +31,30 @@ Coverage::Leaf Coverage::read_leaf(const pg::Row& row) {
     return leaf;
 }
 
+bool Coverage::is_deferred_catch_up_due() const {
+    return !deferred_.empty() && slot::confirmed() >= deferred_until_;
+}
+
+void Coverage::defer(std::vector<std::uint64_t> admissions) {
+    std::ranges::sort(admissions);
+    if (!std::ranges::includes(deferred_, admissions)) {
+        // The end of a record, unlike the insert position, is one that an idle slot reaches.
+        deferred_until_ = pg::call(LogStandbySnapshot);
+        pg::call([&] { XLogFlush(deferred_until_); });
+    }
+    deferred_ = std::move(admissions);
+}
+
 bool Coverage::reload() {
+    const bool is_due = is_deferred_catch_up_due();
+    if (is_due) {
+        // After a crash, the slot must not send those changes again.
+        pg::call(ReplicationSlotSave);
+        pg::query("UPDATE outbox._horizons SET awaits_wal = false WHERE admission = ANY ($1::bigint[])",
+                  {pg::array_text(deferred_)});
+    }
+
+    std::vector<std::uint64_t> awaiting;
     std::unordered_map<Oid, Leaf> leaves;
     std::unordered_set<Oid> outboxes;
     bool any_pending = false;
@@ -30,8 +62,13 @@ bool Coverage::reload() {
          pg::query("SELECT * FROM outbox._relay_leaves WHERE slot_name = $1", {slot_name_})) {
         leaves.emplace(row["leaf"].number(), read_leaf(row));
         outboxes.insert(static_cast<Oid>(row["outbox"].number()));
-        any_pending |= row["pending"].flag();
+        if (row["pending"].flag() && row["awaits_wal"].flag())
+            awaiting.push_back(row["admission"].number());
+        else
+            any_pending |= row["pending"].flag();
     }
+    defer(std::move(awaiting));
+    is_deferring_ = (is_due && any_pending) || !deferred_.empty();
 
     const pg::FullXid next_xid = pg::next_xid();
     for (const auto& [oid, leaf] : leaves) {

@@ -8,6 +8,10 @@
 #include "pg/boundary.hpp"
 #include "pg/query.hpp"
 
+extern "C" {
+#include "access/xlogdefs.h"
+}
+
 namespace outbox {
 
 // The tables that a stream carries, and which of their horizons are behind: outbox._horizons as the
@@ -18,6 +22,12 @@ public:
 
     // Inside a transaction. Says whether some table awaits its catch-up.
     bool reload();
+
+    // Rows that join a CDC table wait until the changes before them are delivered, which would otherwise
+    // overwrite them. Once that is due, reload() lets their catch-up start.
+    bool is_deferred_catch_up_due() const;
+    // Whether the slot's position may be past rows that are yet to be sent.
+    bool is_deferring() const { return is_deferring_; }
 
     // Notes that a row changed, and says whether its event is this stream's to take from the WAL.
     // `next_xid` is from after the transaction ended.
@@ -44,11 +54,15 @@ private:
     };
 
     static Leaf read_leaf(const pg::Row& row);
+    void defer(std::vector<std::uint64_t> admissions);
 
     std::string slot_name_;
     std::unordered_set<Oid> outboxes_;
     std::unordered_map<Oid, Leaf> leaves_;
-    std::unordered_map<Oid, pg::FullXid> behind_;     // the horizon that would cover all of a leaf's rows
+    std::unordered_map<Oid, pg::FullXid> behind_; // the horizon that would cover all of a leaf's rows
+    std::vector<std::uint64_t> deferred_;         // admissions, sorted
+    XLogRecPtr deferred_until_ = InvalidXLogRecPtr;
+    bool is_deferring_ = false;
     const EventTypePatterns* former_types_ = nullptr; // if the last change noted was before a widening
 };
 

@@ -18,13 +18,13 @@ using Length = std::uint32_t;
 constexpr std::uint64_t letters_per_transaction = 500;
 constexpr off_t bytes_per_transaction = 8 * limits::mebibyte;
 
-DeadLetter parse(std::string_view record) {
+DeadLetter parse(std::string_view record, RowChange& change) {
     fields::Reader in(record);
     DeadLetter letter;
     letter.cause = in.text();
     letter.detail = in.text();
     letter.forward_to = in.optional_text();
-    read(in, letter.event);
+    read(in, letter.event, change);
     return letter;
 }
 
@@ -33,16 +33,19 @@ void insert(const std::string& slot_name, const DeadLetter& letter) {
     const pg::Value none = std::nullopt;
     Buffer sequence;
     write_sequence(sequence, event.position);
+    Buffer change;
+    if (event.change != nullptr)
+        write(change, *event.change);
     const std::string time = pg::call([&] { return timestamptz_to_str(pg::from_unix_time(event.time)); });
     pg::query(
         "SELECT outbox._store_dead_letter($1, $2, $3, $4, $5, $6::timestamptz, $7, $8, decode($9, 'hex'), "
-        "$10::oid, $11, $12, $13::bigint, $14, $15, $16, $17)",
+        "$10::oid, $11, $12, $13::bigint, $14, $15, $16, $17, decode($18, 'hex'))",
         {slot_name, event.id, event.type, event.key, op_name(event.op), time,
          event.headers.empty() ? none : event.headers,
          event.payload_kind == PayloadKind::json ? event.payload : none,
          event.payload_kind == PayloadKind::bytes ? pg::to_hex(event.payload) : none, event.outbox,
          event.source.schema, event.source.table, event.source.transaction_id, sequence.view(), letter.cause,
-         letter.detail, letter.forward_to});
+         letter.detail, letter.forward_to, change.empty() ? none : pg::to_hex(change.view())});
 }
 
 } // namespace
@@ -78,7 +81,8 @@ DeadLetterSpool::Stored DeadLetterSpool::store() {
                offset - stored_to_ < bytes_per_transaction) {
             const auto length = fields::Reader(read(offset, sizeof(Length))).integer<Length>();
             const std::string record = read(offset + static_cast<off_t>(sizeof length), length);
-            const DeadLetter letter = parse(record);
+            RowChange change;
+            const DeadLetter letter = parse(record, change);
             insert(slot_name_, letter);
             offset += static_cast<off_t>(sizeof length + length);
             ++stored.count;

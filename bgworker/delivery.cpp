@@ -78,14 +78,26 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
         !wait_until([&] { return courier_.is_described(topic); }, route.deadline))
         return std::nullopt;
 
-    const OnError on_error = on_error_of(stored.outbox, route.origin);
     Message& message = encoder_.encode(event, topic);
+    hand_over(stored, message, route.origin, false);
+    // Nothing waits between the two, so a restart cannot part them.
+    if (encoder_.format().tombstones_on_delete && event.op == Op::remove && message.key && message.body &&
+        !is_forward) {
+        message.body.reset();
+        hand_over(stored, message, route.origin, true);
+    }
+    return message.number;
+}
+
+void Delivery::hand_over(const StoredEvent& stored, Message& message, Origin origin, bool is_tombstone) {
+    const OnError on_error = on_error_of(stored.outbox, origin);
     message.number = window().next_number();
     message.hold_if_rejected = on_error == OnError::retry;
-    message.is_dead_letter = is_forward;
+    message.is_dead_letter = origin == Origin::forward;
 
     Window::Entry entry;
-    entry.origin = route.origin;
+    entry.origin = origin;
+    entry.is_tombstone = is_tombstone;
     entry.position = stored.position;
     entry.commit_time = reading_from;
     scratch_.clear();
@@ -97,8 +109,7 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
         entry.event = scratch_.view();
     }
     // An exchange can be interrupted, so it waits until the caller has noted this number.
-    is_exchange_due_ = courier_.send(std::move(entry));
-    return message.number;
+    is_exchange_due_ |= courier_.send(std::move(entry));
 }
 
 std::optional<std::uint64_t> Delivery::refuse(const StoredEvent& event, const Route& route,
@@ -150,7 +161,7 @@ void Delivery::log_bad_events(const std::string& action, std::string_view cause)
 }
 
 void Delivery::on_delivered(std::uint64_t number, const Window::Entry& entry) {
-    if (entry.origin != Origin::forward)
+    if (entry.origin != Origin::forward && !entry.is_tombstone)
         ++counters_.delivered;
     if (!blockages_.empty())
         blockages_.erase(number);
@@ -169,8 +180,9 @@ bool Delivery::on_rejected(const frames::Rejected& rejected, const Window::Entry
         note_skipped(pg::printable(message.id), cause);
     } else {
         StoredEvent event;
+        RowChange change;
         fields::Reader in(entry.event);
-        read(in, event);
+        read(in, event, change);
         set_aside(event, entry.origin, cause, pg::printable(rejected.detail));
     }
     return true;

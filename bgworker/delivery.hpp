@@ -27,9 +27,11 @@ public:
     // Waits for room. Returns the message's number; 0 if the event was settled without one; nothing if
     // the deadline passed first, and the event was not taken.
     std::optional<std::uint64_t> push(const StoredEvent& event, const Route& route);
-    bool is_answered(std::uint64_t number) const { return window().unanswered(number) == nullptr; }
+    bool is_answered(std::uint64_t number) const { return window().is_settled(number); }
     // Whether the forwarded dead letter with this result of push() was refused. Says so once.
     bool take_refusal(std::uint64_t number) { return refused_forwards_.erase(number) > 0; }
+
+    bool needs_rows() const { return encoder_.format().needs_rows(); }
 
     const Window& window() const { return courier_.window(); }
     void mark(Checkpoint checkpoint) { courier_.window().mark(checkpoint); }
@@ -62,6 +64,7 @@ private:
     };
 
     std::optional<std::uint64_t> send(const StoredEvent& stored, const Route& route);
+    void hand_over(const StoredEvent& stored, Message& message, Origin origin, bool is_tombstone);
     std::optional<std::uint64_t> refuse(const StoredEvent& event, const Route& route,
                                         const std::string& cause);
     OnError on_error_of(Oid outbox, Origin origin) const;

@@ -17,11 +17,13 @@ public:
     bool carries(const StoredEvent& event) const;
     const Event& check(const StoredEvent& event) { return checker_.check(event); }
     bool passes_filter(const Event& event, const TablePolicy& policy);
-    std::string_view topic_of(const Event& event) { return topic_.topic_of(event); }
+    std::string_view topic_of(const Event& event) {
+        return has_format_topics_ ? format_->topic_of(event) : topic_.topic_of(event);
+    }
     std::string_view dead_letter_topic_of(const Event& event, std::string_view topic_template);
     Message& encode(const Event& event, std::string_view topic);
 
-    Format& format() { return *format_; }
+    Format& format() const { return *format_; }
 
 private:
     std::string sink_kind_;
@@ -31,6 +33,7 @@ private:
     TopicTemplate topic_;
     std::map<std::string, TopicTemplate, std::less<>> dead_letter_topics_;
     std::unique_ptr<Format> format_;
+    bool has_format_topics_;
     MessageBuilder builder_;
 };
 

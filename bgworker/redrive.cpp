@@ -57,6 +57,15 @@ void Redrive::run() {
 void Redrive::send(const pg::Row& letter, bool as_notice) {
     StoredEvent event = event_of(letter);
     const std::string bytes = pg::from_hex(letter["payload_bytes"].text());
+    const std::string change_bytes = pg::from_hex(letter["change"].text());
+    RowChange change;
+    if (!as_notice && !change_bytes.empty()) {
+        fields::Reader in(change_bytes);
+        read(in, change);
+        if (letter["is_edited"].flag() && change.row.values.empty())
+            change.row.exact = {};
+        event.change = &change;
+    }
     if (as_notice) {
         event.payload_kind = PayloadKind::json;
         event.payload = letter["notice"].text();

@@ -17,6 +17,17 @@ bool may_be_before(const pg::Boundary& boundary, Oid file_then, const Candidate&
            boundary.written_before(row, candidate.next_xid);
 }
 
+// A row of a CDC table that has changed since the boundary is left to the WAL, or its snapshot would be
+// followed by older versions. It is only sent if the WAL may not have all of it.
+bool needs_snapshot(const pg::Boundary& boundary, Oid file_then, const Candidate& candidate) {
+    const bool is_wholly_logged = candidate.table.publishes(Op::update) &&
+                                  (candidate.relation->rd_rel->relreplident == REPLICA_IDENTITY_FULL ||
+                                   !HeapTupleHasExternal(candidate.tuple));
+    if (!is_wholly_logged || candidate.relation->rd_rel->relfilenode != file_then)
+        return may_be_before(boundary, file_then, candidate);
+    return boundary.written_before(candidate.tuple->t_data, candidate.next_xid);
+}
+
 struct Undelivered {
     explicit Undelivered(const pg::Row& row)
         : horizon(row["horizon"].number()), file(static_cast<Oid>(row["file"].number())) {
@@ -32,7 +43,7 @@ struct Undelivered {
         if (xmin < horizon || (started_at && started_at->committed_before(xmin)))
             return false;
         return std::any_of(decoded_from.begin(), decoded_from.end(), [&](const pg::Boundary& boundary) {
-            return may_be_before(boundary, file, candidate);
+            return (candidate.table.cdc ? needs_snapshot : may_be_before)(boundary, file, candidate);
         });
     }
 
@@ -83,6 +94,7 @@ std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows
         leaf.leaf = static_cast<Oid>(row["leaf"].number());
         leaf.cursor = ScanCursor::parse(pg::from_hex(row["cursor"].text()));
         leaf.selects = Rule(row);
+        leaf.has_snapshot = row["has_snapshot"].flag();
         if (!row["former_types"].is_null())
             leaf.types_left_out.emplace(row["former_types"].text());
     }
@@ -99,7 +111,9 @@ TableScan::Plan plan_catch_up(const std::string& slot_name) {
         "SELECT outbox._void_catch_up_if_rewritten($1::bigint[]) AS is_void"};
     worker::transaction([&] {
         plan.groups = group_leaves<Undelivered>(
-            pg::query("SELECT *, NULL AS former_types FROM outbox._begin_catch_up($1)", {slot_name}));
+            pg::query("SELECT *, NULL AS former_types, outbox._has_snapshot(leaf) AS has_snapshot "
+                      "FROM outbox._begin_catch_up($1)",
+                      {slot_name}));
     });
     return plan;
 }
@@ -109,7 +123,9 @@ TableScan::Plan plan_replay(const std::string& slot_name) {
                          "UPDATE outbox._replays SET cursor = decode($2, 'hex') WHERE token = $1::bigint",
                          "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])"};
     worker::transaction([&] {
-        plan.groups = group_leaves<Since>(pg::query("SELECT * FROM outbox._next_replay($1)", {slot_name}));
+        plan.groups = group_leaves<Since>(
+            pg::query("SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._next_replay($1)",
+                      {slot_name}));
     });
     return plan;
 }

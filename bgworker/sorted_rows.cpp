@@ -69,7 +69,7 @@ void serialize(std::string& bytes, Datum value, bool is_null, const FormData_pg_
 
 } // namespace
 
-SortedRows::SortedRows(std::span<ScanLeaf> leaves) {
+SortedRows::SortedRows(std::span<ScanLeaf> leaves, bool needs_rows) {
     // Locks come before the snapshot: a rewrite in between would hide every row.
     pg::call([&] {
         for (const ScanLeaf& leaf : leaves)
@@ -83,7 +83,7 @@ SortedRows::SortedRows(std::span<ScanLeaf> leaves) {
 
     const Oid registry = pg::find_registry();
     for (ScanLeaf& leaf : leaves)
-        open(leaf, registry);
+        open(leaf, registry, needs_rows);
     if (open_.empty())
         return;
     pg::call([&] { begin_sort(); });
@@ -92,7 +92,7 @@ SortedRows::SortedRows(std::span<ScanLeaf> leaves) {
     pg::call([&] { tuplesort_performsort(sort_); });
 }
 
-void SortedRows::open(ScanLeaf& leaf, Oid registry) {
+void SortedRows::open(ScanLeaf& leaf, Oid registry, bool needs_rows) {
     Relation relation = pg::call([&] { return try_table_open(leaf.leaf, NoLock); });
     if (relation == nullptr)
         return;
@@ -107,7 +107,7 @@ void SortedRows::open(ScanLeaf& leaf, Oid registry) {
         throw Error(sqlstate::feature_not_supported,
                     "outbox " + in_quotes(RelationGetRelationName(relation)) + " is not a heap table");
 
-    auto table = std::make_unique<OutboxTable>(relation, *registration);
+    auto table = std::make_unique<OutboxTable>(relation, *registration, needs_rows);
     const OutboxColumn* key = key_of(*table);
     if (!open_.empty() && (key != nullptr ? key->type : InvalidOid) !=
                               (open_[0].key != nullptr ? open_[0].key->type : InvalidOid))
@@ -205,6 +205,7 @@ void SortedRows::add_row(int index, HeapTuple tuple, NullableDatum last_key) {
     input_->tts_values[location_column] = UInt64GetDatum(version.location);
     input_->tts_values[past_cursor_column] = Int64GetDatum(is_past_cursor ? 1 : 0);
     tuplesort_puttupleslot(sort_, ExecStoreVirtualTuple(input_));
+    ++rows_left_;
 }
 
 std::optional<SortedRows::Row> SortedRows::next() {
@@ -214,8 +215,14 @@ std::optional<SortedRows::Row> SortedRows::next() {
     pg::call([&] { slot_getallattrs(output_); });
     const Datum* values = output_->tts_values;
     const OpenLeaf& open = open_[DatumGetInt64(values[leaf_column])];
-    Row row{*open.leaf, *open.table, RelationGetDescr(open.relation),
-            nullptr,    {},          DatumGetInt64(values[past_cursor_column]) != 0};
+    Row row{*open.leaf,
+            *open.table,
+            RelationGetDescr(open.relation),
+            open.relation->rd_rel->relfilenode,
+            nullptr,
+            {},
+            DatumGetInt64(values[past_cursor_column]) != 0,
+            --rows_left_ == 0};
     row.place.version = {DatumGetUInt64(values[xmin_column]), DatumGetUInt64(values[location_column])};
 
     pg::call([&] {

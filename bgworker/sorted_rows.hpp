@@ -28,6 +28,7 @@ struct ScanLeaf {
     ScanCursor cursor;
     std::function<bool(const Candidate&)> selects; // runs inside pg::call()
     std::optional<EventTypePatterns> types_left_out;
+    bool has_snapshot = false; // it belongs to a table of register_cdc(), and is not known to be empty
 };
 
 // The selected rows of some leaf tables that their cursors have not passed, merged in order, under one
@@ -39,13 +40,15 @@ public:
         ScanLeaf& leaf;
         const OutboxTable& table;
         TupleDesc descriptor;
+        Oid file;
         HeapTuple tuple; // in the current memory context
         RowPlace place;
         bool is_past_cursor; // false for a row that has moved to before it
+        bool is_last;
     };
 
     // The leaves must have the same type of order column.
-    explicit SortedRows(std::span<ScanLeaf> leaves);
+    SortedRows(std::span<ScanLeaf> leaves, bool needs_rows);
 
     std::optional<Row> next();
     pg::FullXid oldest_running() const { return oldest_running_; }
@@ -61,7 +64,7 @@ private:
         const OutboxColumn* key;
     };
 
-    void open(ScanLeaf& leaf, Oid registry);
+    void open(ScanLeaf& leaf, Oid registry, bool needs_rows);
     void begin_sort();
     void add_rows(int index);
     void add_row(int index, HeapTuple tuple, NullableDatum last_key);
@@ -70,6 +73,7 @@ private:
     Snapshot snapshot_ = nullptr;
     pg::FullXid next_xid_ = 0;
     pg::FullXid oldest_running_ = 0;
+    std::uint64_t rows_left_ = 0;
     SortSupportData key_order_{};
     Tuplesortstate* sort_ = nullptr;
     TupleTableSlot* input_ = nullptr;

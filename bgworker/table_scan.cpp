@@ -58,7 +58,18 @@ void TableScan::run() {
                 .at(0)["rows_scanned"]
                 .number();
     });
-    for (std::vector<ScanLeaf>& group : plan_.groups) {
+    const auto has_snapshot = [](const std::vector<ScanLeaf>& group) {
+        return std::ranges::any_of(group, &ScanLeaf::has_snapshot);
+    };
+    for (auto at = plan_.groups.begin(); at != plan_.groups.end(); ++at) {
+        std::vector<ScanLeaf>& group = *at;
+        if (std::ranges::any_of(group, [](const ScanLeaf& leaf) { return leaf.cursor.has_started; }))
+            next_mark_ = SnapshotMark::middle;
+        else
+            next_mark_ = std::any_of(plan_.groups.begin(), at, has_snapshot) ? SnapshotMark::first_of_table
+                                                                             : SnapshotMark::first;
+        last_mark_ = std::any_of(at + 1, plan_.groups.end(), has_snapshot) ? SnapshotMark::last_of_table
+                                                                           : SnapshotMark::last;
         for (Pass pass = Pass::unfinished; pass != Pass::finished;) {
             standbys_catch_up(delivery_, Clock::time_point::max());
             pass = run_pass(group);
@@ -79,7 +90,7 @@ TableScan::Pass TableScan::run_pass(std::span<ScanLeaf> group) {
     Pass pass = Pass::unfinished;
     const bool got_locks = worker::try_transaction([&] {
         const auto start = Clock::now();
-        SortedRows rows(group);
+        SortedRows rows(group, delivery_.needs_rows());
         const auto now = Clock::now();
         const auto end = now + std::max<Clock::duration>(shortest_pass, (now - start) * pass_length_per_sort);
         pass_xmin_ = rows.oldest_running();
@@ -122,13 +133,25 @@ bool TableScan::send_rows(SortedRows& rows, Clock::time_point end) {
     }
 }
 
+const StoredEvent& TableScan::read(const SortedRows::Row& row) {
+    const OutboxRow source{.table = row.table,
+                           .descriptor = row.descriptor,
+                           .tuple = row.tuple,
+                           .commit_time = pg::to_unix_time(pass_time_),
+                           .transaction_id = row.place.version.xmin,
+                           .position = {slot::confirmed(), first_ordinal + ordinal_ + 1}};
+    if (!row.table.cdc)
+        return reader_.read(source);
+    version_.clear();
+    for (const std::uint64_t part : {std::uint64_t{MyDatabaseId}, std::uint64_t{row.file},
+                                     row.place.version.xmin, row.place.version.location})
+        fields::put(version_, part);
+    const SnapshotMark mark = std::exchange(next_mark_, SnapshotMark::middle);
+    return changes_.read_snapshot(source, version_.view(), row.is_last ? last_mark_ : mark);
+}
+
 bool TableScan::send_row(SortedRows::Row& row) {
-    const StoredEvent& event = reader_.read({.table = row.table,
-                                             .descriptor = row.descriptor,
-                                             .tuple = row.tuple,
-                                             .commit_time = pg::to_unix_time(pass_time_),
-                                             .transaction_id = row.place.version.xmin,
-                                             .position = {slot::confirmed(), first_ordinal + ordinal_ + 1}});
+    const StoredEvent& event = read(row);
     const bool is_left_out = row.leaf.types_left_out && row.leaf.types_left_out->match(event.type);
     const std::optional<std::uint64_t> number =
         is_left_out
@@ -149,8 +172,9 @@ void TableScan::send_leftover() {
     if (!leftover_)
         return;
     StoredEvent event;
+    RowChange change;
     fields::Reader in(leftover_->event.view());
-    read(in, event);
+    outbox::read(in, event, change);
     event.defect = leftover_->defect;
     delivery_.store_dead_letters();
     leftover_->sent.number = delivery_.push(event, {.origin = Origin::table}).value();

@@ -5,7 +5,7 @@
 #include "bgworker/delivery.hpp"
 #include "bgworker/job.hpp"
 #include "bgworker/sorted_rows.hpp"
-#include "decoder/row_reader.hpp"
+#include "decoder/change_reader.hpp"
 
 namespace outbox {
 
@@ -46,6 +46,7 @@ private:
     Pass run_pass(std::span<ScanLeaf> group);
     bool send_rows(SortedRows& rows, worker::Clock::time_point end);
     bool send_row(SortedRows::Row& row);
+    const StoredEvent& read(const SortedRows::Row& row);
     void send_leftover();
     void advance_cursors();
 
@@ -53,6 +54,10 @@ private:
     const std::string& slot_name_;
     Delivery& delivery_;
     RowReader reader_;
+    ChangeReader changes_;
+    Buffer version_;
+    SnapshotMark next_mark_ = SnapshotMark::middle; // unless the row is its group's last
+    SnapshotMark last_mark_ = SnapshotMark::last;
     pg::Memory memory_{"pg_outbox scan"};
     std::deque<Sent> sent_;
     std::optional<Leftover> leftover_;

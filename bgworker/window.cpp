@@ -18,6 +18,12 @@ const Window::Entry* Window::unanswered(std::uint64_t number) const {
     return entry.answered ? nullptr : &entry;
 }
 
+bool Window::is_settled(std::uint64_t number) const {
+    if (number <= first_number_ || number >= next_number() || !entries_[number - first_number_].is_tombstone)
+        return unanswered(number) == nullptr;
+    return unanswered(number) == nullptr && unanswered(number - 1) == nullptr;
+}
+
 void Window::answer(std::uint64_t number) {
     if (unanswered(number) == nullptr)
         return;
@@ -46,10 +52,11 @@ void Window::add_answered(Settled& settled, Position last_read) const {
     // The first run starts at the beginning of time, and takes in the events that needed no sending.
     std::optional<Position> run_start = Position{};
     std::optional<Position> run_end;
-    for (const Entry& entry : entries_) {
-        if (entry.origin != Origin::wal)
+    for (std::size_t i = 0; i < entries_.size(); ++i) {
+        const Entry& entry = entries_[i];
+        if (entry.origin != Origin::wal || (i + 1 < entries_.size() && entries_[i + 1].is_tombstone))
             continue;
-        if (entry.answered) {
+        if (is_settled(first_number_ + i)) {
             run_start = run_start.value_or(entry.position);
         } else if (run_start) {
             settled.add(*run_start, {entry.position.lsn, entry.position.ordinal - 1});

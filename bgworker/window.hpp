@@ -30,8 +30,9 @@ public:
         Origin origin = Origin::wal;
         Position position;
         std::int64_t commit_time = 0;
-        std::string frame; // to send again if the sender dies
-        std::string event; // for a dead letter; empty where none could be needed
+        std::string frame;         // to send again if the sender dies
+        std::string event;         // for a dead letter; empty where none could be needed
+        bool is_tombstone = false; // of the entry before it; their event is settled once both are
         bool answered = false;
     };
 
@@ -46,6 +47,8 @@ public:
 
     // nullptr if it is answered, or never was made.
     const Entry* unanswered(std::uint64_t number) const;
+    // Whether it is answered, and for a tombstone also its delete.
+    bool is_settled(std::uint64_t number) const;
     // The number of the oldest unanswered entry, or next_number().
     std::uint64_t first_number() const { return first_number_; }
     void answer(std::uint64_t number);

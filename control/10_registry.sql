@@ -7,24 +7,31 @@ CREATE TABLE outbox._outboxes (
     relation        regclass PRIMARY KEY,
     generated       boolean NOT NULL, -- made by create_event_type, with the standard columns
     event_type      text COLLATE "C", -- may hold {op}; with type_column, the type of rows that name none
-    id_column       name NOT NULL,
+    id_column       name,
     payload_column  name,             -- NULL sends the whole row
     key_column      name,
     type_column     name,
     time_column     name,
     order_column    name,
     header_columns  name[],           -- a json or jsonb column gives a header per member
-    operations      text[] NOT NULL,  -- of insert, update and delete
+    operations      text[] NOT NULL,  -- of insert, update and delete, and with cdc truncate
     append_only     boolean NOT NULL,
     retention       interval,
     purge_uncovered boolean NOT NULL DEFAULT false, -- retention also takes rows that no stream covers
-    source          regclass          -- the business table that a generated outbox stands beside
+    source          regclass,         -- the business table that a generated outbox stands beside
+    cdc             boolean,          -- made by register_cdc: each change is an event, and no column is named above
+    -- With cdc, NULL follows the primary key. For a capture whose payloads are rows of `source`: its key,
+    -- and in pairs each renamed column with its name in the payload.
+    key_columns     name[],
+    renamed_columns name[]
 ) WITH (user_catalog_table = true);
 
 ALTER TABLE outbox._outboxes
     ALTER event_type SET STORAGE PLAIN,
     ALTER header_columns SET STORAGE PLAIN,
-    ALTER operations SET STORAGE PLAIN;
+    ALTER operations SET STORAGE PLAIN,
+    ALTER key_columns SET STORAGE PLAIN,
+    ALTER renamed_columns SET STORAGE PLAIN;
 
 SELECT pg_extension_config_dump('outbox._outboxes', '');
 
@@ -57,7 +64,8 @@ ALTER TABLE outbox._captures ENABLE ALWAYS TRIGGER invalidate_caches;
 
 CREATE VIEW outbox.event_types AS
 SELECT event_type, relation AS outbox, source AS relation, generated, id_column, payload_column, key_column,
-       type_column, time_column, order_column, header_columns, operations, append_only, retention, purge_uncovered
+       type_column, time_column, order_column, header_columns, operations, append_only, retention, purge_uncovered,
+       cdc IS TRUE AS cdc, CASE WHEN cdc THEN key_columns END AS key_columns
 FROM outbox._outboxes;
 COMMENT ON VIEW outbox.event_types IS 'A row per outbox table, generated or registered';
 

@@ -19,6 +19,17 @@ BEGIN
     RETURN entry;
 END $$;
 
+CREATE FUNCTION outbox._check_kind(stored outbox._outboxes, cdc boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    kind text := CASE WHEN stored.cdc THEN 'cdc' ELSE 'table' END;
+BEGIN
+    IF stored.relation IS NOT NULL AND coalesce(stored.cdc, false) <> cdc THEN
+        PERFORM outbox._fail('42809', format('table %s is registered by outbox.register_%s()', stored.relation, kind),
+                             format('Use outbox.alter_%s(), or call outbox.unregister() first.', kind));
+    END IF;
+END $$;
+
 -- `entry` with these settings, and with the table's name for an event type if it has no other.
 CREATE FUNCTION outbox._with_settings(entry outbox._outboxes, settings jsonb) RETURNS outbox._outboxes
 LANGUAGE plpgsql AS $$
@@ -62,6 +73,7 @@ DECLARE
     stored outbox._outboxes := outbox._registration(relation, false);
     wanted outbox._outboxes;
 BEGIN
+    PERFORM outbox._check_kind(stored, false);
     wanted.relation := relation;
     wanted.generated := false;
     wanted := outbox._with_settings(wanted, outbox._table_settings(
@@ -91,6 +103,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     stored outbox._outboxes := outbox._registration(relation, true);
 BEGIN
+    PERFORM outbox._check_kind(stored, false);
     PERFORM outbox._save_registration(outbox._with_settings(stored, outbox._alterations(
         outbox._table_settings(event_type, id_column, payload_column, key_column, type_column, time_column,
                                order_column, header_columns, operations, append_only, retention, purge_uncovered),

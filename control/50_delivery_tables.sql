@@ -85,6 +85,7 @@ CREATE TABLE outbox._horizons (
     file            oid,              -- the table's, before either; a rewrite voids both
     needs_joined_at boolean NOT NULL, -- the relay has passed over this table, so only it can say
     caught_up_to    text,             -- then the catch-up also sends what the WAL has before this
+    awaits_wal      boolean NOT NULL DEFAULT false, -- the catch-up must follow the changes that came before it
     cursor          bytea,            -- see bgworker/scan_cursor.hpp
     -- The slot was lost during a catch-up. That one is finished first, and another closes the gap.
     must_repeat     boolean NOT NULL DEFAULT false,
@@ -120,6 +121,8 @@ CREATE TABLE outbox._dead_letters (
     headers         text,
     payload         text, -- as stored, so perhaps not JSON
     payload_bytes   bytea,
+    change          bytea, -- see decoder/formats/row_change.hpp
+    is_edited       boolean NOT NULL DEFAULT false, -- redrive() has replaced the payload
     outbox          regclass NOT NULL,
     source_schema   text NOT NULL,
     source_table    text NOT NULL,

@@ -26,7 +26,9 @@ RETURN (entry).type_column IS NOT NULL
     OR outbox._matches(outbox._expand_event_type((entry).event_type, 'create'), patterns)
     OR outbox._matches(outbox._expand_event_type((entry).event_type, 'update'), patterns)
     OR outbox._matches(outbox._expand_event_type((entry).event_type, 'delete'), patterns)
-    OR outbox._matches(outbox._expand_event_type((entry).event_type, 'snapshot'), patterns);
+    OR outbox._matches(outbox._expand_event_type((entry).event_type, 'snapshot'), patterns)
+    OR 'truncate' = ANY ((entry).operations)
+       AND outbox._matches(outbox._expand_event_type((entry).event_type, 'truncate'), patterns);
 
 -- Decoding knows no row security, so a role that is subject to it may not stream the table.
 CREATE VIEW outbox._readers AS
@@ -81,16 +83,20 @@ DECLARE
     started text := (SELECT now FROM outbox._streams
                      WHERE name = stream_name AND start <> 'initial' AND NOT is_attached
                        AND name NOT IN (SELECT stream FROM outbox._takeovers));
+    -- The WAL may still have older changes to the same keys.
+    is_cdc boolean := EXISTS (SELECT FROM outbox._outboxes WHERE relation = its_outbox AND cdc);
 BEGIN
     INSERT INTO outbox._horizons AS h
-        (stream, leaf, outbox, status, horizon, started_at, pending, joined_at, file, needs_joined_at)
+        (stream, leaf, outbox, status, horizon, started_at, pending, joined_at, file, needs_joined_at, awaits_wal)
     VALUES (stream_name, new_leaf, its_outbox, 'covered', outbox._oldest_running(started), started,
             CASE WHEN leaf_is_new THEN pg_relation_size(new_leaf) > 0 ELSE true END,
-            CASE WHEN leaf_is_new THEN now END, pg_relation_filenode(new_leaf), NOT leaf_is_new)
+            CASE WHEN leaf_is_new THEN now END, pg_relation_filenode(new_leaf), NOT leaf_is_new,
+            is_cdc AND is_attached)
     ON CONFLICT (stream, leaf) DO UPDATE
     SET admission = DEFAULT, outbox = excluded.outbox, status = 'covered', pending = excluded.pending,
         joined_at = excluded.joined_at, slot_created_at = NULL, file = excluded.file,
-        needs_joined_at = excluded.needs_joined_at, caught_up_to = NULL, cursor = NULL, must_repeat = false;
+        needs_joined_at = excluded.needs_joined_at, caught_up_to = NULL, cursor = NULL, must_repeat = false,
+        awaits_wal = is_cdc;
 END $$;
 
 CREATE FUNCTION outbox._lose_access(stream_name text, lost regclass) RETURNS void

@@ -24,7 +24,7 @@ CREATE VIEW outbox._table_policies AS
 
 CREATE VIEW outbox._relay_leaves AS
     SELECT t.slot_name, h.leaf, h.outbox, h.admission, h.status = 'left' AS has_left,
-           (h.pending OR h.must_repeat) AND h.status = 'covered' AS pending,
+           (h.pending OR h.must_repeat) AND h.status = 'covered' AS pending, h.awaits_wal,
            h.caught_up_to, h.widened_at, h.former_types, c.relfilenode AS current_file,
            CASE WHEN h.status = 'covered' AND c.relpersistence <> 'p' THEN h.leaf::regclass END AS unlogged
     FROM outbox._stream_states t JOIN outbox._horizons h USING (stream) LEFT JOIN pg_class c ON c.oid = h.leaf
@@ -116,6 +116,7 @@ BEGIN
     SET slot_is_ready = true, timeline = outbox._timeline(),
         slot_start = (SELECT confirmed_flush_lsn FROM pg_replication_slots s WHERE s.slot_name = slot)
     WHERE slot_name = slot;
+    UPDATE outbox._horizons SET awaits_wal = false WHERE stream = outbox._stream_of(slot) AND awaits_wal;
     -- A table that joined meanwhile waits for the repeat too, or its rows would overtake those of the others.
     UPDATE outbox._horizons h SET must_repeat = true
     WHERE stream = outbox._stream_of(slot)
@@ -150,21 +151,25 @@ BEGIN
     SELECT array_agg(admission) INTO joining FROM noted;
     now := outbox._boundary_now();
     -- Other tables may have events that only the WAL still holds, so there duplicates are the lesser evil.
+    -- The first snapshot of a CDC table makes all earlier changes needless.
     UPDATE outbox._horizons h
     SET needs_joined_at = false, joined_at = now,
-        caught_up_to = (SELECT now FROM outbox._outboxes o WHERE o.relation = h.outbox AND o.append_only)
+        caught_up_to = (SELECT now FROM outbox._outboxes o
+                        WHERE o.relation = h.outbox
+                          AND (o.append_only OR o.cdc AND h.horizon IS NULL AND 'insert' = ANY (o.operations)))
     WHERE admission = ANY (joining);
 
     RETURN QUERY
         SELECT outbox._merge_group(h.outbox), h.admission, h.leaf, encode(h.cursor, 'hex'), h.horizon, h.started_at,
                h.joined_at, h.slot_created_at, h.file
         FROM outbox._horizons h
-        WHERE stream = stream_name AND status = 'covered' AND pending AND NOT needs_joined_at
+        WHERE stream = stream_name AND status = 'covered' AND pending AND NOT needs_joined_at AND NOT awaits_wal
         ORDER BY 1, 3;
 END $$;
 
 -- A rewrite hides which of a table's rows came after the boundary. Sent now, they would overtake rows of the
 -- tables merged with it that are left to the WAL. So all of these start again, from one new boundary.
+-- A CDC table goes on: the WAL has every later change, and brings each row to its last version.
 CREATE FUNCTION outbox._void_catch_up_if_rewritten(admissions bigint[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -172,7 +177,8 @@ BEGIN
     SET pending = true, needs_joined_at = true, must_repeat = false, slot_created_at = NULL, cursor = NULL
     WHERE status = 'covered' AND (stream, outbox._merge_group(outbox)) = (
         SELECT stream, outbox._merge_group(outbox) FROM outbox._horizons
-        WHERE admission = ANY (admissions) AND status = 'covered' AND file <> pg_relation_filenode(leaf) LIMIT 1);
+        WHERE admission = ANY (admissions) AND status = 'covered' AND file <> pg_relation_filenode(leaf)
+          AND outbox NOT IN (SELECT relation FROM outbox._outboxes WHERE cdc) LIMIT 1);
     RETURN FOUND;
 END $$;
 

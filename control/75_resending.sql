@@ -12,14 +12,14 @@ COMMENT ON VIEW outbox.dead_letters IS 'Events that were set aside, for the owne
 CREATE FUNCTION outbox._store_dead_letter(
     slot text, id text, event_type text, key text, op text, occurred_at timestamptz, headers text, payload text,
     payload_bytes bytea, outbox oid, source_schema text, source_table text, transaction_id bigint, sequence text,
-    error text, detail text, forward_to text)
+    error text, detail text, forward_to text, change bytea)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 BEGIN
     INSERT INTO outbox._dead_letters AS d
         (stream, id, event_type, key, op, occurred_at, headers, payload, payload_bytes, outbox, source_schema,
-         source_table, transaction_id, sequence, error, detail, forward_to)
-    SELECT stream, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, nullif($16, ''), $17
+         source_table, transaction_id, sequence, error, detail, forward_to, change)
+    SELECT stream, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, nullif($16, ''), $17, $18
     FROM outbox._stream_states WHERE slot_name = $1 FOR KEY SHARE
     ON CONFLICT (stream, hashtextextended(id, 0), sequence) DO UPDATE
     SET error = excluded.error, detail = excluded.detail, failed_at = now(), attempts = d.attempts + 1,
@@ -32,7 +32,7 @@ CREATE FUNCTION outbox._next_dead_letters(slot text)
 RETURNS TABLE (number bigint, id text, event_type text, key text, op text, unix_microseconds bigint, headers text,
                payload text, payload_bytes text, outbox oid, database name, source_schema text, source_table text,
                transaction_id bigint, sequence text, forward_to text, redrive_request bigint,
-               notice json, notice_headers json)
+               notice json, notice_headers json, change text, is_edited boolean)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT d.number, d.id, d.event_type, d.key, d.op,
@@ -43,8 +43,10 @@ BEGIN ATOMIC
            d.payload, encode(d.payload_bytes, 'hex'), d.outbox::oid, current_database(),
            d.source_schema, d.source_table, d.transaction_id, d.sequence, d.forward_to, d.redrive_request,
            json_build_object('stream', d.stream, 'id', d.id, 'event_type', d.event_type, 'error', d.error),
-           json_build_object('dead_letter_reason', d.error, 'dead_letter_notice', 'true')
-    FROM (SELECT due.*, sum(coalesce(octet_length(due.payload), octet_length(due.payload_bytes), 0))
+           json_build_object('dead_letter_reason', d.error, 'dead_letter_notice', 'true'),
+           encode(d.change, 'hex'), d.is_edited
+    FROM (SELECT due.*, sum(coalesce(octet_length(due.payload), octet_length(due.payload_bytes), 0)
+                            + coalesce(octet_length(due.change), 0))
                             OVER (ORDER BY due.number ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
           FROM (SELECT * FROM outbox._dead_letters l
                 WHERE l.stream = outbox._stream_of(slot) AND (l.forward_to IS NOT NULL OR l.redrive_request IS NOT NULL)
@@ -73,7 +75,7 @@ BEGIN
     END IF;
     UPDATE outbox._dead_letters d
     SET redrive_request = nextval('outbox._dead_letter_numbers'), payload = coalesce($3::text, d.payload),
-        payload_bytes = CASE WHEN $3 IS NULL THEN d.payload_bytes END
+        payload_bytes = CASE WHEN $3 IS NULL THEN d.payload_bytes END, is_edited = d.is_edited OR $3 IS NOT NULL
     WHERE d.stream = $1
       AND ($2 IS NULL OR hashtextextended(d.id, 0) = hashtextextended($2 COLLATE "C", 0) AND d.id = $2);
     GET DIAGNOSTICS count = ROW_COUNT;

@@ -6,7 +6,8 @@
 namespace outbox {
 namespace {
 
-constexpr std::array<std::string_view, 4> op_names = {"create", "update", "delete", "snapshot"};
+constexpr std::array<std::string_view, op_count> op_names = {"create", "update", "delete", "snapshot",
+                                                             "truncate"};
 constexpr std::size_t lsn_digits = 16;
 constexpr std::size_t ordinal_digits = 10;
 

@@ -11,9 +11,10 @@
 
 namespace outbox {
 
-enum class Op : std::uint8_t { create, update, remove, snapshot };
+enum class Op : std::uint8_t { create, update, remove, snapshot, truncate };
+inline constexpr std::size_t op_count = 5;
 
-// create, update, delete or snapshot.
+// create, update, delete, snapshot or truncate.
 std::string_view op_name(Op op);
 std::optional<Op> parse_op(std::string_view name);
 
@@ -36,6 +37,8 @@ struct Source {
     std::uint64_t transaction_id = 0;
 };
 
+struct RowChange;
+
 enum class PayloadKind : std::uint8_t { null, json, bytes };
 
 // It views memory that lasts until the next event is read. All text is UTF-8, and JSON is valid.
@@ -50,6 +53,7 @@ struct Event {
     std::int64_t time = 0; // microseconds since 1970
     Source source;
     Position position;
+    const RowChange* change = nullptr; // for a table of register_cdc(), or a format that needs rows
 };
 
 } // namespace outbox

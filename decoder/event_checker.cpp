@@ -48,9 +48,22 @@ void EventChecker::convert(const StoredEvent& stored) {
     event_.source = {utf8(stored.source.database), utf8(stored.source.schema), utf8(stored.source.table),
                      stored.source.transaction_id};
     event_.position = stored.position;
+    event_.change = stored.change != nullptr ? convert(*stored.change) : nullptr;
     event_.headers.clear();
     if (!stored.headers.empty())
         split_headers(utf8(stored.headers));
+}
+
+const RowChange* EventChecker::convert(const RowChange& stored) {
+    if (GetDatabaseEncoding() == PG_UTF8)
+        return &stored;
+    change_ = stored;
+    for (std::string_view* text : {&change_.row.values, &change_.row.exact, &change_.old_row.values,
+                                   &change_.old_row.exact, &change_.origin})
+        *text = utf8(*text);
+    for (std::optional<std::string_view>* key : {&change_.key, &change_.other_key})
+        *key = *key ? std::optional(utf8(**key)) : std::nullopt;
+    return &change_;
 }
 
 void EventChecker::split_headers(std::string_view object) {

@@ -20,9 +20,11 @@ private:
     std::string_view unquoted(std::string_view json_string);
     Buffer& fresh_buffer();
     void convert(const StoredEvent& stored);
+    const RowChange* convert(const RowChange& stored);
     void split_headers(std::string_view object);
 
     Event event_;
+    RowChange change_;
     std::deque<Buffer> buffers_;
     std::size_t buffers_used_ = 0;
 };

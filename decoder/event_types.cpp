@@ -9,7 +9,8 @@
 namespace outbox {
 
 std::string expand_event_type(std::string_view event_type, Op op) {
-    constexpr std::array<std::string_view, 4> participles = {"created", "updated", "deleted", "snapshot"};
+    constexpr std::array<std::string_view, op_count> participles = {"created", "updated", "deleted",
+                                                                    "snapshot", "truncated"};
     constexpr std::string_view placeholder = "{op}";
     std::string expanded(event_type);
     for (std::size_t at = 0; (at = expanded.find(placeholder, at)) != std::string::npos;)

@@ -43,6 +43,11 @@ const auto& find_named(const Table& table, std::string_view what, std::string_vi
 const KnownFormat& find_format(std::string_view name) {
     static const std::vector<KnownFormat> known = {
         {"cloudevents", formats::make_cloudevents, {"mode", "source"}},
+        {"debezium",
+         formats::make_debezium,
+         {"schema", "key_schema", "topic_prefix", "topic.prefix", "decimal_handling_mode",
+          "decimal.handling.mode", "unavailable_value_placeholder", "unavailable.value.placeholder",
+          "include_unknown_datatypes", "include.unknown.datatypes", "tombstones.on.delete"}},
         {"nakadi", formats::make_nakadi, {"category", "data_type"}},
         {"payload", formats::make_payload, {}},
         {"protobuf",
@@ -56,6 +61,18 @@ const KnownDestination& find_destination(std::string_view name) {
     return find_named(destinations, "sink kind", name);
 }
 
+constexpr std::string_view tombstones_option = "tombstones_on_delete";
+
+bool wants_tombstones(std::string_view format, const FormatOptions& options, std::string_view destination) {
+    const std::string_view name =
+        options.contains(tombstones_option) ? tombstones_option : "tombstones.on.delete";
+    const auto choice = formats::find_choice(options, name, {"true", "false"});
+    if (choice == "true" && destination != "kafka")
+        throw Error(sqlstate::invalid_parameter_value, "only Kafka has tombstones",
+                    "Leave out the option " + in_quotes(name) + ".");
+    return choice ? choice == "true" : format == "debezium" && destination == "kafka";
+}
+
 } // namespace
 
 std::unique_ptr<Format> make_format(std::string_view name, const FormatOptions& options,
@@ -66,10 +83,13 @@ std::unique_ptr<Format> make_format(std::string_view name, const FormatOptions& 
         throw Error(sqlstate::invalid_parameter_value,
                     "a sink of kind " + in_quotes(destination) + " cannot carry format " + in_quotes(name),
                     "Use format " + in_quotes(target.default_format) + ".");
+    const std::vector<std::string_view> valid = format_option_names(name);
     for (const auto& option : options)
-        if (!formats::is_among(option.first, format.options))
-            throw unknown_name(std::string(name) + " format option", option.first, format.options);
-    return format.make(options, target);
+        if (!formats::is_among(option.first, valid))
+            throw unknown_name(std::string(name) + " format option", option.first, valid);
+    std::unique_ptr<Format> made = format.make(options, target);
+    made->tombstones_on_delete = wants_tombstones(name, options, destination);
+    return made;
 }
 
 std::string_view default_format(std::string_view destination) {
@@ -77,7 +97,10 @@ std::string_view default_format(std::string_view destination) {
 }
 
 std::vector<std::string_view> format_option_names(std::string_view name) {
-    return find_format(name).options;
+    std::vector<std::string_view> names = find_format(name).options;
+    if (name != "nakadi")
+        names.push_back(tombstones_option);
+    return names;
 }
 
 } // namespace outbox

@@ -32,6 +32,15 @@ public:
     // Whether the sink must describe a topic before its first event is written.
     virtual bool needs_description() const { return false; }
     virtual void describe(std::string_view /*topic*/, std::string_view /*properties*/) {}
+
+    // Whether the events of every outbox must come with their `change`.
+    virtual bool needs_rows() const { return false; }
+    // Whether topic_of() stands in for the default topic. Its result lasts until the next call.
+    virtual bool names_topics() const { return false; }
+    virtual std::string_view topic_of(const Event& event) { return event.type; }
+
+    // A delete with a key is followed by the same message without a body.
+    bool tombstones_on_delete = false;
 };
 
 // `destination` is a sink's kind, or "plugin". The plugin and the file sink carry only a body, and

@@ -4,6 +4,7 @@
 #include "decoder/event_types.hpp"
 
 extern "C" {
+#include "catalog/pg_type.h"
 #include "commands/dbcommands.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -11,16 +12,16 @@ extern "C" {
 
 namespace outbox {
 
-OutboxTable::OutboxTable(Relation leaf_relation, const pg::Registration& registration)
-    : leaf(RelationGetRelid(leaf_relation)), outbox(registration.outbox),
-      generated(registration.generated), operations_{registration.inserts, registration.updates,
-                                                     registration.deletes} {
+OutboxTable::OutboxTable(Relation leaf_relation, const pg::Registration& registration, bool needs_rows)
+    : leaf(RelationGetRelid(leaf_relation)), outbox(registration.outbox), generated(registration.generated),
+      cdc(registration.cdc), operations_{registration.inserts, registration.updates, registration.deletes,
+                                         registration.inserts, registration.truncates} {
     pg::call([&] {
         database_name = get_database_name(MyDatabaseId);
         schema_name = get_namespace_name(get_rel_namespace(outbox));
         table_name = get_rel_name(outbox);
     });
-    for (const Op each : {Op::create, Op::update, Op::remove, Op::snapshot})
+    for (const Op each : {Op::create, Op::update, Op::remove, Op::snapshot, Op::truncate})
         event_types[static_cast<std::size_t>(each)] = expand_event_type(registration.event_type, each);
 
     TupleDesc descriptor = RelationGetDescr(leaf_relation);
@@ -34,8 +35,20 @@ OutboxTable::OutboxTable(Relation leaf_relation, const pg::Registration& registr
     for (const std::string& name : registration.header_columns)
         if (std::optional<OutboxColumn> header = find_column(descriptor, name))
             headers.push_back(std::move(*header));
-    if (registration.payload_column.empty())
+    if (registration.payload_column.empty() && !cdc)
         whole_row = pg::call([&] { return pg::RowWriter(descriptor, memory_.get()); });
+    if (!cdc && !needs_rows)
+        return;
+
+    try {
+        layout.emplace(leaf_relation, registration, memory_.get());
+    } catch (const BadEvent& problem) {
+        defect = problem.what();
+    }
+    for (int index = 0; generated && index < descriptor->natts; ++index)
+        if (const FormData_pg_attribute* attribute = TupleDescAttr(descriptor, index);
+            attribute->atttypid == JSONOID && strcmp(NameStr(attribute->attname), "payload_before") == 0)
+            payload_before = find_column(descriptor, "payload_before");
 }
 
 bool OutboxTable::publishes(Op change) const {

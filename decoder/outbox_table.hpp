@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "decoder/row_layout.hpp"
 #include "decoder/stored_event.hpp"
 #include "pg/memory.hpp"
 #include "pg/registry.hpp"
@@ -26,7 +27,7 @@ class OutboxTable {
     pg::Memory memory_{"pg_outbox table"};
 
 public:
-    OutboxTable(Relation leaf, const pg::Registration& registration);
+    OutboxTable(Relation leaf, const pg::Registration& registration, bool needs_rows);
 
     bool publishes(Op change) const;
 
@@ -34,8 +35,8 @@ public:
     Oid outbox;
     std::string database_name;
     std::string schema_name;
-    std::string table_name;                 // of the registered table, not its partition
-    std::array<std::string, 4> event_types; // by Op
+    std::string table_name;                        // of the registered table, not its partition
+    std::array<std::string, op_count> event_types; // by Op
 
     std::optional<OutboxColumn> id;
     std::optional<OutboxColumn> payload;
@@ -45,14 +46,17 @@ public:
     std::optional<OutboxColumn> order;
     std::optional<OutboxColumn> op;
     std::vector<OutboxColumn> headers;
-    std::optional<pg::RowWriter> whole_row; // where there is no payload column
+    std::optional<pg::RowWriter> whole_row;     // where there is no payload column
+    std::optional<RowLayout> layout;            // where events come with their change
+    std::optional<OutboxColumn> payload_before; // of a capture with include_before, if there is a layout
     bool generated;
+    bool cdc;
     std::string defect; // a registered column is gone
 
 private:
     std::optional<OutboxColumn> find_column(TupleDesc descriptor, const std::string& name);
 
-    std::array<bool, 3> operations_; // by Op
+    std::array<bool, op_count> operations_; // by Op
 };
 
 } // namespace outbox

@@ -1,13 +1,17 @@
 #include "decoder/plugin.hpp"
 
+#include <unordered_set>
+
+#include "decoder/change_reader.hpp"
 #include "decoder/client_output.hpp"
-#include "decoder/row_reader.hpp"
 #include "decoder/table_cache.hpp"
 #include "pg/compat.hpp"
 #include "pg/time.hpp"
 
 extern "C" {
+#include "catalog/partition.h"
 #include "replication/logical.h"
+#include "replication/origin.h"
 #include "utils/rel.h"
 }
 
@@ -19,14 +23,16 @@ EventConsumer* relay_consumer = nullptr;
 Op op_of(const ReorderBufferChange& change) {
     if (change.action == REORDER_BUFFER_CHANGE_INSERT)
         return Op::create;
-    return change.action == REORDER_BUFFER_CHANGE_UPDATE ? Op::update : Op::remove;
+    if (change.action == REORDER_BUFFER_CHANGE_UPDATE)
+        return Op::update;
+    return change.action == REORDER_BUFFER_CHANGE_TRUNCATE ? Op::truncate : Op::remove;
 }
 
 class Decoder {
 public:
     explicit Decoder(LogicalDecodingContext* context)
         : context_(context), client_(relay_consumer == nullptr ? make_client_output(context) : nullptr),
-          consumer_(client_ ? *client_ : *relay_consumer) {}
+          consumer_(client_ ? *client_ : *relay_consumer), tables_(consumer_.needs_rows()) {}
 
     void begin() {
         ordinal_ = 0;
@@ -39,37 +45,112 @@ public:
         const OutboxTable* table = tables_.find(relation);
         if (table == nullptr)
             return;
-        if (transaction_id_ == 0)
-            transaction_id_ = pg::widen(transaction.xid, pg::next_xid());
-
-        const bool wanted = consumer_.note_change(*table, transaction_id_);
+        const bool wanted = note_change(transaction, *table);
         const Op op = op_of(change);
         if (!table->publishes(op))
             return;
+        if (table->layout) [[unlikely]]
+            note_place(transaction, change);
+        if (table->cdc) [[unlikely]]
+            return decode_change(row_of(transaction, *table, relation, change), wanted);
+
         // Unwanted events count too, so that an event has one position for every consumer.
         const Position position{transaction.end_lsn, ++ordinal_};
         if (!wanted || !consumer_.wants(position))
             return;
 
-        HeapTuple old_tuple = pg::decoded_tuple(change.data.tp.oldtuple);
-        const bool has_whole_old_row = relation->rd_rel->relreplident == REPLICA_IDENTITY_FULL;
-        HeapTuple deleted_tuple = has_whole_old_row ? old_tuple : nullptr;
-        consumer_.consume(rows_.read({
-            .table = *table,
+        OutboxRow row = row_of(transaction, *table, relation, change);
+        row.position = position;
+        if (op == Op::remove && relation->rd_rel->relreplident == REPLICA_IDENTITY_FULL)
+            row.tuple = row.old_tuple;
+        consumer_.consume(rows_.read(row));
+    }
+
+    void decode_truncate(const ReorderBufferTXN& transaction, std::span<const Relation> relations,
+                         const ReorderBufferChange& change) {
+        std::unordered_set<Oid> truncated;
+        for (const Relation relation : relations)
+            truncated.insert(RelationGetRelid(relation));
+        for (const Relation relation : relations) {
+            const pg::Scratch scratch(memory_);
+            const OutboxTable* table = tables_.find(relation);
+            if (table == nullptr || !table->publishes(Op::truncate))
+                continue;
+            const bool is_partition = table->leaf != table->outbox;
+            if (is_partition &&
+                truncated.contains(pg::call([&] { return get_partition_parent(table->leaf, true); })))
+                continue;
+            const bool wanted = note_change(transaction, *table);
+            OutboxRow row = row_of(transaction, *table, relation, change);
+            row.position = {transaction.end_lsn, ++ordinal_};
+            note_place(transaction, change);
+            if (wanted && consumer_.wants(row.position))
+                consumer_.consume(changes().read_truncate(row, is_partition ? relation : nullptr));
+        }
+    }
+
+    // Says whether the transaction had events.
+    bool commit(const ReorderBufferTXN& transaction) {
+        if (ordinal_ > 0)
+            place_.previous_commit = transaction.end_lsn;
+        return ordinal_ > 0;
+    }
+
+private:
+    bool note_change(const ReorderBufferTXN& transaction, const OutboxTable& table) {
+        if (transaction_id_ == 0)
+            transaction_id_ = pg::widen(transaction.xid, pg::next_xid());
+        return consumer_.note_change(table, transaction_id_);
+    }
+
+    void note_place(const ReorderBufferTXN& transaction, const ReorderBufferChange& change) {
+        char* origin = nullptr;
+        if (transaction.origin_id != InvalidRepOriginId && transaction.origin_id != DoNotReplicateId)
+            pg::call([&] { replorigin_by_oid(transaction.origin_id, true, &origin); });
+        place_.origin = origin != nullptr ? origin : "";
+        place_.origin_lsn = transaction.origin_lsn;
+        place_.commit_time = pg::to_unix_time(transaction.xact_time.commit_time);
+        place_.lsn = change.lsn;
+    }
+
+    // Without its ordinal.
+    OutboxRow row_of(const ReorderBufferTXN& transaction, const OutboxTable& table, Relation relation,
+                     const ReorderBufferChange& change) const {
+        const Op op = op_of(change);
+        const bool has_new_row = op == Op::create || op == Op::update;
+        return {
+            .table = table,
             .descriptor = RelationGetDescr(relation),
-            .tuple = op == Op::remove ? deleted_tuple : pg::decoded_tuple(change.data.tp.newtuple),
+            .tuple = has_new_row ? pg::decoded_tuple(change.data.tp.newtuple) : nullptr,
             .from_wal = true,
-            .old_tuple = old_tuple,
+            .old_tuple = op != Op::truncate ? pg::decoded_tuple(change.data.tp.oldtuple) : nullptr,
             .change = op,
             .commit_time = pg::to_unix_time(transaction.xact_time.commit_time),
             .transaction_id = transaction_id_,
-            .position = position,
-        }));
+            .position = {transaction.end_lsn, 0},
+            .wal = &place_,
+        };
     }
 
-    bool transaction_had_events() const { return ordinal_ > 0; }
+    void decode_change(OutboxRow row, bool wanted) {
+        // The update may have changed the key, and then deletes the old one first.
+        if (row.change == Op::update && row.old_tuple != nullptr) {
+            row.position.ordinal = ++ordinal_;
+            if (wanted && consumer_.wants(row.position))
+                if (const StoredEvent* removal = changes().read_removal(row))
+                    consumer_.consume(*removal);
+        }
+        row.position.ordinal = ++ordinal_;
+        if (wanted && consumer_.wants(row.position))
+            consumer_.consume(changes().read(row));
+    }
 
-private:
+    ChangeReader& changes() {
+        if (!changes_reader_)
+            changes_reader_ = std::make_unique<ChangeReader>();
+        return *changes_reader_;
+    }
+
     // A walsender that finds nothing to send for long would time out.
     void keep_client_alive() {
         constexpr unsigned changes_per_report = 128;
@@ -83,6 +164,8 @@ private:
     pg::Memory memory_{"pg_outbox change"};
     TableCache tables_;
     RowReader rows_;
+    std::unique_ptr<ChangeReader> changes_reader_;
+    RowChange place_;
     pg::FullXid transaction_id_ = 0;
     std::uint64_t ordinal_ = 0;
     unsigned changes_ = 0;
@@ -107,8 +190,16 @@ void on_change(LogicalDecodingContext* context, ReorderBufferTXN* transaction, R
     pg::entry([&] { decoder_of(context).decode(*transaction, relation, *change); });
 }
 
-void on_commit(LogicalDecodingContext* context, ReorderBufferTXN* /*transaction*/, XLogRecPtr /*lsn*/) {
-    OutputPluginUpdateProgress(context, !decoder_of(context).transaction_had_events());
+void on_truncate(LogicalDecodingContext* context, ReorderBufferTXN* transaction, int count,
+                 Relation* relations, ReorderBufferChange* change) {
+    pg::entry([&] {
+        decoder_of(context).decode_truncate(*transaction, {relations, static_cast<std::size_t>(count)},
+                                            *change);
+    });
+}
+
+void on_commit(LogicalDecodingContext* context, ReorderBufferTXN* transaction, XLogRecPtr /*lsn*/) {
+    OutputPluginUpdateProgress(context, !decoder_of(context).commit(*transaction));
 }
 
 } // namespace
@@ -121,6 +212,7 @@ void set_plugin_callbacks(OutputPluginCallbacks& callbacks) {
     callbacks.startup_cb = on_startup;
     callbacks.begin_cb = on_begin;
     callbacks.change_cb = on_change;
+    callbacks.truncate_cb = on_truncate;
     callbacks.commit_cb = on_commit;
 }
 

@@ -18,6 +18,8 @@ public:
 
     // Told of every change to an outbox, published or not. Says whether the table's events are wanted.
     virtual bool note_change(const OutboxTable& table, pg::FullXid transaction) = 0;
+    // Whether the events of every outbox must come with their `change`.
+    virtual bool needs_rows() const { return false; }
     virtual bool wants(Position position) const = 0;
     virtual void consume(const StoredEvent& event) = 0;
 };

@@ -1,14 +1,11 @@
 #include "decoder/row_reader.hpp"
 
-#include <algorithm>
-
 #include "common/error.hpp"
 #include "common/json_text.hpp"
 #include "pg/datum.hpp"
 #include "pg/time.hpp"
 
 extern "C" {
-#include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 }
 
@@ -23,6 +20,15 @@ bool is_text(Oid type) {
 }
 
 } // namespace
+
+RowChange OutboxRow::context() const {
+    if (wal != nullptr)
+        return *wal;
+    RowChange scanned;
+    scanned.commit_time = commit_time;
+    scanned.lsn = position.lsn;
+    return scanned;
+}
 
 const StoredEvent& RowReader::read(const OutboxRow& row) {
     const OutboxTable& table = row.table;
@@ -71,38 +77,25 @@ void RowReader::read_fields(const OutboxRow& row) {
     event_.type = text(table.type, type_).value_or("");
     event_.key = text(table.key, key_);
     if (has(table.time) && (table.time->type == TIMESTAMPTZOID || table.time->type == TIMESTAMPOID))
-        event_.time = pg::to_unix_time(DatumGetTimestampTz(values_[table.time->index]));
+        event_.time = pg::to_unix_time(DatumGetTimestampTz(row_.values[table.time->index]));
     read_headers(table);
     read_payload(row);
+    if (table.layout) [[unlikely]]
+        describe(row);
 }
 
 void RowReader::deform(const OutboxRow& row) {
-    unlogged_.clear();
     if (row.tuple == nullptr) {
-        nulls_.fill(true);
+        row_.nulls.fill(true);
         throw BadEvent("a delete logged no row: set the outbox's REPLICA IDENTITY to FULL");
     }
-    heap_deform_tuple(row.tuple, row.descriptor, values_.data(), nulls_.data());
-    if (!row.from_wal || !HeapTupleHasExternal(row.tuple))
-        return;
-
-    for (int i = 0; i < row.descriptor->natts; ++i) {
-        const FormData_pg_attribute* attribute = TupleDescAttr(row.descriptor, i);
-        if (nulls_[i] || attribute->attisdropped || attribute->attlen != -1 ||
-            !VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(values_[i])))
-            continue;
-        nulls_[i] = true;
-        if (row.old_tuple != nullptr)
-            values_[i] = heap_getattr(row.old_tuple, i + 1, row.descriptor, &nulls_[i]);
-        if (nulls_[i])
-            unlogged_.push_back(i);
-    }
+    row_.deform(row.tuple, row.descriptor, row.from_wal, row.old_tuple);
 }
 
 bool RowReader::has(const OutboxColumn& column) {
-    if (std::find(unlogged_.begin(), unlogged_.end(), column.index) != unlogged_.end())
+    if (row_.nulls[column.index] && row_.is_absent(column.index))
         throw BadEvent(unlogged_value);
-    return !nulls_[column.index];
+    return !row_.nulls[column.index];
 }
 
 bool RowReader::has(const std::optional<OutboxColumn>& column) {
@@ -113,9 +106,9 @@ std::optional<std::string_view> RowReader::text(const std::optional<OutboxColumn
     if (!column || !has(*column))
         return std::nullopt;
     if (is_text(column->type))
-        return pg::varlena_bytes(values_[column->index]);
+        return pg::varlena_bytes(row_.values[column->index]);
     scratch.clear();
-    column->writer.write_text(scratch, values_[column->index]);
+    column->writer.write_text(scratch, row_.values[column->index]);
     return scratch.view();
 }
 
@@ -126,7 +119,7 @@ void RowReader::read_headers(const OutboxTable& table) {
         if (!has(column))
             continue;
         header_.clear();
-        column.writer.write_json(header_, values_[column.index]);
+        column.writer.write_json(header_, row_.values[column.index]);
         if ((column.type == JSONBOID || column.type == JSONOID) && json::is_object(header_.view())) {
             json::Members members(header_.view());
             while (const std::optional<json::Member> member = members.next()) {
@@ -151,9 +144,9 @@ void RowReader::read_payload(const OutboxRow& row) {
     const OutboxTable& table = row.table;
     payload_.clear();
     if (table.whole_row) {
-        if (!unlogged_.empty())
+        if (!row_.absent.empty())
             throw BadEvent(unlogged_value);
-        table.whole_row->write_json(payload_, values_.data(), nulls_.data());
+        table.whole_row->write_json(payload_, row_.values.data(), row_.nulls.data());
         event_.payload_kind = PayloadKind::json;
         event_.payload = payload_.view();
         return;
@@ -164,7 +157,7 @@ void RowReader::read_payload(const OutboxRow& row) {
         return;
 
     const Oid type = table.payload->type;
-    const Datum value = values_[table.payload->index];
+    const Datum value = row_.values[table.payload->index];
     event_.payload_kind = type == BYTEAOID ? PayloadKind::bytes : PayloadKind::json;
     event_.payload_is_checked = !is_text(type);
     if (type == BYTEAOID || type == JSONOID || is_text(type)) {
@@ -175,22 +168,46 @@ void RowReader::read_payload(const OutboxRow& row) {
     }
 }
 
+void RowReader::describe(const OutboxRow& row) {
+    const OutboxTable& table = row.table;
+    const RowLayout& layout = *table.layout;
+    change_ = row.context();
+    change_.shape = layout.shape;
+    if (layout.is_captured) {
+        change_.key = event_.key;
+        // A scan does not know when the row was committed, but does when it changed.
+        change_.commit_time = row.from_wal ? row.commit_time : event_.time;
+        if (has(table.payload_before))
+            if (const auto before = pg::varlena_bytes(row_.values[table.payload_before->index]);
+                json::is_object(before))
+                change_.old_row.values = before;
+        event_.change = &change_;
+        return;
+    }
+
+    for (Buffer* each : {&values_, &exact_, &old_values_, &old_exact_, &row_key_})
+        each->clear();
+    layout.write_row(row_, values_, exact_, false);
+    change_.row = {table.whole_row ? "" : values_.view(), exact_.view()};
+    if (layout.write_key(row_, row_key_))
+        change_.key = row_key_.view();
+    if (row.change == Op::update && row.old_tuple != nullptr) {
+        if (!old_row_)
+            old_row_ = std::make_unique<DeformedRow>();
+        old_row_->deform(row.old_tuple, row.descriptor, true, nullptr);
+        layout.hide_unlogged(*old_row_);
+        layout.write_row(*old_row_, old_values_, old_exact_);
+        change_.old_row = {old_values_.view(), old_exact_.view()};
+    }
+    event_.change = &change_;
+}
+
 // For the dead letter: the payload as the server prints it, or else the row with | before each column.
 // It is marked unchecked, so a redrive cannot pass off what is not the payload as one.
 void RowReader::keep_unwritable_payload(const OutboxRow& row) {
     const std::optional<OutboxColumn>& payload = row.table.payload;
     payload_.clear();
-    for (int i = 0; i < row.descriptor->natts; ++i) {
-        const FormData_pg_attribute* attribute = TupleDescAttr(row.descriptor, i);
-        if (nulls_[i] || attribute->attisdropped || (payload && payload->index != i))
-            continue;
-        Oid output = InvalidOid;
-        bool is_varlena = false;
-        getTypeOutputInfo(attribute->atttypid, &output, &is_varlena);
-        if (!payload)
-            payload_.append('|');
-        payload_.append(OidOutputFunctionCall(output, values_[i]));
-    }
+    row_.print(payload_, row.descriptor, payload ? std::optional(payload->index) : std::nullopt);
     event_.payload_kind = PayloadKind::json;
     event_.payload_is_checked = false;
     event_.payload = payload_.view();

@@ -3,10 +3,6 @@
 #include "decoder/outbox_table.hpp"
 #include "decoder/stored_event.hpp"
 
-extern "C" {
-#include "access/htup_details.h"
-}
-
 namespace outbox {
 
 // A row of an outbox, from the WAL or from the table.
@@ -20,6 +16,9 @@ struct OutboxRow {
     std::int64_t commit_time = 0;
     std::uint64_t transaction_id = 0;
     Position position;
+    const RowChange* wal = nullptr; // where in the WAL it is, if the table has a layout
+
+    RowChange context() const;
 };
 
 class RowReader {
@@ -36,14 +35,18 @@ private:
     std::optional<std::string_view> text(const std::optional<OutboxColumn>& column, Buffer& scratch);
     void read_headers(const OutboxTable& table);
     void read_payload(const OutboxRow& row);
+    void describe(const OutboxRow& row);
     void keep_unwritable_payload(const OutboxRow& row);
 
-    std::array<Datum, MaxHeapAttributeNumber> values_{};
-    std::array<bool, MaxHeapAttributeNumber> nulls_{};
-    std::vector<int> unlogged_; // columns whose unchanged TOAST value the WAL lacks
+    DeformedRow row_;
     StoredEvent event_;
     std::string defect_;
     Buffer id_, change_id_, type_, key_, op_, headers_, header_, payload_;
+
+    // For a table with a layout.
+    std::unique_ptr<DeformedRow> old_row_;
+    RowChange change_;
+    Buffer values_, exact_, old_values_, old_exact_, row_key_;
 };
 
 } // namespace outbox

@@ -20,9 +20,12 @@ void write(Buffer& out, const StoredEvent& event) {
     put(out, event.position.lsn);
     put(out, event.position.ordinal);
     put(out, event.outbox);
+    put(out, static_cast<std::uint8_t>(event.change != nullptr));
+    if (event.change != nullptr)
+        write(out, *event.change);
 }
 
-void read(fields::Reader& in, StoredEvent& event) {
+void read(fields::Reader& in, StoredEvent& event, RowChange& change) {
     event.id = in.text();
     event.type = in.text();
     event.key = in.optional_text();
@@ -35,6 +38,9 @@ void read(fields::Reader& in, StoredEvent& event) {
     event.source = {in.text(), in.text(), in.text(), in.integer<std::uint64_t>()};
     event.position = {in.integer<std::uint64_t>(), in.integer<std::uint64_t>()};
     event.outbox = in.integer<std::uint32_t>();
+    event.change = in.flag() ? &change : nullptr;
+    if (event.change != nullptr)
+        read(in, change);
 }
 
 } // namespace outbox

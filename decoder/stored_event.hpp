@@ -7,6 +7,7 @@
 #include "common/buffer.hpp"
 #include "common/fields.hpp"
 #include "decoder/event.hpp"
+#include "decoder/formats/row_change.hpp"
 
 namespace outbox {
 
@@ -25,11 +26,13 @@ struct StoredEvent {
     Source source;
     Position position;
     std::uint32_t outbox = 0; // the registered table's OID
-    std::string_view defect;  // why the row gives no event, if so
+    const RowChange* change = nullptr;
+    std::string_view defect; // why the row gives no event, if so
 };
 
 // All but the defect.
 void write(Buffer& out, const StoredEvent& event);
-void read(fields::Reader& in, StoredEvent& event);
+// The event points to `change`, if it has one.
+void read(fields::Reader& in, StoredEvent& event, RowChange& change);
 
 } // namespace outbox

@@ -14,12 +14,13 @@ std::vector<TableCache*> live_caches;
 
 } // namespace
 
-TableCache::TableCache() {
+TableCache::TableCache(bool needs_rows) : needs_rows_(needs_rows) {
     static bool registered = false;
     if (!std::exchange(registered, true))
         pg::call([] {
             CacheRegisterRelcacheCallback(invalidate_relation, 0);
             CacheRegisterSyscacheCallback(NAMESPACEOID, invalidate_names, 0);
+            CacheRegisterSyscacheCallback(ENUMOID, invalidate_names, 0);
         });
     live_caches.push_back(this);
 }
@@ -29,8 +30,10 @@ TableCache::~TableCache() {
 }
 
 const OutboxTable* TableCache::find(Relation relation) {
-    if (std::exchange(all_stale_, false))
+    if (std::exchange(all_stale_, false)) {
         entries_.clear();
+        described_.clear();
+    }
     Entry& entry = entries_[RelationGetRelid(relation)];
     if (entry.fresh)
         return entry.table.get();
@@ -39,7 +42,9 @@ const OutboxTable* TableCache::find(Relation relation) {
     registry_ = pg::find_registry();
     if (OidIsValid(registry_))
         if (const auto registration = pg::find_registration(registry_, RelationGetRelid(relation)))
-            entry.table = std::make_unique<OutboxTable>(relation, *registration);
+            entry.table = std::make_unique<OutboxTable>(relation, *registration, needs_rows_);
+    if (entry.table && entry.table->layout && entry.table->layout->described != RelationGetRelid(relation))
+        described_.insert(entry.table->layout->described);
     entry.fresh = true;
     return entry.table.get();
 }
@@ -47,8 +52,8 @@ const OutboxTable* TableCache::find(Relation relation) {
 void TableCache::invalidate_relation(Datum /*argument*/, Oid relation) {
     for (TableCache* cache : live_caches) {
         // Until there is a registry, any relation may turn out to be it.
-        cache->all_stale_ |=
-            !OidIsValid(relation) || !OidIsValid(cache->registry_) || relation == cache->registry_;
+        cache->all_stale_ |= !OidIsValid(relation) || !OidIsValid(cache->registry_) ||
+                             relation == cache->registry_ || cache->described_.contains(relation);
         if (const auto entry = cache->entries_.find(relation); entry != cache->entries_.end())
             entry->second.fresh = false;
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "decoder/outbox_table.hpp"
 
@@ -10,7 +11,7 @@ namespace outbox {
 // middle of a change, so it only marks entries stale.
 class TableCache {
 public:
-    TableCache();
+    explicit TableCache(bool needs_rows);
     TableCache(const TableCache&) = delete;
     TableCache& operator=(const TableCache&) = delete;
     ~TableCache();
@@ -28,7 +29,9 @@ private:
     static void invalidate_names(Datum argument, int cache, uint32 hash);
 
     std::unordered_map<Oid, Entry> entries_;
+    std::unordered_set<Oid> described_; // parents and captured tables, on which entries depend
     Oid registry_ = InvalidOid;
+    bool needs_rows_;
     bool all_stale_ = false;
 };
 

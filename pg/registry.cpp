@@ -34,7 +34,15 @@ enum class Column : AttrNumber {
     order_column,
     header_columns,
     operations,
+    source = 15,
+    cdc,
+    key_columns,
+    renamed_columns,
 };
+
+void read_names(Datum array, std::vector<std::string>& names) {
+    for_each_element(array, [&](Datum value) { names.emplace_back(NameStr(*DatumGetName(value))); });
+}
 
 void read_row(HeapTuple tuple, TupleDesc descriptor, Registration& out) {
     const auto with = [&](Column column, auto use) {
@@ -56,16 +64,18 @@ void read_row(HeapTuple tuple, TupleDesc descriptor, Registration& out) {
     name(Column::type_column, out.type_column);
     name(Column::time_column, out.time_column);
     name(Column::order_column, out.order_column);
-    with(Column::header_columns, [&](Datum array) {
-        for_each_element(
-            array, [&](Datum value) { out.header_columns.emplace_back(NameStr(*DatumGetName(value))); });
-    });
+    with(Column::header_columns, [&](Datum array) { read_names(array, out.header_columns); });
+    with(Column::source, [&](Datum value) { out.source = DatumGetObjectId(value); });
+    with(Column::cdc, [&](Datum value) { out.cdc = DatumGetBool(value); });
+    with(Column::key_columns, [&](Datum array) { read_names(array, out.key_columns.emplace()); });
+    with(Column::renamed_columns, [&](Datum array) { read_names(array, out.renamed_columns); });
     with(Column::operations, [&](Datum array) {
         for_each_element(array, [&](Datum value) {
             const std::string_view operation = varlena_bytes(value);
             out.inserts |= operation == "insert";
             out.updates |= operation == "update";
             out.deletes |= operation == "delete";
+            out.truncates |= operation == "truncate";
         });
     });
 }

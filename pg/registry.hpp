@@ -20,6 +20,11 @@ struct Registration {
     bool inserts = false;
     bool updates = false;
     bool deletes = false;
+    bool truncates = false;
+    bool cdc = false;
+    Oid source = InvalidOid;
+    std::optional<std::vector<std::string>> key_columns;
+    std::vector<std::string> renamed_columns;
 };
 
 // InvalidOid where the extension is not installed.

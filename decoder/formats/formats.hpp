@@ -9,6 +9,7 @@
 namespace outbox::formats {
 
 std::unique_ptr<Format> make_cloudevents(const FormatOptions& options, const Destination& destination);
+std::unique_ptr<Format> make_debezium(const FormatOptions& options, const Destination& destination);
 std::unique_ptr<Format> make_nakadi(const FormatOptions& options, const Destination& destination);
 std::unique_ptr<Format> make_payload(const FormatOptions& options, const Destination& destination);
 std::unique_ptr<Format> make_protobuf(const FormatOptions& options, const Destination& destination);

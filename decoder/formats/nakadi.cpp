@@ -298,7 +298,9 @@ private:
 
     // Writes data_op and data_type, from `envelope` if that has them, and the name of data.
     void start_data(Buffer& out, const Event& event, std::string_view envelope) const {
-        constexpr std::array<std::string_view, 4> data_ops = {R"("C")", R"("U")", R"("D")", R"("S")"};
+        // Nakadi has no truncate.
+        constexpr std::array<std::string_view, op_count> data_ops = {R"("C")", R"("U")", R"("D")", R"("S")",
+                                                                     R"("D")"};
         const std::string_view op = find_member(envelope, R"("data_op")");
         out.append(R"("data_op":)");
         out.append(op.empty() ? data_ops[static_cast<std::size_t>(event.op)] : op);

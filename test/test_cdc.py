@@ -1,0 +1,258 @@
+"""register_cdc, through the plugin and through streams."""
+
+import json
+import random
+import threading
+
+import psycopg
+import pytest
+
+from harness.changes import Slot
+from harness.streams import FileStream, call
+from harness.waiting import wait_until
+
+ALL = "{insert,update,delete,truncate}"
+LARGE = "x" * 3000
+
+
+@pytest.fixture
+def db(db):
+    db.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, big text); ALTER TABLE t ALTER big SET STORAGE EXTERNAL"
+    )
+    return db
+
+
+def brief(events):
+    return [(event["op"], event.get("partitionkey"), event["data"]) for event in events]
+
+
+def row(id, n, big=None):
+    return {"id": id, "n": n, "big": big}
+
+
+def copy_of(events):
+    """The table as a consumer has it."""
+    rows = {}
+    for event in events:
+        if event["op"] == "delete":
+            rows.pop(event["partitionkey"], None)
+        else:
+            rows.setdefault(event["partitionkey"], {}).update(event["data"])
+    return sorted(rows.values(), key=lambda each: each["id"])
+
+
+@pytest.mark.smoke
+def test_each_change_is_an_event(db):
+    slot = Slot(db)
+    call(db, "register_cdc", "t", "t.{op}", ALL)
+    db.execute(f"INSERT INTO t VALUES (1, 0, '{LARGE}'); UPDATE t SET n = 1; UPDATE t SET id = 2")
+    db.execute("DELETE FROM t; TRUNCATE t")
+    events = slot.events()
+    assert brief(events) == [
+        ("create", "1", row(1, 0, LARGE)),
+        ("update", "1", {"id": 1, "n": 1}),
+        ("delete", "1", {"id": 1}),
+        ("create", "2", {"id": 2, "n": 1}),
+        ("delete", "2", {"id": 2}),
+        ("truncate", None, {}),
+    ]
+    assert [event["type"] for event in events[-3:]] == ["t.created", "t.deleted", "t.truncated"]
+    assert (events[1]["unchanged"], events[2]["newkey"], events[3]["oldkey"]) == ('["big"]', "2", "1")
+    assert len({event["id"] for event in events}) == 6
+    assert slot.events(after=events[2]["sequence"]) == events[3:]
+
+    assert slot.events(format="payload") == [event["data"] for event in events]
+    nakadi = slot.events(format="nakadi")
+    assert "".join(event["data_op"] for event in nakadi) == "CUDCDD"
+    assert [event["metadata"]["eid"] for event in nakadi] == [event["id"] for event in events]
+    assert brief(slot.events(filter="$.payload.n == 1")) == brief([events[1], events[3]])
+    query = "SELECT data FROM pg_logical_slot_peek_binary_changes(%s, NULL, NULL, 'format', 'protobuf')"
+    for message, event in zip(db.column(query, [db.name]), events, strict=True):
+        assert event["id"].encode() in message and event["op"].encode() in message
+
+
+def test_full_and_index_identities(db):
+    slot = Slot(db)
+    db.execute("""
+        ALTER TABLE t REPLICA IDENTITY FULL;
+        CREATE TABLE u (a int NOT NULL, b text NOT NULL, n int);
+        CREATE UNIQUE INDEX u_key ON u (b, a); ALTER TABLE u REPLICA IDENTITY USING INDEX u_key""")
+    call(db, "register_cdc", "t", "t", "{update,delete}", "{n}")
+    call(db, "register_cdc", "u", "u")
+    db.execute(f"INSERT INTO t VALUES (1, 7, '{LARGE}'); UPDATE t SET id = 2; DELETE FROM t; TRUNCATE t")
+    db.execute("INSERT INTO u VALUES (1, 'x', 0); UPDATE u SET a = 2")
+    assert brief(slot.events()) == [
+        ("update", "7", row(2, 7, LARGE)),
+        ("delete", "7", row(2, 7, LARGE)),
+        ("create", '["x",1]', {"a": 1, "b": "x", "n": 0}),
+        ("delete", '["x",1]', {"a": 1, "b": "x"}),
+        ("create", '["x",2]', {"a": 2, "b": "x", "n": 0}),
+    ]
+
+
+def test_a_large_key_that_an_update_leaves_alone(db):
+    slot = Slot(db)
+    db.execute("CREATE TABLE u (k text PRIMARY KEY, n int); ALTER TABLE u ALTER k SET STORAGE EXTERNAL")
+    call(db, "register_cdc", "u", "u", "{update}")
+    key = "k" * 2500
+    db.execute(f"INSERT INTO u VALUES ('{key}', 0); UPDATE u SET n = 1")
+    assert brief(slot.events()) == [("update", key, {"k": key, "n": 1})]
+
+
+def test_schema_changes_apply_from_where_they_are_made(db):
+    slot = Slot(db)
+    call(db, "register_cdc", "t", "t")
+    db.execute("""
+        INSERT INTO t VALUES (1, 1);
+        ALTER TABLE t DROP big, ADD code text NOT NULL DEFAULT 'a'; ALTER TABLE t RENAME n TO m;
+        UPDATE t SET m = 2;
+        ALTER TABLE t ALTER m TYPE text;
+        ALTER TABLE t DROP CONSTRAINT t_pkey; ALTER TABLE t ADD PRIMARY KEY (code);
+        ALTER TABLE t RENAME TO renamed;
+        UPDATE renamed SET id = 5""")
+    events = slot.events()
+    assert brief(events) == [
+        ("create", "1", row(1, 1)),
+        ("update", "1", {"id": 1, "m": 2, "code": "a"}),
+        ("update", "a", {"id": 5, "m": "2", "code": "a"}),
+    ]
+    assert events[2]["source"].endswith("/renamed")
+
+
+def test_partitions(db):
+    slot = Slot(db)
+    db.execute("""
+        CREATE TABLE p (id int PRIMARY KEY, n int) PARTITION BY LIST (id);
+        CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);
+        CREATE TABLE p2 (gone int, n int, id int NOT NULL); ALTER TABLE p2 DROP gone;
+        ALTER TABLE p ATTACH PARTITION p2 FOR VALUES IN (2)""")
+    call(db, "register_cdc", "p", "p", ALL)
+    db.execute("INSERT INTO p VALUES (1, 5); UPDATE p SET id = 2; TRUNCATE p2; TRUNCATE p")
+    events = slot.events()
+    assert brief(events) == [
+        ("create", "1", {"id": 1, "n": 5}),
+        ("delete", "1", {"id": 1}),
+        ("create", "2", {"id": 2, "n": 5}),
+        ("truncate", None, {"partition": {"schema": "public", "table": "p2"}}),
+        ("truncate", None, {}),
+    ]
+    assert list(events[2]["data"]) == ["id", "n"]
+    changes = slot.events(format="debezium", schema="false")
+    assert [change["source"]["table"] for change in changes] == ["p", "p", "p", "p2", "p"]
+
+
+@pytest.mark.smoke
+def test_snapshot_and_changes_leave_no_gap_and_never_go_back(db, folder):
+    db.execute("INSERT INTO t SELECT i, 0 FROM generate_series(1, 3000) i")
+    call(db, "register_cdc", "t", "t")
+    done = threading.Event()
+
+    def write(session):
+        choose = random.Random(1).randint
+        while not done.is_set():
+            id = choose(1, 3000)
+            session.execute("UPDATE t SET n = n + 1 WHERE id IN (%s, 1, 2)", [id])
+            if id % 10 == 0:
+                session.execute("DELETE FROM t WHERE id = %s", [id])
+                session.execute("UPDATE t SET id = -id WHERE id = %s", [id - 1])
+            done.wait(0.002)
+
+    writer = threading.Thread(target=write, args=[db.connect()])
+    writer.start()
+    try:
+        stream = FileStream(db, folder, options={"batch_size": 10})
+        wait_until(stream.written)
+        stream.pause()
+        stream.resume()
+        stream.start()
+    finally:
+        done.set()
+        writer.join()
+    events = stream.events()
+    assert copy_of(events) == db.dicts("SELECT * FROM t ORDER BY id")
+    assert len({event["id"] for event in events}) == len(events)
+    versions = {}
+    for event in events:
+        if event["op"] != "delete":
+            assert event["data"]["n"] > versions.get(event["partitionkey"], -1)
+            versions[event["partitionkey"]] = event["data"]["n"]
+
+
+def test_a_row_that_changes_before_its_snapshot_arrives_whole(db, folder):
+    db.execute(f"INSERT INTO t VALUES (1, 0, '{LARGE}'), (2, 0, 'small'), (3, 0, NULL), (4, 0, NULL)")
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    call(db, "register_cdc", "t", "t")
+    db.execute("UPDATE t SET n = 1 WHERE id < 3; DELETE FROM t WHERE id = 3")
+    stream.resume()
+    events = stream.events()
+    assert [(op, key) for op, key, _ in brief(events)] == [
+        *[("snapshot", "4"), ("snapshot", "1")],
+        *[("update", "1"), ("update", "2"), ("delete", "3")],
+    ]
+    assert copy_of(events) == db.dicts("SELECT * FROM t ORDER BY id")
+
+
+@pytest.mark.parametrize("is_behind", [False, True])
+def test_rows_moved_into_a_new_partition_follow_their_deletes(db, folder, is_behind):
+    db.execute("""
+        CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE rest PARTITION OF p DEFAULT; INSERT INTO p VALUES (1)""")
+    call(db, "register_cdc", "p", "p")
+    stream = FileStream(db, folder).start()
+    if is_behind:
+        stream.pause()
+    db.execute("""
+        CREATE TABLE p1 (id int PRIMARY KEY); INSERT INTO p1 TABLE rest; DELETE FROM rest;
+        ALTER TABLE p ATTACH PARTITION p1 FOR VALUES IN (1)""")
+    stream.resume()
+    assert [event["op"] for event in stream.events()] == ["snapshot", "delete", "snapshot"]
+
+
+def test_a_table_that_a_stream_gains_starts_with_its_snapshot(db, folder):
+    call(db, "register_cdc", "t", "t")
+    stream = FileStream(db, folder, "{other}").start()
+    stream.pause()
+    db.execute("INSERT INTO t VALUES (1, 0); UPDATE t SET n = 1")
+    call(db, "alter_stream", "s", event_types="{t}")
+    stream.resume()
+    assert brief(stream.events()) == [("snapshot", "1", row(1, 1))]
+
+    call(db, "replay", "s", "-infinity")
+    first, again = stream.events()
+    assert (again["id"], again["data"]) == (first["id"], first["data"])
+
+
+def test_a_lost_slot_stops_the_stream(db, folder):
+    db.execute("INSERT INTO t VALUES (1, 0), (2, 0)")
+    call(db, "register_cdc", "t", "t")
+    stream = FileStream(db, folder, start="latest").start()
+    stream.drop_slot()
+    db.execute("UPDATE t SET n = 1 WHERE id = 1; DELETE FROM t WHERE id = 2")
+    stream.resume()
+    reason = db.wait_for_state("s", "stopped")["last_error"]
+    assert (
+        "events may be missing whose rows have since been updated, deleted or dropped, in public.t" in reason
+    )
+    stream.resume()
+    assert brief(stream.events()) == [("snapshot", "1", row(1, 1))]
+
+
+def test_changes_without_an_identity_are_bad_events(db, folder):
+    slot = Slot(db)
+    call(db, "register_cdc", "t", "t")
+    stream = FileStream(db, folder, on_error="dead_letter").start()
+    db.execute("ALTER TABLE t REPLICA IDENTITY NOTHING")
+    db.execute("INSERT INTO t VALUES (1, 0); UPDATE t SET n = 1; DELETE FROM t")
+    db.execute("ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t VALUES (2, 0)")
+    assert brief(stream.events()) == [("create", "1", row(1, 0))]
+    letters = db.rows("SELECT op, key, payload, error FROM outbox.dead_letters")
+    assert [(op, key, json.loads(payload)) for op, key, payload, _ in letters] == [
+        ("update", "1", row(1, 1)),
+        ("delete", None, {}),
+        ("create", None, row(2, 0)),
+    ]
+    assert "replica identity" in letters[1][3] and "no key" in letters[2][3]
+    with pytest.raises(psycopg.Error, match="replica identity did not cover its key"):
+        slot.events()
