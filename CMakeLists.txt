@@ -9,7 +9,7 @@ option(PG_OUTBOX_TESTS "Build the unit tests, if GoogleTest is there" ON)
 option(PG_OUTBOX_FUZZ "Instrument everything and build the libFuzzer targets (needs clang)" OFF)
 
 find_program(PG_CONFIG pg_config REQUIRED)
-foreach(folder bindir includedir includedir-server pkglibdir sharedir)
+foreach(folder bindir includedir includedir-server libdir pkglibdir sharedir)
   execute_process(COMMAND ${PG_CONFIG} --${folder} OUTPUT_VARIABLE pg_${folder}
                   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 endforeach()
@@ -22,9 +22,12 @@ find_package(nlohmann_json 3 REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET protobuf)
+pkg_check_modules(client_libraries REQUIRED IMPORTED_TARGET cpp-httplib yaml-cpp)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(RDKAFKA rdkafka REQUIRED)
+# The client uses the server's own libpq. One that scripts/find-server unpacked is in a folder of its own.
+find_library(LIBPQ NAMES libpq.so.5 pq HINTS ${pg_pkglibdir}/libpq ${pg_libdir} REQUIRED)
 find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
 if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   unset(CMAKE_CXX_COMPILER_LAUNCHER CACHE)
@@ -56,6 +59,7 @@ file(GLOB portable_sources CONFIGURE_DEPENDS
      decoder/format*.cpp decoder/formats/*.cpp bgworker/settled.cpp bgworker/window.cpp)
 file(GLOB server_sources CONFIGURE_DEPENDS pg/*.cpp extension/*.cpp decoder/*.cpp bgworker/*.cpp)
 file(GLOB sender_sources CONFIGURE_DEPENDS bgworker/sender/*.cpp bgworker/sender/sinks/*.cpp)
+file(GLOB_RECURSE client_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(REMOVE_ITEM server_sources ${portable_sources})
 list(FILTER sender_sources EXCLUDE REGEX "/main\\.cpp$")
 
@@ -67,6 +71,13 @@ target_link_libraries(sender PUBLIC common ${RDKAFKA} CURL::libcurl PkgConfig::p
 
 add_executable(pg_outbox_sender bgworker/sender/main.cpp)
 target_link_libraries(pg_outbox_sender PRIVATE sender)
+
+add_executable(client ${client_sources})
+set_target_properties(client PROPERTIES OUTPUT_NAME pg_outbox INSTALL_RPATH_USE_LINK_PATH ON)
+target_link_libraries(client PRIVATE ${LIBPQ} common PkgConfig::client_libraries Threads::Threads)
+target_compile_options(client PRIVATE -idirafter${pg_includedir} -idirafter/usr/include/postgresql)
+# Optimising CLI11 would take longer than compiling the rest of the client.
+set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(pg_outbox MODULE ${server_sources})
 set_target_properties(pg_outbox PROPERTIES PREFIX "")
@@ -86,7 +97,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS control/pg_outbox
 
 install(TARGETS pg_outbox DESTINATION ${pg_pkglibdir}
         PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
-install(TARGETS pg_outbox_sender DESTINATION ${pg_bindir})
+install(TARGETS pg_outbox_sender client DESTINATION ${pg_bindir})
 install(FILES control/pg_outbox.control ${script} ${upgrade_scripts} ${protos} DESTINATION ${pg_sharedir}/extension)
 
 if(PG_OUTBOX_TESTS)

@@ -29,6 +29,7 @@ lint-tidy: $(TIDY_SOURCES:%.cpp=build/tidy/%.passed)
 
 # Only server code is given the server's headers, which keeps them out of everything else.
 $(SERVER_SOURCES:%.cpp=build/tidy/%.passed): TIDY_FLAGS = $(SERVER_FLAGS)
+$(CLIENT_SOURCES:%.cpp=build/tidy/%.passed): TIDY_FLAGS = $(CLIENT_FLAGS)
 
 build/tidy/%.passed: %.cpp .clang-tidy $(call files,*.hpp)
 	$(call announce,tidy) clang-tidy --quiet $< -- $(LANGUAGE_FLAGS) $(TIDY_FLAGS) -fno-caret-diagnostics
@@ -49,7 +50,7 @@ check-cmake: configure-cmake all
 	@rm -rf $(CMAKE_BUILD)/by-*
 	@DESTDIR=$(CMAKE_BUILD)/by-cmake cmake --install $(CMAKE_BUILD) >/dev/null
 	@$(MAKE) --silent --no-print-directory install DESTDIR=$(CMAKE_BUILD)/by-make
-	@cd $(CMAKE_BUILD) && diff --recursive --exclude=$(notdir $(LIBRARY)) --exclude=$(notdir $(SENDER)) by-make by-cmake
+	@cd $(CMAKE_BUILD) && diff --recursive $(addprefix --exclude=,$(notdir $(LIBRARY) $(SENDER) $(CLIENT))) by-make by-cmake
 	@cd $(CMAKE_BUILD) && for tool in make cmake; do find by-$$tool -type f -printf '%P %m\n' | sort >$$tool.list; done
 	@diff $(CMAKE_BUILD)/make.list $(CMAKE_BUILD)/cmake.list
 	@echo 'CMake and make install the same files'

@@ -1,4 +1,4 @@
-# The library, the sender and the SQL script.
+# The library, the sender, the client and the SQL script.
 
 PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
 SERVER_HEADERS := $(shell $(PG_CONFIG) --includedir-server 2>/dev/null)
@@ -19,12 +19,14 @@ PORTABLE_SOURCES := $(wildcard decoder/event.cpp decoder/event_types.cpp decoder
 SERVER_SOURCES := $(filter-out $(PORTABLE_SOURCES), \
                                $(wildcard pg/*.cpp extension/*.cpp decoder/*.cpp bgworker/*.cpp))
 SENDER_SOURCES := $(wildcard bgworker/sender/*.cpp bgworker/sender/sinks/*.cpp)
+CLIENT_SOURCES := $(wildcard cli/*.cpp cli/*/*.cpp)
 
 objects = $(patsubst %.cpp,$(BUILD)/obj/%.o,$(1))
 SERVER_OBJECTS := $(SERVER_SOURCES:%.cpp=$(SERVER_BUILD)/obj/%.o)
 
 LIBRARY := $(SERVER_BUILD)/pg_outbox.so
 SENDER := $(BUILD)/pg_outbox_sender
+CLIENT := $(SERVER_BUILD)/pg_outbox
 SCRIPT := build/pg_outbox--$(EXTVERSION).sql
 
 # These are read before PGXS replaces them with the server's own, which name a compiler that may not
@@ -39,6 +41,15 @@ COMPILE := $(shell command -v ccache) $(CXX) $(LANGUAGE_FLAGS) $(if $(filter 1,$
 LINK := $(CXX) $(SANITIZERS) -Wl,--as-needed,-z,relro,-z,now $(LDFLAGS)
 SENDER_LIBS := -lrdkafka -lcurl -lcrypto -lz $(shell pkg-config --libs protobuf) -pthread
 
+# The client uses the server's own libpq. One that scripts/find-server unpacked is in a folder of its own.
+LIBPQ_FOLDERS := $(shell $(PG_CONFIG) --pkglibdir)/libpq $(shell $(PG_CONFIG) --libdir)
+LIBPQ := $(firstword $(wildcard $(LIBPQ_FOLDERS:%=%/libpq.so.5)) -lpq)
+LIBPQ_RPATH := $(filter-out /usr/lib/% /usr/lib64/% ./,$(dir $(LIBPQ)))
+CLIENT_FLAGS := $(shell pkg-config --cflags cpp-httplib yaml-cpp) \
+                -idirafter $(shell $(PG_CONFIG) --includedir) -idirafter /usr/include/postgresql
+CLIENT_LIBS := $(LIBPQ) $(LIBPQ_RPATH:%=-Wl,-rpath,%) $(shell pkg-config --libs cpp-httplib yaml-cpp) \
+               -lcrypto -pthread
+
 # PostgreSQL 15 leaves PGDLLEXPORT empty, which would hide the entry points too.
 SERVER_FLAGS := -D_GNU_SOURCE -DPGDLLEXPORT='__attribute__((visibility("default")))' -Wno-register \
                 -isystem $(SERVER_HEADERS) -idirafter $(shell $(PG_CONFIG) --includedir) -idirafter scripts/compat
@@ -46,7 +57,7 @@ SERVER_FLAGS := -D_GNU_SOURCE -DPGDLLEXPORT='__attribute__((visibility("default"
 MODULEDIR = extension
 DATA = control/pg_outbox.control $(wildcard control/*.proto control/pg_outbox--*--*.sql)
 DATA_built = $(SCRIPT)
-SCRIPTS_built := $(if $(wildcard bgworker/sender/main.cpp),$(SENDER))
+SCRIPTS_built := $(SENDER) $(CLIENT)
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8 --no-locale
 EXTRA_CLEAN = $(realpath $(wildcard build/pg*/stage build/sanitize/pg*/stage)) \
@@ -76,6 +87,13 @@ $(LIBRARY): $(SERVER_OBJECTS) $(call objects,$(COMMON_SOURCES) $(PORTABLE_SOURCE
 
 $(SENDER): $(call objects,$(COMMON_SOURCES) $(SENDER_SOURCES))
 	$(call announce,link) $(LINK) -o $@ $^ $(SENDER_LIBS)
+
+$(BUILD)/obj/cli/%.o: OBJECT_FLAGS = $(CLIENT_FLAGS)
+# Optimising CLI11 would take longer than compiling the rest of the client.
+$(BUILD)/obj/cli/main.o: OBJECT_FLAGS = -O0
+
+$(CLIENT): $(call objects,$(COMMON_SOURCES) $(CLIENT_SOURCES))
+	$(call announce,link) $(LINK) -o $@ $^ $(CLIENT_LIBS)
 
 # The folder is a prerequisite so that removing a file counts as a change.
 $(SCRIPT): $(sort $(wildcard control/[0-9][0-9]_*.sql)) control
