@@ -168,7 +168,7 @@ void Relay::keep_house() {
     }
 
     const auto now = Clock::now();
-    if (now >= next_reload_)
+    if (now >= next_reload_ || coverage_.is_deferred_catch_up_due())
         reload();
     if (now < next_horizon_)
         return;
@@ -199,6 +199,8 @@ void Relay::confirm() {
         return;
     slot::confirm(settled.lsn);
     confirmed_ = settled;
+    if (coverage_.is_deferring())
+        return;
     status_.update([&](pg::shared::Activity& activity) {
         activity.settled_lsn = std::max(activity.settled_lsn, settled.lsn);
     });

@@ -20,6 +20,7 @@ public:
 
 private:
     bool note_change(const OutboxTable& table, pg::FullXid transaction) override;
+    bool needs_rows() const override { return delivery_.needs_rows(); }
     bool wants(Position position) const override { return !settled_.contains(position); }
     void consume(const StoredEvent& event) override;
 

@@ -124,7 +124,8 @@ BEGIN
                 format('%s cannot hold the events of an outbox, because it is %s', member.name,
                        CASE member.relkind WHEN 'f' THEN 'a foreign table' ELSE 'unlogged' END),
                 format('Events are read from the WAL, so all of %s must be ordinary logged tables.', entry.relation));
-        ELSIF 'delete' = ANY (entry.operations) AND member.relkind = 'r' AND member.relreplident <> 'f' THEN
+        ELSIF 'delete' = ANY (entry.operations) AND member.relkind = 'r' AND member.relreplident <> 'f'
+              AND entry.cdc IS NOT TRUE THEN
             PERFORM outbox._fail('55000',
                 format('outbox %s sends deleted rows, but the WAL would not hold them', entry.relation),
                 format('It needs: ALTER TABLE %s REPLICA IDENTITY FULL;', member.name));
@@ -219,6 +220,8 @@ BEGIN
     PERFORM outbox._check_outbox_storage(entry);
     IF entry.generated THEN
         PERFORM outbox._check_generated_outbox(entry.relation);
+    ELSIF entry.cdc THEN
+        PERFORM outbox._check_cdc(entry);
     ELSE
         PERFORM outbox._check_outbox_columns(entry);
     END IF;
@@ -235,6 +238,7 @@ RETURN (SELECT CASE
                        c.event_type, c.relation)
             WHEN generated THEN
                 format('It is the outbox of event type "%s". outbox.drop_event_type() removes it.', o.event_type)
+            WHEN cdc THEN 'It is registered for CDC. Call outbox.alter_cdc() or outbox.unregister() first.'
             ELSE 'It is a registered outbox. Call outbox.alter_table() or outbox.unregister() first.'
         END
         FROM outbox._outboxes o LEFT JOIN outbox._captures c ON c.outbox = o.relation WHERE o.relation = $1);

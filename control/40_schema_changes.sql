@@ -64,7 +64,8 @@ CREATE EVENT TRIGGER outbox_before_ddl ON ddl_command_start
 CREATE FUNCTION outbox._used_columns(entry outbox._outboxes) RETURNS name[]
 LANGUAGE sql IMMUTABLE
 RETURN ARRAY[(entry).id_column, (entry).payload_column, (entry).key_column, (entry).type_column, (entry).time_column,
-             (entry).order_column, CASE WHEN (entry).generated THEN 'op'::name END] || (entry).header_columns;
+             (entry).order_column, CASE WHEN (entry).generated THEN 'op'::name END] || (entry).header_columns
+       || CASE WHEN (entry).cdc THEN (entry).key_columns END;
 
 -- A rename also reaches children and typed tables, so this looks for whatever has lost the column.
 CREATE FUNCTION outbox._after_column_rename(old_name name, new_name name) RETURNS void
@@ -89,6 +90,7 @@ BEGIN
         END IF;
         PERFORM outbox._lock_configuration();
         entry.header_columns := array_replace(entry.header_columns, old_name, new_name);
+        entry.key_columns := array_replace(entry.key_columns, old_name, new_name);
         PERFORM outbox._save_outbox(jsonb_populate_record(entry, (
             SELECT coalesce(jsonb_object_agg(key, new_name), '{}') FROM jsonb_each_text(to_jsonb(entry))
             WHERE right(key, 7) = '_column' AND value = old_name)));
@@ -203,7 +205,9 @@ DECLARE
 BEGIN
     FOR entry IN SELECT * FROM outbox._outboxes WHERE relation = ANY (relatives) ORDER BY relation LOOP
         -- A new partition does not inherit this, and CREATE TABLE has no way to say it.
-        IF created AND 'delete' = ANY (entry.operations)
+        IF created AND entry.cdc THEN
+            PERFORM outbox._give_identity(entry, changed);
+        ELSIF created AND 'delete' = ANY (entry.operations)
            AND (SELECT relkind FROM pg_class WHERE oid = changed) = 'r' THEN
             PERFORM outbox._run_as(outbox._owner(changed), format('ALTER TABLE %s REPLICA IDENTITY FULL', changed));
         END IF;

@@ -79,6 +79,7 @@ public:
     }
 
     bool note_change(const OutboxTable& /*table*/, pg::FullXid /*transaction*/) override { return true; }
+    bool needs_rows() const override { return format_->needs_rows(); }
     bool wants(Position position) const override { return position > after_; }
 
     void consume(const StoredEvent& stored) override {
