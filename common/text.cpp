@@ -13,15 +13,11 @@
 namespace outbox {
 namespace {
 
-// A table, because branches on random digits are mispredicted. -1 is no digit.
-constexpr auto hex_values = [] {
-    std::array<std::int16_t, 256> values{};
-    values.fill(-1);
-    for (std::int16_t value = 0; value < 16; ++value) {
-        values.at("0123456789abcdef"[value]) = value;
-        values.at("0123456789ABCDEF"[value]) = value;
-    }
-    return values;
+constexpr auto hex_pairs = [] {
+    std::array<std::array<char, 2>, 256> pairs{};
+    for (std::size_t byte = 0; byte < pairs.size(); ++byte)
+        pairs.at(byte) = {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 0xf]};
+    return pairs;
 }();
 
 constexpr std::size_t uuid_length = 36;
@@ -32,6 +28,7 @@ constexpr std::array<std::size_t, 4> uuid_hyphens = {8, 13, 18, 23};
 
 template <int Width>
 char* put_digits(char* at, std::uint32_t value) {
+#pragma GCC unroll 6
     for (int i = Width - 1; i >= 0; --i, value /= 10)
         at[i] = static_cast<char>('0' + value % 10);
     return at + Width;
@@ -129,30 +126,25 @@ bool is_utf8(std::string_view bytes) {
 }
 
 void write_uuid(Buffer& out, const Uuid& uuid) {
-    constexpr std::string_view digits = "0123456789abcdef";
     char* text = out.room(uuid_length);
-    for (std::size_t i = 0; i < uuid.size(); ++i) {
-        text[uuid_places[i]] = digits[uuid[i] >> 4];
-        text[uuid_places[i] + 1] = digits[uuid[i] & 0xf];
-    }
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < uuid.size(); ++i)
+        std::memcpy(text + uuid_places[i], hex_pairs[uuid[i]].data(), 2);
     for (const std::size_t place : uuid_hyphens)
         text[place] = '-';
     out.advance(uuid_length);
 }
 
-std::optional<Uuid> parse_uuid(std::string_view text) {
-    if (text.size() != uuid_length ||
-        !std::all_of(uuid_hyphens.begin(), uuid_hyphens.end(), [&](std::size_t i) { return text[i] == '-'; }))
-        return std::nullopt;
-    Uuid uuid{};
-    for (std::size_t i = 0; i < uuid.size(); ++i) {
-        const int high = hex_values[static_cast<unsigned char>(text[uuid_places[i]])];
-        const int low = hex_values[static_cast<unsigned char>(text[uuid_places[i] + 1])];
-        if ((high | low) < 0)
-            return std::nullopt;
-        uuid[i] = static_cast<unsigned char>(high << 4 | low);
-    }
-    return uuid;
+bool is_uuid(std::string_view text) {
+    constexpr std::string_view shape = "00000000-0000-0000-0000-000000000000";
+    const auto fits = [&](std::size_t place) {
+        const ByteBlock block = load_block(text.data() + place);
+        const ByteMatches is_digit = (block - '0' <= 9) | ((block | 0x20) - 'a' <= 5);
+        const ByteMatches wants_hyphen = load_block(shape.data() + place) == '-';
+        return (wants_hyphen & (block == '-')) | (~wants_hyphen & is_digit);
+    };
+    return text.size() == uuid_length &&
+           first_match(~(fits(0) & fits(block_size) & fits(uuid_length - block_size))) == block_size;
 }
 
 Uuid uuid_v5(const Uuid& name_space, std::string_view name) {

@@ -23,7 +23,7 @@ bool is_utf8(std::string_view bytes);
 using Uuid = std::array<unsigned char, 16>;
 void write_uuid(Buffer& out, const Uuid& uuid);
 // Only the 8-4-4-4-12 form, in either case.
-std::optional<Uuid> parse_uuid(std::string_view text);
+bool is_uuid(std::string_view text);
 Uuid uuid_v5(const Uuid& name_space, std::string_view name);
 // RFC 9562 with twelve bits of sub-millisecond time. The time and version replace parts of `random`.
 Uuid uuid_v7(std::int64_t unix_microseconds, Uuid random);

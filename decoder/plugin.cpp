@@ -161,7 +161,7 @@ private:
     LogicalDecodingContext* context_;
     std::unique_ptr<EventConsumer> client_;
     EventConsumer& consumer_;
-    pg::Memory memory_{"pg_outbox change"};
+    pg::Memory memory_{"pg_outbox change", std::size_t{64} * 1024};
     TableCache tables_;
     RowReader rows_;
     std::unique_ptr<ChangeReader> changes_reader_;

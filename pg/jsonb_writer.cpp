@@ -1,5 +1,7 @@
 #include "pg/value_writer.hpp"
 
+#include <algorithm>
+
 #include "common/byte_block.hpp"
 #include "common/json_text.hpp"
 #include "common/limits.hpp"
@@ -44,100 +46,137 @@ private:
     uint32 offset_ = 0;
 };
 
+// Each step takes the place to write at and returns the next, which keeps it in a register. The buffer
+// learns of it only when a step needs the buffer itself.
 class JsonbWriter {
 public:
-    JsonbWriter(Buffer& out, const char* end) : out_(out), end_(end) {}
+    JsonbWriter(Buffer& out, std::string_view stored) : out_(out), stored_(stored) {}
 
-    void container(const char* at, int depth) {
-        if (depth > limits::nesting_depth) [[unlikely]]
-            json::refuse_depth();
-        const uint32 header = word_at(at);
-        const char* entries = at + sizeof(header);
-        const std::size_t count = header & JB_CMASK;
-        if ((header & JB_FOBJECT) != 0)
-            object(entries, count, depth);
-        else if ((header & JB_FSCALAR) == 0)
-            array(entries, count, depth);
-        else
-            value(entries + sizeof(JEntry), Children(entries).next(), depth);
-    }
+    void write() { hand_over(container(take_back(0), stored_.data(), 1)); }
 
 private:
+    // Kept free beyond every step, for brackets, separators and literals, which do not check.
+    static constexpr std::size_t slack = 4 * block_size;
+
+    void hand_over(const char* at) { out_.advance(static_cast<std::size_t>(at - out_.data()) - out_.size()); }
+
+    char* take_back(std::size_t needed) {
+        const std::size_t size = std::max<std::size_t>(needed, 1024);
+        char* at = out_.room(size + slack);
+        limit_ = at + size;
+        return at;
+    }
+
+    char* with_room(char* at, std::size_t needed) {
+        if (limit_ - at >= static_cast<std::ptrdiff_t>(needed)) [[likely]]
+            return at;
+        hand_over(at);
+        return take_back(needed);
+    }
+
+    char* container(char* at, const char* start, int depth) {
+        if (depth > limits::nesting_depth) [[unlikely]]
+            json::refuse_depth();
+        const uint32 header = word_at(start);
+        const char* entries = start + sizeof(header);
+        const std::size_t count = header & JB_CMASK;
+        at = with_room(at, 1);
+        if ((header & JB_FOBJECT) != 0)
+            at = object(at, entries, count, depth);
+        else if ((header & JB_FSCALAR) == 0)
+            at = array(at, entries, count, depth);
+        else
+            at = value(at, entries + sizeof(JEntry), Children(entries).next(), depth);
+        return with_room(at, 1);
+    }
+
     // All keys come first, then all values in the same order.
-    void object(const char* entries, std::size_t count, int depth) {
+    char* object(char* at, const char* entries, std::size_t count, int depth) {
         const char* data = entries + 2 * count * sizeof(JEntry);
         Children keys(entries);
         Children values(entries);
         for (std::size_t i = 0; i < count; ++i)
             values.next();
-        out_.append('{');
+        *at++ = '{';
         for (std::size_t i = 0; i < count; ++i) {
-            if (i > 0)
-                out_.append(',');
-            string(data, keys.next());
-            out_.append(':');
-            value(data, values.next(), depth);
+            at = string(at, data, keys.next());
+            *at++ = ':';
+            at = value(at, data, values.next(), depth);
+            *at++ = ',';
         }
-        out_.append('}');
+        return close(at, count, '}');
     }
 
-    void array(const char* entries, std::size_t count, int depth) {
+    char* array(char* at, const char* entries, std::size_t count, int depth) {
         const char* data = entries + count * sizeof(JEntry);
         Children elements(entries);
-        out_.append('[');
+        *at++ = '[';
         for (std::size_t i = 0; i < count; ++i) {
-            if (i > 0)
-                out_.append(',');
-            value(data, elements.next(), depth);
+            at = value(at, data, elements.next(), depth);
+            *at++ = ',';
         }
-        out_.append(']');
+        return close(at, count, ']');
     }
 
-    [[gnu::always_inline]] void value(const char* data, Child child, int depth) {
+    static char* close(char* at, std::size_t count, char bracket) {
+        if (count > 0)
+            --at; // the last comma
+        *at = bracket;
+        return at + 1;
+    }
+
+    [[gnu::always_inline]] char* value(char* at, const char* data, Child child, int depth) {
         if (JBE_ISSTRING(child.entry))
-            string(data, child);
-        else if (JBE_ISNUMERIC(child.entry))
-            number(data + INTALIGN(child.start), data + child.end);
-        else if (JBE_ISCONTAINER(child.entry))
-            container(data + INTALIGN(child.start), depth + 1);
-        else if (JBE_ISNULL(child.entry))
-            out_.append("null");
-        else
-            out_.append(JBE_ISBOOL_TRUE(child.entry) ? "true" : "false");
+            return string(at, data, child);
+        if (JBE_ISNUMERIC(child.entry))
+            return number(at, data + INTALIGN(child.start), data + child.end);
+        if (JBE_ISCONTAINER(child.entry))
+            return container(at, data + INTALIGN(child.start), depth + 1);
+        const std::string_view literal = JBE_ISNULL(child.entry)        ? "null"
+                                         : JBE_ISBOOL_TRUE(child.entry) ? "true"
+                                                                        : "false";
+        return std::copy(literal.begin(), literal.end(), with_room(at, literal.size()));
     }
 
-    // Most strings fit in one block, and whatever follows them in the value makes it safe to load.
-    [[gnu::always_inline]] void string(const char* data, Child child) {
+    // Copies whole blocks as it checks them. What follows a string in the value makes them safe to load.
+    [[gnu::always_inline]] char* string(char* at, const char* data, Child child) {
         const char* text = data + child.start;
         const std::size_t size = child.end - child.start;
-        if (size <= block_size && static_cast<std::size_t>(end_ - text) >= block_size) {
-            const ByteBlock block = load_block(text);
-            if (first_match(needs_escape(block)) >= size) [[likely]] {
-                char* target = out_.room(block_size + 2);
-                target[0] = '"';
-                std::memcpy(target + 1, &block, block_size);
-                target[size + 1] = '"';
-                out_.advance(size + 2);
-                return;
+        at = with_room(at, size);
+        if (static_cast<std::size_t>(stored_.data() + stored_.size() - text) >= size + block_size)
+            [[likely]] {
+            for (std::size_t done = 0, plain = block_size; plain == block_size; done += block_size) {
+                const ByteBlock block = load_block(text + done);
+                std::memcpy(at + 1 + done, &block, block_size);
+                plain = first_match(needs_escape(block));
+                if (done + plain >= size) [[likely]] {
+                    at[0] = '"';
+                    at[size + 1] = '"';
+                    return at + size + 2;
+                }
             }
         }
+        hand_over(at);
         json::write_string(out_, {text, size});
+        return take_back(0);
     }
 
-    void number(const char* start, const char* end) {
+    char* number(char* at, const char* start, const char* end) {
         start += VARATT_IS_1B(start) ? VARHDRSZ_SHORT : VARHDRSZ;
+        hand_over(at);
         write_numeric(out_, {start, static_cast<std::size_t>(end - start)});
+        return take_back(0);
     }
 
     Buffer& out_;
-    const char* end_;
+    std::string_view stored_;
+    const char* limit_ = nullptr;
 };
 
 } // namespace
 
 void write_jsonb(Buffer& out, Datum jsonb) {
-    const std::string_view stored = varlena_bytes(jsonb);
-    JsonbWriter(out, stored.data() + stored.size()).container(stored.data(), 1);
+    JsonbWriter(out, varlena_bytes(jsonb)).write();
 }
 
 } // namespace outbox::pg

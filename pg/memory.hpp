@@ -7,11 +7,11 @@ namespace outbox::pg {
 // A memory context that lasts as long as its C++ owner.
 class Memory {
 public:
-    // `name` must be a literal.
-    explicit Memory(const char* name)
+    // `name` must be a literal. Emptying the context keeps `kept_bytes`, which saves a malloc per use.
+    explicit Memory(const char* name, std::size_t kept_bytes = ALLOCSET_SMALL_INITSIZE)
         : context_(call([&] {
-              return AllocSetContextCreateInternal(TopMemoryContext, name, ALLOCSET_SMALL_MINSIZE,
-                                                   ALLOCSET_SMALL_INITSIZE, ALLOCSET_DEFAULT_MAXSIZE);
+              return AllocSetContextCreateInternal(TopMemoryContext, name, ALLOCSET_SMALL_MINSIZE, kept_bytes,
+                                                   ALLOCSET_DEFAULT_MAXSIZE);
           })) {}
     Memory(const Memory&) = delete;
     Memory& operator=(const Memory&) = delete;

@@ -61,7 +61,7 @@ void Encryptor::encrypt(Message& message) {
     // A tombstone has nothing to hide, and compaction must still recognise it.
     if (!message.body)
         return;
-    if (!is_for_kafka_ && !parse_uuid(message.id))
+    if (!is_for_kafka_ && !is_uuid(message.id))
         message.id = lasting_id(message);
     message.body = seal(*message.body);
     message.content_type = "application/octet-stream";

@@ -41,18 +41,25 @@ Category parse_category(std::string_view name) {
     return name == "undefined" ? Category::undefined : Category::data;
 }
 
-// Far cheaper than walking the members: three of the name's bytes rule out nearly every block.
+// Far cheaper than walking the members: two of the name's bytes rule out nearly every stretch.
 bool mentions_metadata(std::string_view text) {
-    constexpr std::size_t last = metadata_name.size() - 1;
-    for (; text.size() >= block_size + last; text.remove_prefix(block_size)) {
-        const char* bytes = text.data();
-        const ByteMatches likely = (load_block(bytes + 1) == 'm') & (load_block(bytes + 4) == 'a') &
-                                   (load_block(bytes + last) == '"');
-        if (first_match(likely) < block_size &&
-            text.substr(0, block_size + last).find(metadata_name) != std::string_view::npos)
+    constexpr std::size_t stretch = 4 * block_size;
+    constexpr std::size_t reach = stretch + metadata_name.size() - 1;
+    const auto starts_in = [](const char* bytes) {
+        ByteMatches likely{};
+#pragma GCC unroll 4
+        for (std::size_t at = 0; at < stretch; at += block_size)
+            likely |= (load_block(bytes + at + 1) == 'm') & (load_block(bytes + at + 8) == 'a');
+        return first_match(likely) < block_size &&
+               std::string_view(bytes, reach).find(metadata_name) != std::string_view::npos;
+    };
+    if (text.size() < reach)
+        return text.find(metadata_name) != std::string_view::npos;
+    const std::size_t last = text.size() - reach;
+    for (std::size_t at = 0; at < last; at += stretch)
+        if (starts_in(text.data() + at))
             return true;
-    }
-    return text.find(metadata_name) != std::string_view::npos;
+    return starts_in(text.data() + last);
 }
 
 // Empty if the object is, or if it has no such member or that is null.
@@ -154,7 +161,7 @@ private:
 
     void write_eid(Buffer& out, const Event& event) {
         out.append('"');
-        if (parse_uuid(event.id)) {
+        if (is_uuid(event.id)) {
             out.append(event.id);
         } else {
             name_.clear();

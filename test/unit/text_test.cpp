@@ -52,18 +52,28 @@ TEST(Text, Utf8) {
     }
 }
 
-TEST(Text, ParsesOnlyCanonicalUuids) {
+TEST(Text, RecognisesOnlyCanonicalUuids) {
     for (const char* text : {"", "6ba7b8109dad11d180b400c04fd430c8", "6ba7b810-9dad-11d1-80b4-00c04fd430cg",
                              "6ba7b810-9dad-11d1-80b4+00c04fd430c8", "-ba7b810-9dad-11d1-80b4-00c04fd430c8"})
-        EXPECT_FALSE(parse_uuid(text)) << text;
+        EXPECT_FALSE(is_uuid(text)) << text;
+
+    const std::string valid = "6BA7B810-9dad-11d1-80b4-00c04fd430c8";
+    for (std::size_t place = 0; place < valid.size(); ++place)
+        for (int byte = 0; byte < 256; ++byte) {
+            std::string text = valid;
+            text[place] = static_cast<char>(byte);
+            EXPECT_EQ(is_uuid(text), valid[place] == '-' ? byte == '-' : std::isxdigit(byte) != 0) << text;
+        }
 }
 
 TEST(Text, UuidsAsInRfc9562) {
-    const Uuid dns = parse_uuid("6BA7B810-9dad-11d1-80b4-00c04fd430c8").value();
+    const Uuid dns = {0x6b, 0xa7, 0xb8, 0x10, 0x9d, 0xad, 0x11, 0xd1,
+                      0x80, 0xb4, 0x00, 0xc0, 0x4f, 0xd4, 0x30, 0xc8};
     EXPECT_EQ(text_of(write_uuid, uuid_v5(dns, "www.example.com")), "2ed6657d-e927-568b-95e1-2665a8aea6a2");
 
     constexpr std::int64_t time = 1645557742000000;
-    const Uuid random = parse_uuid("ffffffff-ffff-ffff-d8c4-dc0c0c07398f").value();
+    const Uuid random = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff,
+                         0xd8, 0xc4, 0xdc, 0x0c, 0x0c, 0x07, 0x39, 0x8f};
     EXPECT_EQ(text_of(write_uuid, uuid_v7(time + 500, random)), "017f22e2-79b0-7800-98c4-dc0c0c07398f");
     EXPECT_LT(uuid_v7(time + 998, random), uuid_v7(time + 999, Uuid{}));
 }

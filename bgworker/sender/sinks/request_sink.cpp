@@ -88,7 +88,7 @@ std::optional<Header> key_header(const Message& message) {
 }
 
 std::string deduplication_id(const Message& message) {
-    if (parse_uuid(message.id))
+    if (is_uuid(message.id))
         return std::string(message.id);
     return sha256_hex({message.topic, "\n", message.id, "\n", message.body.value_or("")});
 }
