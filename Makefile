@@ -21,5 +21,6 @@ endif
 export PG_CONFIG
 include scripts/make/product.mk
 include scripts/make/suites.mk
+include scripts/make/bench.mk
 include scripts/make/checks.mk
 endif

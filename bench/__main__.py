@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import bench
-from bench.contest import Options, describe_machine
+from bench import chart
+from bench.contest import RESULTS, Options, describe_machine
 
 
 def find_measures() -> dict[str, Callable[[Options], None]]:
@@ -37,6 +38,7 @@ def main() -> None:
     print(f"{options.events:,} events; medians of {options.rounds} interleaved rounds (lowest to highest)")
     for name in arguments.measures or measures:
         measures[name](options)
+    print(f"\nFigures are in {RESULTS}, and drawn in {chart.draw()}")
 
 
 main()

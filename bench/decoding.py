@@ -1,50 +1,68 @@
 """How fast each output plugin turns the same WAL into messages, through the SQL slot functions."""
 
 import time
+from functools import partial
+from typing import NamedTuple
 
-from bench.contest import Contender, Options, compare, require_all
+from bench.contest import Options, compare, require_all
 from bench.workload import load_orders, order_database
 from harness.database import Database
 
-# Per plugin: its label, its options, and which of its messages are events.
-PLUGINS = {
-    "pg_outbox": ("pg_outbox (nakadi)", ["format", "nakadi"], "true"),
-    "pgoutput": ("pgoutput", ["proto_version", "1", "publication_names", "orders"], "get_byte(data, 0) = 73"),
-    "wal2json": (
-        "wal2json (format 2)",
-        ["format-version", "2", "include-transaction", "false", "add-tables", "public.order_outbox"],
-        "true",
-    ),
-}
+PEEK = "pg_logical_slot_peek_binary_changes(%s, NULL, NULL, VARIADIC %s::text[])"
+# The slot functions collect their output first, and must not spill it to disk.
+SETTINGS = {"work_mem": "2000MB"}
 
 
-def decoder(db: Database, plugin: str, options: Options) -> Contender:
-    _, plugin_options, is_event = PLUGINS[plugin]
-    db.execute("SELECT pg_create_logical_replication_slot(%s, %s)", [f"bench_{plugin}", plugin])
-    query = f"""SELECT count(*) FILTER (WHERE {is_event})
-                FROM pg_logical_slot_peek_binary_changes(%s, NULL, NULL, VARIADIC %s::text[])"""
-
-    def decode() -> float:
-        start = time.perf_counter()
-        decoded = db.value(query, [f"bench_{plugin}", plugin_options])
-        seconds = time.perf_counter() - start
-        require_all(plugin, decoded, options)
-        return options.events / seconds
-
-    return decode
+class Plugin(NamedTuple):
+    library: str  # also the name of its slot
+    options: list[str]
+    is_event: str | None = "true"  # of a message; the empty plugin tells its count in a notice
 
 
-def is_installed(db: Database, plugin: str) -> bool:
+OURS = Plugin("pg_outbox", ["format", "nakadi"])
+PGOUTPUT = Plugin("pgoutput", ["proto_version", "1", "publication_names", "orders"], "get_byte(data, 0) = 73")
+WAL2JSON = Plugin(
+    "wal2json", ["format-version", "2", "include-transaction", "false", "add-tables", "public.order_outbox"]
+)
+EMPTY = Plugin("bench_empty", [], None)
+
+
+def create_slot(db: Database, library: str) -> None:
+    db.execute("SELECT pg_create_logical_replication_slot(%s, %s)", [library, library])
+
+
+def decode(db: Database, plugin: Plugin, options: Options) -> float:
+    query = f"SELECT count(*) FILTER (WHERE {plugin.is_event or 'false'}) FROM {PEEK}"
+    start = time.perf_counter()
+    decoded = db.value(query, [plugin.library, plugin.options])
+    seconds = time.perf_counter() - start
+    require_all(plugin.library, decoded if plugin.is_event else int(db.notices[-1].split()[-1]), options)
+    return options.events / seconds
+
+
+def is_installed(db: Database, library: str) -> bool:
     query = "SELECT (pg_stat_file(setting || %s, true)).size FROM pg_config WHERE name = 'PKGLIBDIR'"
-    return db.value(query, [f"/{plugin}.so"]) is not None
+    return db.value(query, [f"/{library}.so"]) is not None
 
 
 def measure(options: Options) -> None:
-    # The slot functions collect their output first, and must not spill it to disk.
-    with order_database({"work_mem": "2000MB"}, plugins=["pg_outbox", "wal2json"]) as db:
-        db.execute("CREATE PUBLICATION orders FOR TABLE order_outbox")
-        contenders = {
-            PLUGINS[name][0]: decoder(db, name, options) for name in PLUGINS if is_installed(db, name)
-        }
+    libraries = [plugin.library for plugin in (OURS, PGOUTPUT, WAL2JSON, EMPTY)]
+    with order_database(SETTINGS, plugins=libraries) as db:
+        installed = [library for library in libraries if is_installed(db, library)]
+        for library in installed:
+            create_slot(db, library)
         load_orders(db, options.events)
+        size = db.value(f"SELECT avg(length(data))::int FROM {PEEK}", [OURS.library, OURS.options])
+        plugins = {
+            "pg_outbox (nakadi)": OURS,
+            "pgoutput": PGOUTPUT,
+            "wal2json (format 2)": WAL2JSON,
+            "no work, no output": EMPTY,
+            "no work, as many bytes": Plugin(EMPTY.library, ["bytes", str(size)]),
+        }
+        contenders = {
+            name: partial(decode, db, plugin, options)
+            for name, plugin in plugins.items()
+            if plugin.library in installed
+        }
         compare("Decoding", "events/s", contenders, options, baseline="pgoutput")

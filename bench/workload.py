@@ -23,6 +23,7 @@ def order_database(settings: Settings, plugins: Sequence[str] = ()) -> Iterator[
                                             key_column => 'key', time_column => 'occurred_at')""",
             [EVENT_TYPE],
         )
+        db.execute("CREATE PUBLICATION orders FOR TABLE order_outbox")
         yield db
 
 

@@ -28,8 +28,8 @@ lint-shell:
 lint-tidy: $(TIDY_SOURCES:%.cpp=build/tidy/%.passed)
 
 # Only server code is given the server's headers, which keeps them out of everything else.
-$(SERVER_SOURCES:%.cpp=build/tidy/%.passed): TIDY_FLAGS = $(SERVER_FLAGS)
 $(CLIENT_SOURCES:%.cpp=build/tidy/%.passed): TIDY_FLAGS = $(CLIENT_FLAGS)
+$(SERVER_SOURCES:%.cpp=build/tidy/%.passed) build/tidy/bench/empty_plugin.passed: TIDY_FLAGS = $(SERVER_FLAGS)
 
 build/tidy/%.passed: %.cpp .clang-tidy $(call files,*.hpp)
 	$(call announce,tidy) clang-tidy --quiet $< -- $(LANGUAGE_FLAGS) $(TIDY_FLAGS) -fno-caret-diagnostics

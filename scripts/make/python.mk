@@ -14,3 +14,7 @@ $(VENV)/.tests: test/requirements.txt | $(VENV)/bin/pip
 $(VENV)/.clients: test/requirements.txt | $(VENV)/bin/pip
 	$(PIP) --constraint $< psycopg psycopg-binary confluent-kafka jsonschema
 	@touch $@
+
+$(VENV)/.charts: bench/requirements.txt | $(VENV)/bin/pip
+	$(PIP) --requirement $<
+	@touch $@

@@ -1,4 +1,4 @@
-# The test suites, the demo and the benchmarks. They run on a private copy of the server, and expect
+# The test suites and the demo. They run on a private copy of the server, and expect
 # their tools to be installed.
 
 STAGE := $(SERVER_BUILD)/stage
@@ -22,7 +22,7 @@ export ASAN_OPTIONS := detect_leaks=0:abort_on_error=1:detect_stack_use_after_re
 export UBSAN_OPTIONS := print_stacktrace=1:abort_on_error=1
 endif
 
-.PHONY: stage unit-program unit regress pytest run-demo receiver-program run-bench
+.PHONY: stage unit-program unit regress pytest run-demo
 
 stage: all
 	@scripts/stage '$(PG_CONFIG)' $(SERVER_BUILD)
@@ -53,19 +53,3 @@ pytest: stage $(VENV)/.tests
 
 run-demo: stage $(VENV)/.clients
 	@PYTHONPATH=test $(VENV)/bin/python scripts/demo.py $(SINK)
-
-RECEIVER := $(BUILD)/bench_receiver
-
-$(RECEIVER): $(call objects,bench/receiver.cpp)
-	$(call announce,link) $(LINK) -o $@ $^ -pthread
-
-receiver-program: $(RECEIVER)
-
-PRODUCER := $(BUILD)/bench_producer
-
-$(PRODUCER): $(call objects,bench/producer.cpp $(COMMON_SOURCES) $(filter-out %/main.cpp,$(SENDER_SOURCES)))
-	$(call announce,link) $(LINK) -o $@ $^ $(SENDER_LIBS)
-
-run-bench: stage $(RECEIVER) $(PRODUCER) $(VENV)/.clients
-	@scripts/add-wal2json $(PG_MAJOR) '$(STAGE)$(pkglibdir)' || echo 'Measuring without wal2json'
-	@PYTHONPATH=test $(VENV)/bin/python -m bench --receiver $(RECEIVER) $(BENCH_ARGS)
