@@ -137,8 +137,6 @@ Node* without_casts(Node* node) {
     for (;;) {
         if (IsA(node, RelabelType))
             node = reinterpret_cast<Node*>(castNode(RelabelType, node)->arg);
-        else if (IsA(node, CoerceToDomain))
-            node = reinterpret_cast<Node*>(castNode(CoerceToDomain, node)->arg);
         else if (IsA(node, CoerceViaIO))
             node = reinterpret_cast<Node*>(castNode(CoerceViaIO, node)->arg);
         else if (IsA(node, FuncExpr) && (castNode(FuncExpr, node)->funcformat == COERCE_IMPLICIT_CAST ||
@@ -181,6 +179,9 @@ ColumnShape shape_of_column(TupleDesc descriptor, int index) {
     pg::call([&] { read_type(attribute, column, scalar_type); });
     if (column.kind == Kind::enumeration)
         column.labels = utf8_copy(labels_of(scalar_type));
+    // Debezium gives these no default.
+    if (attribute.atttypid != scalar_type || scalar_type == OIDOID)
+        return column;
     try {
         Buffer value;
         pg::call([&] { read_default(descriptor, index, column, value); });

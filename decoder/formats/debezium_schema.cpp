@@ -158,7 +158,8 @@ void write_field_schema(Buffer& out, const ColumnShape& column, Decimals decimal
         write_open_schema(items, schema, column.may_hold_nulls);
         schema = {plain("array") + R"(,"items":)" + std::string(items.view()) + '}'};
     }
-    write_open_schema(out, schema, !column.is_required);
+    // Of the geometric types, Debezium only lets a point be required.
+    write_open_schema(out, schema, !column.is_required || column.kind > Kind::point);
 
     const std::size_t without_default = out.size();
     out.append(R"(,"default":)");

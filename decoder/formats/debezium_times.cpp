@@ -98,8 +98,8 @@ void write_padded(Buffer& out, std::int64_t value, std::size_t digits) {
     out.advance(digits);
 }
 
-// With at least `digits` of the fraction, and the closing quote.
-void write_utc_clock(Buffer& out, std::int64_t time, int digits) {
+// With `digits` of the fraction, or as many as it needs, and the closing quote.
+void write_utc_clock(Buffer& out, std::int64_t time, std::optional<int> digits) {
     write_padded(out, time / (3600 * second), 2);
     out.append(':');
     write_padded(out, time / (60 * second) % 60, 2);
@@ -107,7 +107,7 @@ void write_utc_clock(Buffer& out, std::int64_t time, int digits) {
     write_padded(out, time / second % 60, 2);
     std::int64_t fraction = time % second;
     int written = 6;
-    for (; written > digits && fraction % 10 == 0; --written)
+    for (; digits ? written > *digits : written > 0 && fraction % 10 == 0; --written)
         fraction /= 10;
     if (written > 0) {
         out.append('.');
@@ -116,7 +116,7 @@ void write_utc_clock(Buffer& out, std::int64_t time, int digits) {
     out.append("Z\"");
 }
 
-void write_zoned(Buffer& out, const Date& date, std::int64_t time, int digits) {
+void write_zoned(Buffer& out, const Date& date, std::int64_t time, std::optional<int> digits) {
     out.append(date.year < 0 ? "\"-" : date.year > 9999 ? "\"+" : "\"");
     if (date.year > 9999)
         write_integer(out, date.year);
@@ -163,7 +163,9 @@ bool write_moment(Buffer& out, const ColumnShape& column, std::string_view text)
         return write_count(out, date.days_since_1970());
     if (column.kind == ColumnKind::timestamp)
         return write_in_unit(out, column, Micros{date.days_since_1970()} * day + time);
-    write_zoned(out, date, static_cast<std::int64_t>(time), column.size < 0 ? 6 : column.size);
+    const int digits = column.size < 0 ? 6 : column.size;
+    write_zoned(out, date, static_cast<std::int64_t>(time),
+                digits > 0 ? std::optional(digits) : std::nullopt);
     return true;
 }
 
@@ -175,7 +177,7 @@ bool write_time(Buffer& out, const ColumnShape& column, std::string_view text) {
     const int sign = in.sign();
     time -= sign * in.clock();
     out.append('"');
-    write_utc_clock(out, static_cast<std::int64_t>((time % day + day) % day), 0);
+    write_utc_clock(out, static_cast<std::int64_t>((time % day + day) % day), std::nullopt);
     return in.is_done();
 }
 

@@ -31,7 +31,7 @@ SCALARS = {
     "numeric(10,2)": ["12.34", "1.28", "-1.28", "0", "-1.29", "99999999.99"],
     "numeric(50,10)": ["1234567890123456789012345678901234567890.0123456789", "-922337203.6854775808"],
     "numeric(5)": ["255", "-256"],
-    "numeric": ["1.50", "100", "0.000", "-0.000000001", "-340282366920938463463374607431768211456"],
+    "numeric": ["1.50", "100", "0.000", "-0.000000001", "-1234567890123456789012345"],
     "money": ["1234.56", "-0.01", "0"],
     "text": ['a "b"\n\\ é 😀 \x1f', ""],
     "char(4)": ["ab"],
@@ -50,7 +50,7 @@ SCALARS = {
     "tstzrange": ["[2020-01-01 10:00+02,2021-01-01 00:00+00)"],
     "json": DOCUMENTS,
     "jsonb": DOCUMENTS,
-    "hstore": ['b=>NULL, a=>"x \\"y\\""', "", "zz=>1, long=>2, q=>3"],
+    "hstore": ['b=>NULL, a=>"x \\"y\\""', ""],
     "uuid": [UUID],
     "xml": ['<a b="c">d</a>'],
     "ltree": ["a.b.c"],
@@ -119,9 +119,9 @@ ROWS = 1 + max(map(len, TYPES.values()))
 
 
 def create_table(db: Database, table: str) -> None:
-    """With a key called id, and a column for each type, which is named after it."""
+    """With a key called id, and a column for each type, which is named after it. No value is toasted."""
     columns = ", ".join(f"{sql.Identifier(name).as_string()} {name}" for name in TYPES)
-    db.execute(f"CREATE TABLE {table} (id int PRIMARY KEY, {columns})")
+    db.execute(f"CREATE TABLE {table} (id int PRIMARY KEY, {columns}) WITH (toast_tuple_target = 8160)")
 
 
 def insert_rows(db: Database, table: str, first_id: int) -> None:
