@@ -94,6 +94,11 @@ void Delivery::hand_over(const StoredEvent& stored, Message& message, Origin ori
     message.number = window().next_number();
     message.hold_if_rejected = on_error == OnError::retry;
     message.is_dead_letter = origin == Origin::forward;
+    // Either may be what the broker refused.
+    if (message.is_dead_letter) {
+        message.partition.reset();
+        message.timestamp.reset();
+    }
 
     Window::Entry entry;
     entry.origin = origin;

@@ -12,7 +12,9 @@ namespace outbox {
 Encoder::Encoder(const StreamConfig& config)
     : sink_kind_(config.sink_kind), event_types_(config.event_types), topic_(config.topic, config.sink_kind),
       format_(make_format(config.format, config.format_options, config.sink_kind)),
-      has_format_topics_(format_->names_topics() && config.topic == "{event_type}") {}
+      has_format_topics_(format_->names_topics() && config.topic == "{event_type}") {
+    checker_.takes_text = format_->needs_rows();
+}
 
 bool Encoder::carries(const StoredEvent& event) const {
     // An event without a type is a bad event of every stream on its table, rather than nobody's.

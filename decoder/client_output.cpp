@@ -73,6 +73,7 @@ public:
             throw unknown_name("on_error", on_error, {"fail", "skip"});
         skips_bad_events_ = on_error == "skip";
         format_ = make_format(format, options, destination);
+        checker_.takes_text = format_->needs_rows();
         is_binary_ = format == "protobuf";
         if (is_binary_)
             context->options.output_type = OUTPUT_PLUGIN_BINARY_OUTPUT;

@@ -39,7 +39,8 @@ struct Source {
 
 struct RowChange;
 
-enum class PayloadKind : std::uint8_t { null, json, bytes };
+// `text` is not JSON. Only a format that needs rows gets it.
+enum class PayloadKind : std::uint8_t { null, json, bytes, text };
 
 // It views memory that lasts until the next event is read. All text is UTF-8, and JSON is valid.
 struct Event {

@@ -33,8 +33,19 @@ const Event& EventChecker::check(const StoredEvent& stored) {
     buffers_used_ = 0;
     pg::call([&] { convert(stored); });
     if (!stored.payload_is_checked)
-        json::validate(event_.payload);
+        check_json(stored);
     return event_;
+}
+
+void EventChecker::check_json(const StoredEvent& stored) {
+    try {
+        json::validate(event_.payload);
+    } catch (const BadEvent&) {
+        // Without its row, the text may be what was kept of an event that could not be read.
+        if (!takes_text || stored.change == nullptr || stored.change->row.values.empty())
+            throw;
+        event_.payload_kind = PayloadKind::text;
+    }
 }
 
 void EventChecker::convert(const StoredEvent& stored) {

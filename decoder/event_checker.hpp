@@ -15,7 +15,11 @@ public:
     // The result lasts until the next call, and views `stored`. Throws BadEvent.
     const Event& check(const StoredEvent& stored);
 
+    // Whether an outbox's text payload may be any text, as with Debezium.
+    bool takes_text = false;
+
 private:
+    void check_json(const StoredEvent& stored);
     std::string_view utf8(std::string_view server_text);
     std::string_view unquoted(std::string_view json_string);
     Buffer& fresh_buffer();

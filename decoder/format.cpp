@@ -49,7 +49,7 @@ const KnownFormat& find_format(std::string_view name) {
           "decimal.handling.mode", "unavailable_value_placeholder", "unavailable.value.placeholder",
           "include_unknown_datatypes", "include.unknown.datatypes", "tombstones.on.delete"}},
         {"nakadi", formats::make_nakadi, {"category", "data_type"}},
-        {"payload", formats::make_payload, {}},
+        {"payload", formats::make_payload, formats::payload_option_names()},
         {"protobuf",
          formats::make_protobuf,
          {"descriptor_set", "ignore_unknown_fields", "message", "schema_id"}},

@@ -1,5 +1,3 @@
-#include <chrono>
-#include <random>
 #include <unordered_map>
 
 #include "common/ascii.hpp"
@@ -7,6 +5,7 @@
 #include "common/json_text.hpp"
 #include "common/spelling.hpp"
 #include "common/text.hpp"
+#include "decoder/formats/debezium_parts.hpp"
 #include "decoder/formats/debezium_table.hpp"
 #include "decoder/formats/formats.hpp"
 
@@ -50,47 +49,6 @@ Settings read_settings(const FormatOptions& options) {
     return settings;
 }
 
-std::int64_t nanoseconds_now() {
-    return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-}
-
-std::string new_run_id() {
-    Uuid random{};
-    std::random_device source;
-    std::ranges::generate(random, [&] { return static_cast<unsigned char>(source()); });
-    Buffer text;
-    write_uuid(text, uuid_v7(nanoseconds_now() / 1000, random));
-    return std::string(text.view());
-}
-
-// Finds the members of an object, which mostly are asked for in their own order.
-class Lookup {
-public:
-    void start(std::string_view object) {
-        members_.clear();
-        next_ = 0;
-        if (object.empty())
-            return;
-        json::Members members(object);
-        while (const std::optional<json::Member> member = members.next())
-            members_.push_back(*member);
-    }
-
-    std::optional<std::string_view> find(std::string_view label) {
-        for (std::size_t tried = 0; tried < members_.size(); ++tried) {
-            const json::Member& member = members_[next_];
-            next_ = next_ + 1 == members_.size() ? 0 : next_ + 1;
-            if (member.name == label)
-                return member.value;
-        }
-        return std::nullopt;
-    }
-
-private:
-    std::vector<json::Member> members_;
-    std::size_t next_ = 0;
-};
-
 // A value that its field's schema cannot hold.
 struct Misfit {
     const Field* field = nullptr;
@@ -100,7 +58,7 @@ struct Misfit {
 class DebeziumFormat final : public Format {
 public:
     DebeziumFormat(const FormatOptions& options, const Destination& destination)
-        : settings_(read_settings(options)), destination_(destination), run_id_(new_run_id()) {}
+        : settings_(read_settings(options)), destination_(destination) {}
 
     bool needs_rows() const override { return true; }
     bool names_topics() const override { return !settings_.topic_prefix.empty(); }
@@ -376,10 +334,7 @@ private:
                 return false;
             headers_.add(event.op == Op::remove ? "__debezium.newkey" : "__debezium.oldkey", key.view());
         }
-        headers_.add("__debezium.context.connectorLogicalName", table.prefix);
-        headers_.add("__debezium.context.taskId", "0");
-        headers_.add("__debezium.context.connectorName", "postgresql");
-        headers_.add("__debezium.context.runId", run_id_);
+        context_.add(headers_, table.prefix);
         // The envelope already says what these headers of a change would.
         const auto is_in_envelope = [&](const Header& header) {
             return table.shape.role == Role::cdc && is_among(header.name, change_headers);
@@ -394,7 +349,7 @@ private:
 
     Settings settings_;
     Destination destination_;
-    std::string run_id_;
+    ContextHeaders context_;
     std::unordered_map<std::string, Table> tables_; // by signature
     const std::pair<const std::string, Table>* last_ = nullptr;
     std::size_t cached_ = 0;

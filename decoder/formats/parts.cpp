@@ -87,6 +87,9 @@ void write_payload_as_json(Buffer& out, const Event& event) {
     case PayloadKind::json:
         out.append(event.payload);
         break;
+    case PayloadKind::text:
+        json::write_string(out, event.payload);
+        break;
     case PayloadKind::bytes:
         out.append('"');
         write_base64(out, event.payload);

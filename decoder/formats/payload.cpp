@@ -19,7 +19,10 @@ private:
 
 } // namespace
 
-std::unique_ptr<Format> make_payload(const FormatOptions& /*options*/, const Destination& destination) {
+std::unique_ptr<Format> make_payload(const FormatOptions& options, const Destination& destination) {
+    if (std::ranges::any_of(payload_option_names(),
+                            [&](std::string_view name) { return options.contains(name); }))
+        return make_router(options, destination);
     return std::make_unique<PayloadFormat>(destination);
 }
 

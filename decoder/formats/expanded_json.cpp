@@ -1,0 +1,255 @@
+#include "decoder/formats/expanded_json.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "common/error.hpp"
+#include "common/json_text.hpp"
+#include "common/text.hpp"
+#include "decoder/formats/debezium_values.hpp"
+
+namespace outbox::formats {
+namespace {
+
+// `none` is left out of its object. `bytes` is a null that is kept, and gives way to any other type.
+enum class Type : std::uint8_t { none, bytes, string, boolean, int32, int64, float64, array, object };
+
+constexpr std::array<std::string_view, 9> type_names = {"",      "bytes",  "string", "boolean", "int32",
+                                                        "int64", "double", "array",  "struct"};
+
+struct Schema {
+    Type type = Type::none;
+    std::string name = {};          // of an object's member
+    std::vector<Schema> parts = {}; // an object's members, or an array's element; none for an empty array
+};
+
+struct Conflict {};
+
+std::string unescaped(std::string_view string) {
+    if (string.find('\\') == std::string_view::npos)
+        return std::string(string.substr(1, string.size() - 2));
+    Buffer text;
+    json::write_unescaped(text, string);
+    return std::string(text.view());
+}
+
+// A name that is given twice has its first place and its last value.
+struct Object {
+    explicit Object(std::string_view text) {
+        json::Members members(text);
+        while (const std::optional<json::Member> member = members.next()) {
+            const auto [place, is_new] = values.insert_or_assign(unescaped(member->name), member->value);
+            if (is_new)
+                in_order.push_back(&*place);
+        }
+    }
+
+    std::map<std::string, std::string_view> values;
+    std::vector<const std::pair<const std::string, std::string_view>*> in_order;
+};
+
+std::int64_t whole_number(std::string_view text) {
+    std::int64_t value = 0;
+    if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc())
+        throw Conflict();
+    return value;
+}
+
+Type number_type(std::string_view text) {
+    if (text.find_first_of(".eE") != std::string_view::npos)
+        return Type::float64;
+    return std::in_range<std::int32_t>(whole_number(text)) ? Type::int32 : Type::int64;
+}
+
+void merge(Schema& into, Schema other);
+
+void merge_members(Schema& into, Schema other) {
+    // The names must not move while the index views them.
+    into.parts.reserve(into.parts.size() + other.parts.size());
+    std::map<std::string_view, Schema*> known;
+    for (Schema& member : into.parts)
+        known.emplace(member.name, &member);
+    for (Schema& member : other.parts) {
+        if (const auto found = known.find(member.name); found != known.end())
+            merge(*found->second, std::move(member));
+        else
+            into.parts.push_back(std::move(member));
+    }
+}
+
+void merge(Schema& into, Schema other) {
+    if (other.type <= Type::bytes) {
+        into.type = std::max(into.type, other.type);
+    } else if (into.type <= Type::bytes || (into.type == other.type && into.parts.empty())) {
+        into.type = other.type;
+        into.parts = std::move(other.parts);
+    } else if (into.type != other.type) {
+        throw Conflict();
+    } else if (into.type == Type::object) {
+        merge_members(into, std::move(other));
+    } else if (!other.parts.empty()) {
+        merge(into.parts.front(), std::move(other.parts.front()));
+    }
+}
+
+Schema infer(std::string_view value, ExpansionRules rules);
+
+Schema infer_array(std::string_view array, ExpansionRules rules) {
+    Schema merged;
+    bool is_empty = true;
+    debezium::Elements elements(array);
+    for (; const std::optional<std::string_view> element = elements.next(); is_empty = false)
+        merge(merged, infer(*element, rules));
+    if (is_empty)
+        return {rules.keeps_empty_arrays ? Type::array : Type::none};
+    if (merged.type == Type::none)
+        throw Conflict();
+    Schema schema{Type::array};
+    schema.parts.push_back(std::move(merged));
+    return schema;
+}
+
+Schema infer_object(std::string_view text, ExpansionRules rules) {
+    Schema schema{Type::object};
+    const Object object(text);
+    for (const auto* member : object.in_order) {
+        Schema part = infer(member->second, rules);
+        part.name = member->first;
+        if (part.type != Type::none)
+            schema.parts.push_back(std::move(part));
+    }
+    return schema;
+}
+
+Schema infer(std::string_view value, ExpansionRules rules) {
+    switch (value.front()) {
+    case '{':
+        return infer_object(value, rules);
+    case '[':
+        return infer_array(value, rules);
+    case '"':
+        return {Type::string};
+    case 't':
+    case 'f':
+        return {Type::boolean};
+    case 'n':
+        return {rules.keeps_nulls ? Type::bytes : Type::none};
+    default:
+        return {number_type(value)};
+    }
+}
+
+std::string significant_digits(std::string_view number) {
+    std::string digits(number.substr(0, number.find_first_of("eE")));
+    std::erase_if(digits, [](char each) { return each == '-' || each == '.'; });
+    digits.erase(0, digits.find_first_not_of('0'));
+    digits.erase(digits.find_last_not_of('0') + 1);
+    return digits;
+}
+
+// As Java prints a double, unless that would lose digits.
+void write_fraction(Buffer& out, std::string_view number) {
+    const std::size_t start = out.size();
+    if (debezium::write_double(out, number) &&
+        significant_digits(out.view().substr(start)) == significant_digits(number))
+        return;
+    out.truncate(start);
+    out.append(number);
+}
+
+void write_value(Buffer& out, std::string_view value, const Schema& schema);
+
+void write_array(Buffer& out, std::string_view array, const Schema& schema) {
+    // An empty array has not had its say in the schema.
+    if (schema.type != Type::array)
+        throw Conflict();
+    out.append('[');
+    debezium::Elements elements(array);
+    for (bool is_first = true; const std::optional<std::string_view> element = elements.next();
+         is_first = false) {
+        out.append(is_first ? "" : ",");
+        write_value(out, *element, schema.parts.at(0));
+    }
+    out.append(']');
+}
+
+void write_object(Buffer& out, std::string_view text, const Schema& schema) {
+    const Object object(text);
+    out.append('{');
+    for (const Schema& member : schema.parts) {
+        out.append(&member == schema.parts.data() ? "" : ",");
+        json::write_string(out, member.name);
+        out.append(':');
+        const auto found = object.values.find(member.name);
+        write_value(out, found != object.values.end() ? found->second : "null", member);
+    }
+    out.append('}');
+}
+
+void write_value(Buffer& out, std::string_view value, const Schema& schema) {
+    if (value.front() == '[')
+        write_array(out, value, schema);
+    else if (value.front() == '{')
+        write_object(out, value, schema);
+    else if (value.front() == '"' && value.find('\\') != std::string_view::npos)
+        json::write_string(out, unescaped(value));
+    else if (schema.type == Type::float64 && value != "null")
+        write_fraction(out, value);
+    else
+        out.append(value == "-0" ? "0" : value);
+}
+
+// A struct is named by its path, which starts again inside an array of arrays.
+void open_schema(Buffer& out, const Schema& schema, const std::optional<std::string>& path) {
+    out.append(R"({"type":")");
+    out.append(type_names.at(static_cast<std::size_t>(schema.type)));
+    out.append('"');
+    if (schema.type == Type::array) {
+        const Schema strings{Type::string};
+        const Schema& element = schema.parts.empty() ? strings : schema.parts.front();
+        out.append(R"(,"items":)");
+        open_schema(out, element, element.type == Type::object ? path : std::nullopt);
+        out.append('}');
+    } else if (schema.type == Type::object) {
+        out.append(R"(,"fields":[)");
+        for (const Schema& member : schema.parts) {
+            out.append(&member == schema.parts.data() ? "" : ",");
+            open_schema(out, member, path && !path->empty() ? *path + '.' + member.name : member.name);
+            out.append(R"(,"field":)");
+            json::write_string(out, member.name);
+            out.append('}');
+        }
+        out.append(']');
+    }
+    out.append(R"(,"optional":true)");
+    if (schema.type == Type::object && path) {
+        out.append(R"(,"name":)");
+        json::write_string(out, *path);
+    }
+}
+
+} // namespace
+
+bool write_expanded(std::string_view payload, ExpansionRules rules, Buffer& value, Buffer* schema,
+                    std::string_view name) {
+    if (!payload.starts_with('{'))
+        return false;
+    json::check_depth(payload);
+    const std::size_t start = value.size();
+    try {
+        const Schema inferred = infer(payload, rules);
+        write_value(value, payload, inferred);
+        if (schema != nullptr)
+            open_schema(*schema, inferred, std::string(name));
+        return true;
+    } catch (const Conflict&) {
+        value.truncate(start);
+        return false;
+    }
+}
+
+} // namespace outbox::formats
