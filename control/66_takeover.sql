@@ -158,7 +158,8 @@ BEGIN
     WHERE slot_name = slot;
     -- Every transaction below catalog_xmin ended before the confirmed position, so was the other consumer's.
     UPDATE outbox._horizons
-    SET pending = false, needs_joined_at = false, joined_at = NULL, horizon = outbox._full_xid(copy.catalog_xmin)
+    SET pending = false, needs_joined_at = false, joined_at = NULL, awaits_wal = false,
+        horizon = outbox._full_xid(copy.catalog_xmin)
     WHERE stream = outbox._stream_of(slot) AND status = 'covered';
     RETURN true;
 END $$;
