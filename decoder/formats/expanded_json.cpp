@@ -25,6 +25,9 @@ struct Schema {
     Type type = Type::none;
     std::string name = {};          // of an object's member
     std::vector<Schema> parts = {}; // an object's members, or an array's element; none for an empty array
+    bool is_required = false;
+
+    bool operator==(const Schema&) const = default;
 };
 
 struct Conflict {};
@@ -87,6 +90,7 @@ void merge(Schema& into, Schema other) {
     } else if (into.type <= Type::bytes || (into.type == other.type && into.parts.empty())) {
         into.type = other.type;
         into.parts = std::move(other.parts);
+        into.is_required = other.is_required;
     } else if (into.type != other.type) {
         throw Conflict();
     } else if (into.type == Type::object) {
@@ -98,16 +102,36 @@ void merge(Schema& into, Schema other) {
 
 Schema infer(std::string_view value, ExpansionRules rules);
 
-Schema infer_array(std::string_view array, ExpansionRules rules) {
-    Schema merged;
-    bool is_empty = true;
-    debezium::Elements elements(array);
-    for (; const std::optional<std::string_view> element = elements.next(); is_empty = false)
-        merge(merged, infer(*element, rules));
-    if (is_empty)
-        return {rules.keeps_empty_arrays ? Type::array : Type::none};
-    if (merged.type == Type::none)
+// Debezium goes by the first element that is not null, and takes an empty array there for one of strings.
+Schema infer_first(std::string_view element, ExpansionRules rules) {
+    Schema schema = infer(element, rules);
+    if (schema.type == Type::none)
         throw Conflict();
+    if (schema.type == Type::array && schema.parts.empty())
+        schema.parts.push_back({Type::string});
+    return schema;
+}
+
+Schema infer_array(std::string_view array, ExpansionRules rules) {
+    std::optional<Schema> first;
+    Schema merged;
+    bool has_nulls = false;
+    debezium::Elements elements(array);
+    while (const std::optional<std::string_view> element = elements.next()) {
+        if (*element == "null") {
+            has_nulls = true;
+        } else if (!first) {
+            merged = first.emplace(infer_first(*element, rules));
+        } else if (Schema next = infer(*element, rules); next != *first) {
+            merge(merged, std::move(next));
+            // Debezium's union of different objects is not optional.
+            merged.is_required = merged.type == Type::object;
+        }
+    }
+    if (!first && !has_nulls)
+        return {rules.keeps_empty_arrays ? Type::array : Type::none};
+    if (!first)
+        merged = infer_first("null", rules);
     Schema schema{Type::array};
     schema.parts.push_back(std::move(merged));
     return schema;
@@ -172,6 +196,8 @@ void write_array(Buffer& out, std::string_view array, const Schema& schema) {
     for (bool is_first = true; const std::optional<std::string_view> element = elements.next();
          is_first = false) {
         out.append(is_first ? "" : ",");
+        if (*element == "null" && schema.parts.at(0).is_required)
+            throw Conflict();
         write_value(out, *element, schema.parts.at(0));
     }
     out.append(']');
@@ -225,7 +251,7 @@ void open_schema(Buffer& out, const Schema& schema, const std::optional<std::str
         }
         out.append(']');
     }
-    out.append(R"(,"optional":true)");
+    out.append(schema.is_required ? R"(,"optional":false)" : R"(,"optional":true)");
     if (schema.type == Type::object && path) {
         out.append(R"(,"name":)");
         json::write_string(out, *path);
