@@ -27,9 +27,11 @@ void Dispatcher::add(std::string_view fields) {
         spare_bytes_ += spares_.emplace_back().fields.capacity();
     TopicQueue::Entry& entry = spares_.front();
     spare_bytes_ -= entry.fields.capacity();
-    // A small message must not pin the memory of a large one.
-    if (entry.fields.capacity() > 2 * fields.size())
+    // A small message must not pin the memory of a large one. Left to itself, a string would double.
+    if (entry.fields.capacity() < fields.size() || entry.fields.capacity() > 2 * fields.size()) {
         std::string().swap(entry.fields);
+        entry.fields.reserve(fields.size() + fields.size() / 16);
+    }
     entry.fields = fields;
     frames::read(entry.fields, entry.message);
     entry.weight = sink_.weight(entry.message);
@@ -50,7 +52,7 @@ void Dispatcher::retire(Topic& topic, TopicQueue::Handle entry) {
     if (spare_bytes_ + entry->fields.capacity() <= most_spare_bytes)
         spare_bytes_ += entry->fields.capacity();
     else
-        spares_.pop_back();
+        spares_.pop_front();
 }
 
 Dispatcher::Topic& Dispatcher::find_topic(std::string_view name) {

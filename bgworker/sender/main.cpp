@@ -28,6 +28,8 @@ void keep_freed_memory() {
 #ifdef M_TRIM_THRESHOLD
     mallopt(M_MMAP_THRESHOLD, 4 * limits::mebibyte);
     mallopt(M_TRIM_THRESHOLD, 16 * limits::mebibyte);
+    // librdkafka frees a batch's small blocks at once. Fast bins would merge them later, when they are cold.
+    mallopt(M_MXFAST, 0);
 #endif
 }
 

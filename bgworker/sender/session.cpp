@@ -75,8 +75,14 @@ void Session::read_input() {
             begin_draining();
             return;
         }
-        if (drain_deadline_ == never)
-            input_.advance(static_cast<std::size_t>(count));
+        if (drain_deadline_ != never)
+            continue;
+        input_.advance(static_cast<std::size_t>(count));
+        if (static_cast<std::size_t>(count) < read_bytes)
+            return;
+        // Now, while the bytes are in the processor's cache, and so that the input stays small.
+        if (dispatcher_ && may_take_frames())
+            take_frames();
     }
 }
 

@@ -64,7 +64,7 @@ void TopicQueue::put_back(Handle entry) {
 
 void TopicQueue::remove(Handle entry, std::list<Entry>& destination) {
     Lane* lane = std::exchange(entry->lane, nullptr);
-    destination.splice(destination.end(), lane != nullptr ? lane->entries : unordered_, entry);
+    destination.splice(destination.begin(), lane != nullptr ? lane->entries : unordered_, entry);
     if (lane == nullptr)
         return;
     if (lane->entries.empty())

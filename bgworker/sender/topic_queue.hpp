@@ -51,7 +51,7 @@ public:
 
     // A request that starts with next(), and has no number above `last`. Its entries are then in flight.
     std::vector<Handle> take(const SinkLimits& limits, std::uint64_t last);
-    // Each ends an entry's flight.
+    // Each ends an entry's flight. One that is removed becomes the first of `destination`.
     void put_back(Handle entry);
     void remove(Handle entry, std::list<Entry>& destination);
 

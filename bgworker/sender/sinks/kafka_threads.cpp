@@ -28,19 +28,22 @@ void tame_kafka_threads(rd_kafka_conf_t& conf) {
 
 // While an idempotent producer has messages queued behind an unanswered request, librdkafka 2.0 polls with
 // no timeout in a loop, and takes a whole core for as long as a backlog drains or a broker hangs. No property
-// prevents it, so this replaces poll() in the sender: such a loop waits a millisecond, or for the answer.
+// prevents it, so this replaces poll() in the sender: such a loop waits for the answer or for new work.
+// It hides the library's timers, so it waits only a millisecond at first, and longer as a hang goes on.
 [[gnu::visibility("default")]] int calm_poll(pollfd* descriptors, nfds_t count, int timeout) __asm__("poll");
 
 int calm_poll(pollfd* descriptors, nfds_t count, int timeout) {
     constexpr int tolerated = 2;
+    constexpr int polls_per_step = 4;
+    constexpr int longest_wait = 50;
     const bool spinning = is_broker_thread && timeout == 0 && fruitless_polls >= tolerated;
-    const long milliseconds = spinning ? 1 : timeout;
+    const long milliseconds = spinning ? 1 + fruitless_polls / polls_per_step : timeout;
     const timespec limit{milliseconds / 1000, milliseconds % 1000 * 1'000'000};
 
     const int ready = ppoll(descriptors, count, timeout < 0 ? nullptr : &limit, nullptr);
     if (ready != 0 || timeout != 0)
         fruitless_polls = 0;
-    else if (fruitless_polls < tolerated)
+    else if (fruitless_polls < (longest_wait - 1) * polls_per_step)
         ++fruitless_polls;
     return ready;
 }
