@@ -34,8 +34,7 @@ bool SenderLink::exchange(const std::function<void(const frames::Frame&)>& handl
 }
 
 void SenderLink::wait(worker::Milliseconds timeout) const {
-    worker::wait(timeout, process_.socket(),
-                 WL_SOCKET_READABLE | (output_.empty() ? 0 : WL_SOCKET_WRITEABLE));
+    socket_wait_.wait(timeout, WL_SOCKET_READABLE | (output_.empty() ? 0 : WL_SOCKET_WRITEABLE));
 }
 
 void SenderLink::end_input() {

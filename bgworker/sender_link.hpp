@@ -28,6 +28,7 @@ public:
 
 private:
     pg::SenderProcess process_;
+    worker::SocketWait socket_wait_{process_.socket()};
     Buffer output_;
     Buffer input_;
     std::size_t written_ = 0;

@@ -195,22 +195,49 @@ void check_interrupts() {
     });
 }
 
-void wait(Milliseconds timeout, pgsocket socket, int socket_events) {
+namespace {
+
+template <typename Sleep>
+void wait_with(Milliseconds timeout, Sleep sleep) {
     check_interrupts();
     pg::call([&] {
         // It would hold back vacuum for as long as the wait lasts.
         InvalidateCatalogSnapshot();
         if (!IsTransactionOrTransactionBlock())
             pgstat_report_stat(false);
-        const int events = WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH;
-        const long milliseconds = std::max<long>(timeout.count(), 0);
-        if (socket == PGINVALID_SOCKET)
-            WaitLatch(MyLatch, events, milliseconds, PG_WAIT_EXTENSION);
-        else
-            WaitLatchOrSocket(MyLatch, events | socket_events, socket, milliseconds, PG_WAIT_EXTENSION);
+        sleep(std::max<long>(timeout.count(), 0));
         ResetLatch(MyLatch);
     });
     check_interrupts();
+}
+
+} // namespace
+
+void wait(Milliseconds timeout) {
+    wait_with(timeout, [](long milliseconds) {
+        WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds, PG_WAIT_EXTENSION);
+    });
+}
+
+SocketWait::SocketWait(pgsocket socket) {
+    pg::call([&] {
+        set_ = CreateWaitEventSet(pg::lasting_wait_set_owner(), 3);
+        AddWaitEventToSet(set_, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, nullptr);
+        AddWaitEventToSet(set_, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, nullptr, nullptr);
+        socket_position_ = AddWaitEventToSet(set_, WL_SOCKET_READABLE, socket, nullptr, nullptr);
+    });
+}
+
+SocketWait::~SocketWait() {
+    FreeWaitEventSet(set_);
+}
+
+void SocketWait::wait(Milliseconds timeout, int socket_events) const {
+    wait_with(timeout, [&](long milliseconds) {
+        ModifyWaitEvent(set_, socket_position_, static_cast<uint32>(socket_events), nullptr);
+        WaitEvent occurred;
+        WaitEventSetWait(set_, milliseconds, &occurred, 1, PG_WAIT_EXTENSION);
+    });
 }
 
 bool try_transaction(const std::function<void()>& body) {

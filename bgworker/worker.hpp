@@ -11,6 +11,8 @@ extern "C" {
 }
 
 // What the launcher, the schedulers and the relays have in common.
+struct WaitEventSet;
+
 namespace outbox::worker {
 
 using Clock = std::chrono::steady_clock;
@@ -65,8 +67,23 @@ struct Stop : Error {
 
 // Also reloads the configuration files when asked to.
 void check_interrupts();
-// Until the latch is set, the timeout passes or the socket has one of `socket_events`.
-void wait(Milliseconds timeout, pgsocket socket = PGINVALID_SOCKET, int socket_events = 0);
+// Until the latch is set or the timeout passes.
+void wait(Milliseconds timeout);
+
+// Like wait(), but a socket ends it too. WaitLatchOrSocket() would take five more system calls each time.
+class SocketWait {
+public:
+    explicit SocketWait(pgsocket socket);
+    SocketWait(const SocketWait&) = delete;
+    SocketWait& operator=(const SocketWait&) = delete;
+    ~SocketWait();
+
+    void wait(Milliseconds timeout, int socket_events) const;
+
+private:
+    ::WaitEventSet* set_ = nullptr;
+    int socket_position_ = 0;
+};
 
 // A worker gives up a lock wait well before the deadlock detector would pick a victim, which might be
 // a user. False if that happened; the transaction is then rolled back.

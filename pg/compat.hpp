@@ -35,6 +35,15 @@ inline HeapTuple decoded_tuple(ReorderBufferTupleBuf* buffer) {
 }
 #endif
 
+// For a set of wait events that outlives transactions.
+inline auto lasting_wait_set_owner() {
+#if PG_VERSION_NUM >= 170000
+    return nullptr;
+#else
+    return TopMemoryContext;
+#endif
+}
+
 struct RelationFile {
     Oid tablespace;
     Oid database;
