@@ -7,6 +7,7 @@ import threading
 import psycopg
 import pytest
 
+from harness import machine
 from harness.changes import Slot
 from harness.streams import FileStream, call
 from harness.waiting import wait_until
@@ -256,3 +257,25 @@ def test_changes_without_an_identity_are_bad_events(db, folder):
     assert "replica identity" in letters[1][3] and "no key" in letters[2][3]
     with pytest.raises(psycopg.Error, match="replica identity did not cover its key"):
         slot.events()
+
+
+def test_a_restored_dump_sends_a_snapshot_once_resumed(db, folder):
+    db.execute("""
+        CREATE TABLE p (id int PRIMARY KEY, n int UNIQUE);
+        ALTER TABLE p REPLICA IDENTITY FULL; INSERT INTO p VALUES (1, 7)""")
+    call(db, "register_cdc", "p", "p", key_columns="{n}")
+    call(db, "register_cdc", "t", "t")
+    stream = FileStream(db, folder).start()
+    machine.run(machine.program("pg_dump"), "-d", db.dsn, "-f", folder / "dump")
+    with db.cluster.database() as admin:
+        admin.execute(f"CREATE DATABASE {db.name}_restored")
+    restored = db.cluster.database(f"{db.name}_restored")
+    try:
+        machine.run(
+            machine.program("psql"), "-Xv", "ON_ERROR_STOP=1", "-d", restored.dsn, "-f", folder / "dump"
+        )
+        call(restored, "resume_stream", "s")
+        restored.wait_for_delivery("s")
+        assert brief(stream.written()) == [("snapshot", "7", {"id": 1, "n": 7})] * 2
+    finally:
+        restored.drop()

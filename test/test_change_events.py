@@ -135,6 +135,8 @@ def test_a_capture_shows_only_its_columns_under_their_first_names(db, slot):
         ("u", None, {"id": 1, "day": 2}),
         ("d", {"id": 1, "day": 2}, None),
     ]
+    call(db, "emit", "e", '{"\\u0069d": 2, "more": [1]}')
+    assert rows(changes(slot)[-1]) == ("c", None, {"id": 2, "more": "[1]"})
     assert not any("secret" in line or "hush" in line for line in slot.lines(format="debezium"))
 
 

@@ -222,3 +222,25 @@ def test_options(db, make_connector):
     db.execute("INSERT INTO t VALUES (1, repeat('x', 3000), (1, 'a'), '{[1,2)}', '{1}', '0/1')")
     db.execute("UPDATE t SET lsn = NULL; DELETE FROM t")
     assert both.assert_same() == 3
+
+
+def test_a_redriven_delete_has_its_tombstone_in_any_format(db, kafka):
+    topic, dead = kafka.create_topic(), kafka.create_topic()
+    db.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    call(db, "register_cdc", "t", "t", "{delete}")
+    call(db, "create_sink", "bus", "kafka", {"bootstrap.servers": kafka.bootstrap})
+    options = {"tombstones_on_delete": True, "dead_letter_topic": dead}
+    failing = {"filter": '$.payload.id > "a"', "on_error": "dead_letter"}
+    call(db, "create_stream", "s", "bus", "{t}", topic=topic, options=options, **failing)
+    db.wait_for_delivery("s")
+    db.execute("DELETE FROM t")
+    db.wait_for_delivery("s")
+    call(db, "alter_stream", "s", reset="{filter}")
+    call(db, "redrive", "s")
+    db.wait_for_delivery("s")
+    assert [(record.key, record.value) for record in kafka.read_all(topic)] == [
+        (b"1", b'{"id":1}'),
+        (b"1", None),
+    ]
+    assert [record.value for record in kafka.read_all(dead)] == [b'{"id":1}']
+    assert (db.status("s")["delivered"], db.rows("TABLE outbox.dead_letters")) == (1, [])

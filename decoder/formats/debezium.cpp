@@ -1,3 +1,4 @@
+#include <charconv>
 #include <unordered_map>
 
 #include "common/ascii.hpp"
@@ -48,6 +49,23 @@ Settings read_settings(const FormatOptions& options) {
     settings.has_unknown_types = is_on(options, "include_unknown_datatypes", true);
     return settings;
 }
+
+// A number that is written more than once, or in several units.
+class Digits {
+public:
+    explicit Digits(std::uint64_t value)
+        : size_(static_cast<std::size_t>(std::to_chars(text_.begin(), text_.end(), value).ptr -
+                                         text_.data())) {}
+
+    std::string_view all() const { return without(0); }
+    std::string_view without(std::size_t last) const {
+        return size_ > last ? std::string_view(text_.data(), size_ - last) : "0";
+    }
+
+private:
+    std::array<char, 20> text_{};
+    std::size_t size_;
+};
 
 // A value that its field's schema cannot hold.
 struct Misfit {
@@ -145,7 +163,9 @@ private:
         const RowImage row = {change.row.values.empty() ? event.payload : change.row.values,
                               change.row.exact};
         const bool is_delete = event.op == Op::remove;
-        const RowImage before = is_delete ? row : event.op == Op::update ? change.old_row : RowImage{};
+        // A capture's soft delete has the old row too.
+        const bool has_old_row = (is_delete || event.op == Op::update) && !change.old_row.values.empty();
+        const RowImage before = has_old_row ? change.old_row : is_delete ? row : RowImage{};
         const RowImage after = is_delete || event.op == Op::truncate ? RowImage{} : row;
 
         out.clear();
@@ -160,12 +180,12 @@ private:
         escape_as_jackson(out, start);
         write_source(out, table, event, change);
 
-        const std::int64_t now = nanoseconds_now();
+        const Digits now(nanoseconds_now());
         out.append(R"(,"transaction":null,"op":")");
         out.append(std::string_view("cudrt")[static_cast<std::size_t>(event.op)]);
-        write_member(out, R"(","ts_ms":)", now / 1'000'000);
-        write_member(out, R"(,"ts_us":)", now / 1000);
-        write_member(out, R"(,"ts_ns":)", now);
+        write_member(out, R"(","ts_ms":)", now.without(6));
+        write_member(out, R"(,"ts_us":)", now.without(3));
+        write_member(out, R"(,"ts_ns":)", now.all());
         out.append(settings_.has_value_schema ? "}}" : "}");
         return true;
     }
@@ -236,43 +256,42 @@ private:
         out.append(':');
     }
 
-    template <typename Integer>
-    static void write_member(Buffer& out, std::string_view label, Integer value) {
+    static void write_member(Buffer& out, std::string_view label, std::string_view digits) {
         out.append(label);
-        write_integer(out, static_cast<std::int64_t>(value));
+        out.append(digits);
     }
 
     static void write_source(Buffer& out, const Table& table, const Event& event, const RowChange& change) {
         constexpr std::array<std::string_view, 6> marks = {
             "false", "true", "first", "first_in_data_collection", "last_in_data_collection", "last"};
         const bool is_unmarked = event.op == Op::snapshot && change.snapshot == SnapshotMark::none;
-        write_member(out, table.source_opening, change.commit_time / 1000);
+        // Only an outbox's own time column can be outside what nanoseconds since 1970 hold.
+        const Digits time(std::clamp<std::int64_t>(change.commit_time, 1000, 9'000'000'000'000'000));
+        const Digits lsn(change.lsn);
+        write_member(out, table.source_opening, time.without(3));
         out.append(R"(,"snapshot":")");
         out.append(marks.at(static_cast<std::size_t>(is_unmarked ? SnapshotMark::middle : change.snapshot)));
         out.append('"');
         out.append(table.source_database);
         if (change.previous_commit == 0) {
-            write_member(out, R"(,"sequence":"[null,\")", change.lsn);
+            write_member(out, R"(,"sequence":"[null,\")", lsn.all());
         } else {
-            write_member(out, R"(,"sequence":"[\")", change.previous_commit);
-            write_member(out, R"(\",\")", change.lsn);
+            write_member(out, R"(,"sequence":"[\")", Digits(change.previous_commit).all());
+            write_member(out, R"(\",\")", lsn.all());
         }
-        write_member(out, R"(\"]","ts_us":)", change.commit_time);
-        std::int64_t nanoseconds = 0;
-        if (__builtin_mul_overflow(change.commit_time, 1000, &nanoseconds))
-            out.append(R"(,"ts_ns":null)");
-        else
-            write_member(out, R"(,"ts_ns":)", nanoseconds);
+        write_member(out, R"(\"]","ts_us":)", time.all());
+        write_member(out, R"(,"ts_ns":)", time.all());
+        out.append("000");
         out.append(table.source_table);
-        write_member(out, R"(,"txId":)", event.source.transaction_id);
-        write_member(out, R"(,"lsn":)", change.lsn);
+        write_member(out, R"(,"txId":)", Digits(event.source.transaction_id).all());
+        write_member(out, R"(,"lsn":)", lsn.all());
         if (change.origin.empty()) {
             out.append(R"(,"xmin":null,"origin":null,"origin_lsn":null})");
             return;
         }
         out.append(R"(,"xmin":null,"origin":)");
         json::write_string(out, change.origin);
-        write_member(out, R"(,"origin_lsn":)", change.origin_lsn);
+        write_member(out, R"(,"origin_lsn":)", Digits(change.origin_lsn).all());
         out.append('}');
     }
 

@@ -207,10 +207,6 @@ bool write_float(Buffer& out, std::string_view text) {
     return rewrite_float<float>(out, text);
 }
 
-void write_double(Buffer& out, double value) {
-    write_as_java(out, value);
-}
-
 void write_bytes(Buffer& out, std::string_view bytes) {
     out.append('"');
     write_base64(out, bytes);

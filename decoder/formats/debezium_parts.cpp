@@ -20,6 +20,20 @@ ContextHeaders::ContextHeaders() {
     run_id_ = text.view();
 }
 
+std::optional<std::string_view> Lookup::find_respelled(std::string_view label) const {
+    for (const json::Member& member : members_) {
+        if (member.name.find('\\') == std::string_view::npos)
+            continue;
+        Buffer name;
+        Buffer respelled;
+        json::write_unescaped(name, member.name);
+        json::write_string(respelled, name.view());
+        if (respelled.view() == label)
+            return member.value;
+    }
+    return std::nullopt;
+}
+
 void ContextHeaders::add(HeaderWriter& headers, std::string_view topic_prefix) const {
     headers.add("__debezium.context.connectorLogicalName", topic_prefix);
     headers.add("__debezium.context.taskId", "0");

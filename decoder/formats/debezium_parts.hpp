@@ -41,10 +41,13 @@ public:
             if (member.name == label)
                 return member.value;
         }
-        return std::nullopt;
+        return find_respelled(label);
     }
 
 private:
+    // A payload from emit() may escape a name in a way of its own.
+    std::optional<std::string_view> find_respelled(std::string_view label) const;
+
     std::vector<json::Member> members_;
     std::size_t next_ = 0;
 };

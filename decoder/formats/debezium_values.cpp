@@ -4,7 +4,6 @@
 #include <charconv>
 
 #include "common/ascii.hpp"
-#include "common/byte_block.hpp"
 #include "common/json_text.hpp"
 #include "common/text.hpp"
 
@@ -28,37 +27,6 @@ void write_as_string(Buffer& out, std::string_view value) {
         out.append(value);
     else
         json::write_string(out, value);
-}
-
-// A string that holds the document as the server prints a jsonb.
-void write_jsonb_text(Buffer& out, std::string_view document) {
-    char* const start = out.room(2 * document.size() + 2);
-    char* to = start;
-    *to++ = '"';
-    for (const char *at = document.data(), *end = at + document.size(); at < end;) {
-        const char byte = *at++;
-        if (byte != '"') {
-            *to = byte;
-            to += static_cast<unsigned char>(byte) > ' ' ? 1 : 0;
-            *to = ' ';
-            to += byte == ',' || byte == ':' ? 1 : 0;
-            continue;
-        }
-        to = std::copy_n("\\\"", 2, to);
-        for (;;) {
-            const char* stop =
-                find_byte(at, end, [](auto bytes) { return (bytes == '"') | (bytes == '\\'); });
-            to = std::copy(at, stop, to);
-            at = stop + 1;
-            if (end - stop < 2 || *stop == '"')
-                break;
-            to = std::copy_n(R"(\\\)", *at == '"' || *at == '\\' ? 3 : 2, to);
-            *to++ = *at++;
-        }
-        to = std::copy_n("\\\"", 2, to);
-    }
-    *to++ = '"';
-    out.advance(static_cast<std::size_t>(to - start));
 }
 
 template <typename Integer>
@@ -353,60 +321,6 @@ void loosen(ColumnShape& column, bool for_null) {
         column.kind = Kind::printed;
         column.is_array = false;
     }
-}
-
-void escape_as_jackson(Buffer& out, std::size_t start) {
-    const std::string_view text = out.view().substr(start);
-    const char* end = text.data() + text.size();
-    // The first byte of a character beyond the basic plane is 11110xxx.
-    const bool has_wide = find_byte(text.data(), end, [](auto bytes) { return (bytes >> 3) == 0x1e; }) != end;
-    if (!has_wide && memmem(text.data(), text.size(), "\\u00", 4) == nullptr)
-        return;
-
-    const std::string original(text);
-    const auto append_escape = [&](std::string_view escape) {
-        for (const char byte : escape)
-            out.append(byte >= 'a' && byte <= 'f' ? static_cast<char>(byte - 'a' + 'A') : byte);
-    };
-    out.truncate(start);
-    Buffer pair;
-    for (std::string_view rest = original; !rest.empty();) {
-        const bool is_wide = static_cast<unsigned char>(rest.front()) >= 0xf0;
-        const bool is_code = rest.starts_with("\\u");
-        const std::string_view part = rest.substr(0, is_wide                ? 4
-                                                     : is_code              ? 6
-                                                     : rest.front() == '\\' ? 2
-                                                                            : 1);
-        rest.remove_prefix(part.size());
-        if (is_wide) {
-            pair.clear();
-            json::write_ascii(pair, part);
-            append_escape(pair.view());
-        } else if (is_code) {
-            append_escape(part);
-        } else {
-            out.append(part);
-        }
-    }
-}
-
-std::optional<std::string_view> Elements::next() {
-    constexpr std::string_view separators = ", \t\n\r";
-    rest_.remove_prefix(std::min(rest_.find_first_not_of(separators), rest_.size()));
-    std::size_t size = 0;
-    for (int depth = 0; size < rest_.size(); ++size) {
-        const char byte = rest_[size];
-        if (depth == 0 && (byte == ']' || separators.find(byte) != std::string_view::npos))
-            break;
-        if (byte == '"') {
-            for (++size; size < rest_.size() && rest_[size] != '"';)
-                size += rest_[size] == '\\' ? 2 : 1;
-        }
-        depth += byte == '[' || byte == '{' ? 1 : byte == ']' || byte == '}' ? -1 : 0;
-    }
-    const std::string_view element = rest_.substr(0, size);
-    rest_.remove_prefix(element.size());
-    return element.empty() ? std::nullopt : std::optional(element);
 }
 
 } // namespace outbox::formats::debezium

@@ -37,6 +37,8 @@ void write_field_schema(Buffer& out, const ColumnShape& column, Decimals decimal
 // Changes the column so that more values fit: first NULL, and then anything, as a string.
 void loosen(ColumnShape& column, bool for_null);
 
+// A string that holds the document as the server prints a jsonb.
+void write_jsonb_text(Buffer& out, std::string_view document);
 // Rewrites the JSON from `start` on with Jackson's escapes. A key's bytes decide its partition.
 void escape_as_jackson(Buffer& out, std::size_t start);
 
@@ -53,7 +55,6 @@ private:
 // These take a value's text.
 bool write_double(Buffer& out, std::string_view text);
 bool write_float(Buffer& out, std::string_view text);
-void write_double(Buffer& out, double value);
 bool write_decimal(Buffer& out, const ColumnShape& column, std::string_view text, Decimals decimals);
 bool write_temporal(Buffer& out, const ColumnShape& column, std::string_view text);
 bool write_geometry(Buffer& out, ColumnKind kind, std::string_view text);

@@ -17,6 +17,7 @@ UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 MOMENTS = ["2016-11-04 13:51:30.123456+02", "1969-12-31 23:59:59.5+00", "2020-01-01 00:00+00"]
 FAR_MOMENTS = ["infinity", "-infinity", "0044-03-15 12:00+00 BC", "21016-11-04 13:51:30.1+00"]
 DOCUMENTS = ['{"b": [1, 2.50, {"c": "x, y: \\"z\\""}], "a":null}', "null", ' "text" ', "[]", "1e2"]
+DOCUMENTS += ['["a long string, with\\n\\u001f and \\\\", "\\\\u", "\\"", ""]']
 
 SCALARS = {
     "bool": ["true", "false"],

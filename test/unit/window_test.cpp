@@ -36,6 +36,33 @@ TEST(Window, SettlesOnlyTheAnsweredPrefix) {
     EXPECT_TRUE(window.is_empty());
 }
 
+TEST(Window, ADeleteIsSettledOnlyWithItsTombstone) {
+    for (const std::uint64_t first_answer : {2U, 3U}) {
+        Window window;
+        window.push(entry_at({10, 1}));
+        window.push(entry_at({10, 2}));
+        Window::Entry tombstone = entry_at({10, 2});
+        tombstone.is_tombstone = true;
+        window.push(tombstone);
+        window.push(entry_at({10, 3}));
+        const auto is_settled = [&](Position position) {
+            Settled settled;
+            window.add_answered(settled, {10, 3});
+            return settled.contains(position);
+        };
+
+        window.answer(4);
+        window.answer(first_answer);
+        EXPECT_FALSE(window.is_settled(3));
+        EXPECT_FALSE(is_settled({10, 2}));
+        EXPECT_TRUE(is_settled({10, 3}));
+        window.answer(5 - first_answer);
+        EXPECT_TRUE(window.is_settled(3));
+        EXPECT_TRUE(is_settled({10, 2}));
+        EXPECT_FALSE(is_settled({10, 1}));
+    }
+}
+
 TEST(Window, IgnoresRepeatedAndUnknownAnswers) {
     Window window;
     window.push(entry_at({20, 1}));
