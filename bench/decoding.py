@@ -55,6 +55,10 @@ def measure(options: Options) -> None:
         size = db.value(f"SELECT avg(length(data))::int FROM {PEEK}", [OURS.library, OURS.options])
         plugins = {
             "pg_outbox (nakadi)": OURS,
+            "pg_outbox (debezium)": Plugin(OURS.library, ["format", "debezium"]),
+            "pg_outbox (debezium, no schema)": Plugin(
+                OURS.library, ["format", "debezium", "schema", "false"]
+            ),
             "pgoutput": PGOUTPUT,
             "wal2json (format 2)": WAL2JSON,
             "no work, no output": EMPTY,
