@@ -44,16 +44,19 @@ CREATE SEQUENCE outbox._seq CACHE 1;
 SELECT pg_extension_config_dump('outbox._seq', '');
 
 CREATE TABLE outbox._captures (
-    relation      regclass NOT NULL,
-    event_type    text COLLATE "C" NOT NULL,
-    outbox        regclass NOT NULL,
-    trigger_name  name NOT NULL,   -- of the row trigger; the others add ":truncate" or ":<predicate>"
-    arguments     jsonb NOT NULL,  -- as they were given, to recognise a repeated call
-    operations    text[] NOT NULL,
-    columns       name[],          -- as they are called now; NULL follows the table
-    payload_names name[],          -- as they were called when chosen
-    key_columns   name[] NOT NULL,
-    predicates    text[] NOT NULL, -- which of condition, update_when and deleted_when are set
+    relation       regclass NOT NULL,
+    event_type     text COLLATE "C" NOT NULL,
+    outbox         regclass NOT NULL,
+    trigger_name   name NOT NULL,    -- of the row trigger; the others add ":truncate" or ":<predicate>"
+    arguments      jsonb NOT NULL,   -- as they were given, to recognise a repeated call
+    operations     text[] NOT NULL,
+    columns        name[],           -- as they are called now; NULL follows the table
+    payload_names  name[],           -- as they were called when chosen
+    key_columns    name[] NOT NULL,
+    predicates     text[] NOT NULL,  -- which of condition, update_when, deleted_when and transform are set
+    include_before boolean NOT NULL,
+    aggregate      boolean NOT NULL, -- made by capture_aggregate
+    query          name,             -- an aggregate's, in outbox._queries
     PRIMARY KEY (relation, event_type)
 );
 SELECT pg_extension_config_dump('outbox._captures', '');
@@ -62,6 +65,28 @@ CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON
     EXECUTE FUNCTION outbox._invalidate_caches();
 ALTER TABLE outbox._captures ENABLE ALWAYS TRIGGER invalidate_caches;
 
+-- The other tables of an aggregate.
+CREATE TABLE outbox._aggregate_children (
+    relation       regclass NOT NULL, -- with event_type, the aggregate
+    event_type     text COLLATE "C" NOT NULL,
+    place          int NOT NULL,      -- in the order in which they were named
+    child          regclass NOT NULL,
+    parent         regclass NOT NULL, -- the root or another child
+    member         name NOT NULL,     -- of the parent's object
+    trigger_name   name NOT NULL,     -- of the row trigger; the other adds ":truncate"
+    columns        name[] NOT NULL,
+    payload_names  name[] NOT NULL,
+    link_columns   name[] NOT NULL,   -- of the foreign key, which itself may be dropped
+    parent_columns name[] NOT NULL,
+    order_columns  name[] NOT NULL,
+    PRIMARY KEY (relation, event_type, child)
+);
+SELECT pg_extension_config_dump('outbox._aggregate_children', '');
+
+CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._aggregate_children
+    EXECUTE FUNCTION outbox._invalidate_caches();
+ALTER TABLE outbox._aggregate_children ENABLE ALWAYS TRIGGER invalidate_caches;
+
 CREATE VIEW outbox.event_types AS
 SELECT event_type, relation AS outbox, source AS relation, generated, id_column, payload_column, key_column,
        type_column, time_column, order_column, header_columns, operations, append_only, retention, purge_uncovered,
@@ -69,10 +94,16 @@ SELECT event_type, relation AS outbox, source AS relation, generated, id_column,
 FROM outbox._outboxes;
 COMMENT ON VIEW outbox.event_types IS 'A row per outbox table, generated or registered';
 
-CREATE VIEW outbox.captures AS
+-- What captures and aggregates have in common, under today's names.
+CREATE VIEW outbox._capture_overview AS
 SELECT c.relation, c.event_type, c.outbox, c.operations, coalesce(c.columns, '{*}') AS columns, c.payload_names,
        c.key_columns, t.predicates ->> 'condition' AS condition, t.predicates ->> 'update_when' AS update_when,
        t.predicates ->> 'deleted_when' AS deleted_when,
+       (SELECT refobjid::regproc::text
+        FROM pg_trigger h JOIN pg_depend ON classid = h.tableoid AND objid = h.oid
+        WHERE tgrelid = c.relation AND tgname = c.trigger_name || ':transform'
+          AND refclassid = 'pg_proc'::regclass AND refobjid <> tgfoid LIMIT 1) AS transform,
+       c.include_before, c.aggregate, c.query,
        EXISTS (SELECT FROM pg_trigger
                WHERE tgrelid = c.relation AND tgname = c.trigger_name AND tgenabled IN ('O', 'A')) AS enabled
 FROM outbox._captures c,
@@ -80,6 +111,11 @@ FROM outbox._captures c,
                          FROM 'WHEN [(][(]false AND [(](.*) IS TRUE[)][)][)] EXECUTE FUNCTION')) AS predicates
               FROM unnest(c.predicates) kind
               JOIN pg_trigger ON tgrelid = c.relation AND tgname = c.trigger_name || ':' || kind) t;
+
+CREATE VIEW outbox.captures AS
+SELECT relation, event_type, outbox, operations, columns, payload_names, key_columns, condition, update_when,
+       deleted_when, transform, include_before, enabled
+FROM outbox._capture_overview WHERE NOT aggregate;
 COMMENT ON VIEW outbox.captures IS 'A row per capture, with its columns and predicates under today''s names';
 
 GRANT SELECT ON outbox.event_types, outbox.captures TO PUBLIC;

@@ -202,6 +202,12 @@ BEGIN
     WHERE CASE WHEN type IS NULL THEN attnotnull AND NOT atthasdef AND attidentity = ''
                ELSE atttypid IS DISTINCT FROM type OR attgenerated <> '' OR attidentity <> '' END
     UNION ALL
+    SELECT 'column "payload_before" must remain a plain column of type json, for include_before'
+    FROM outbox._captures c
+    WHERE c.outbox = $1 AND include_before
+      AND NOT EXISTS (SELECT FROM outbox._columns($1)
+                      WHERE attname = 'payload_before' AND atttypid = 'json'::regtype AND attgenerated = '')
+    UNION ALL
     SELECT 'it cannot have deferrable triggers or constraints'
     FROM pg_trigger WHERE tgrelid = relation AND tgdeferrable AND tgtype & on_insert <> 0
     UNION ALL

@@ -34,15 +34,19 @@ END $$;
 CREATE FUNCTION outbox._before_column_change(changed regclass, name name) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
-    PERFORM outbox._fail('2BP01', format('column "%s" of table %s is used by a capture''s %s', name, c.relation, kind),
-        format('Change or reset it first: SELECT outbox.alter_capture(%L, %L, reset => ''{%s}'');',
-               c.relation, event_type, kind))
-    FROM outbox._captures c
-    CROSS JOIN unnest(predicates) kind
-    JOIN pg_trigger t ON tgrelid = c.relation AND tgname = trigger_name || ':' || kind
-    JOIN pg_depend ON classid = 'pg_trigger'::regclass AND objid = t.oid AND refclassid = 'pg_class'::regclass
-    JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid AND attname = name
-    WHERE c.relation = ANY (ARRAY(SELECT * FROM outbox._family(changed)));
+    PERFORM outbox._fail('2BP01', format('column "%s" of table %s is used by %s', name, attrelid::regclass, what), hint)
+    FROM pg_attribute
+    JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum
+    JOIN outbox._stored_code USING (classid, objid)
+    WHERE attrelid = ANY (ARRAY(SELECT * FROM outbox._family(changed))) AND attname = name;
+END $$;
+
+CREATE FUNCTION outbox._before_function_drop(doomed regprocedure) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    PERFORM outbox._fail('2BP01', format('function %s is used by %s', doomed, what), hint)
+    FROM pg_depend JOIN outbox._stored_code USING (classid, objid)
+    WHERE refclassid = 'pg_proc'::regclass AND refobjid = doomed;
 END $$;
 
 CREATE FUNCTION outbox._before_trigger_rename(changed regclass, name name) RETURNS void
@@ -58,7 +62,8 @@ CREATE FUNCTION outbox._before_ddl() RETURNS event_trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_before_ddl';
 
 CREATE EVENT TRIGGER outbox_before_ddl ON ddl_command_start
-    WHEN TAG IN ('ALTER TABLE', 'ALTER TRIGGER', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED')
+    WHEN TAG IN ('ALTER TABLE', 'ALTER TRIGGER', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED', 'DROP FUNCTION',
+                 'DROP ROUTINE')
     EXECUTE FUNCTION outbox._before_ddl();
 
 CREATE FUNCTION outbox._used_columns(entry outbox._outboxes) RETURNS name[]
@@ -78,6 +83,8 @@ BEGIN
         key_columns = array_replace(key_columns, old_name, new_name)
     WHERE old_name = ANY (columns || key_columns)
       AND NOT outbox._has_column(relation, old_name) AND outbox._has_column(relation, new_name);
+    PERFORM outbox._check_generated_outbox(outbox) FROM outbox._captures
+    WHERE include_before AND old_name = 'payload_before';
 
     FOR entry IN
         SELECT * FROM outbox._outboxes o
@@ -125,7 +132,7 @@ BEGIN
         RETURN;
     END IF;
     PERFORM outbox._lock_configuration();
-    DELETE FROM outbox._captures WHERE relation = ANY (tables);
+    PERFORM outbox._remove_capture(c) FROM outbox._captures c WHERE relation = ANY (tables);
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
     DELETE FROM outbox._outboxes WHERE relation = ANY (tables);
     -- An outbox outlives its source, because its events may be undelivered.

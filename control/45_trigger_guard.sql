@@ -64,7 +64,8 @@ BEGIN
           SELECT member, 'The triggers of an outbox run with its owner''s rights.'
           FROM unnest(ARRAY(SELECT * FROM outbox._family(target)) || outboxes) member WHERE outboxes <> '{}'
          ) tables (guarded, hint)
-    WHERE NOT pg_has_role(role, outbox._owner(guarded)::oid, 'USAGE');
+    WHERE NOT pg_has_role(role, outbox._owner(guarded)::oid, 'USAGE')
+    ORDER BY (SELECT relispartition FROM pg_class WHERE oid = guarded), guarded;
 END $$;
 
 -- After the command, when its tables are locked and no name has to be looked up again. `role` ran it.

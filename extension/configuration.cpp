@@ -4,6 +4,8 @@
 #include <set>
 #include <tuple>
 
+#include "pg/value_writer.hpp"
+
 extern "C" {
 #include "access/genam.h"
 #include "access/htup_details.h"
@@ -13,6 +15,7 @@ extern "C" {
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/syscache.h"
 }
 
 namespace outbox {
@@ -29,6 +32,7 @@ using Key = std::tuple<Oid, std::uintptr_t, std::string_view>;
 struct Cache {
     std::map<Key, Entry> entries;
     std::set<Oid> scanned_tables;
+    std::set<std::pair<Oid, Oid>> dependents; // the second's entries depend on the first
     std::uint64_t invalidations = 0;
 };
 
@@ -42,21 +46,35 @@ void retire(MemoryContext memory) {
         MemoryContextDelete(memory);
 }
 
-void invalidate(Datum /*argument*/, Oid relation) noexcept {
-    auto& [entries, scanned_tables, invalidations] = cache();
-    ++invalidations;
-    const bool all = !OidIsValid(relation) || scanned_tables.contains(relation);
-    auto entry = all ? entries.begin() : entries.lower_bound(Key{relation, 0, ""});
-    while (entry != entries.end() && (all || std::get<Oid>(entry->first) == relation)) {
+// InvalidOid stands for all.
+void discard(Oid relation) {
+    auto& entries = cache().entries;
+    auto entry = entries.lower_bound(Key{relation, 0, ""});
+    while (entry != entries.end() && (!OidIsValid(relation) || std::get<Oid>(entry->first) == relation)) {
         retire(entry->second.memory);
         entry = entries.erase(entry);
     }
+}
+
+void invalidate(Datum /*argument*/, Oid relation) noexcept {
+    Cache& known = cache();
+    ++known.invalidations;
+    discard(known.scanned_tables.contains(relation) ? InvalidOid : relation);
+    for (auto pair = known.dependents.lower_bound({relation, InvalidOid});
+         pair != known.dependents.end() && pair->first == relation; ++pair)
+        discard(pair->second);
+}
+
+// The queries of aggregates name schemas.
+void invalidate_names(Datum argument, int /*cache*/, uint32 /*hash*/) noexcept {
+    invalidate(argument, InvalidOid);
 }
 
 Cache& cache() {
     static Cache* instance = nullptr;
     if (instance == nullptr) {
         CacheRegisterRelcacheCallback(invalidate, 0);
+        CacheRegisterSyscacheCallback(NAMESPACEOID, invalidate_names, 0);
         instance = new Cache;
     }
     return *instance;
@@ -78,6 +96,15 @@ Datum ConfigurationRow::required(const char* column) const {
     if (!value)
         elog(ERROR, "column %s of pg_outbox's configuration is null", column);
     return *value;
+}
+
+bool ConfigurationRow::is_about(Oid relation, std::string_view event_type) const {
+    return DatumGetObjectId(required("relation")) == relation &&
+           pg::varlena_bytes(required("event_type")) == event_type;
+}
+
+void cache_depends_on(Oid relation, Oid other) {
+    cache().dependents.emplace(other, relation);
 }
 
 void detail::scan_configuration(const char* table, RowVisitor visitor, void* closure) {

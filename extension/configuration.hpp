@@ -19,6 +19,8 @@ public:
 
     std::optional<Datum> optional(const char* column) const;
     Datum required(const char* column) const;
+    // By its columns `relation` and `event_type`.
+    bool is_about(Oid relation, std::string_view event_type) const;
 
 private:
     HeapTuple tuple_;
@@ -42,6 +44,9 @@ void scan_configuration(const char* table, Visit visit) {
         table, [](const ConfigurationRow& row, void* closure) { (*static_cast<Visit*>(closure))(row); },
         &visit);
 }
+
+// From now on, a change to `other` also discards what is cached for `relation`.
+void cache_depends_on(Oid relation, Oid other);
 
 // What `load` returns, kept until `relation` or a scanned table changes. Each call site has its own entries.
 // `load` runs in the entry's memory context. The result lasts at least until the transaction ends.

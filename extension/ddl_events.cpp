@@ -8,6 +8,7 @@ extern "C" {
 #include "catalog/namespace.h"
 #include "commands/event_trigger.h"
 #include "executor/spi.h"
+#include "parser/parse_func.h"
 #include "utils/acl.h"
 #include "utils/snapmgr.h"
 }
@@ -51,6 +52,9 @@ void inspect(Calls& calls, const DropStmt& drop) {
             add_drop(calls, "table", find_table(makeRangeVarFromNameList(static_cast<List*>(name))));
         else if (drop.removeType == OBJECT_SCHEMA && drop.behavior == DROP_CASCADE)
             add_drop(calls, "schema", get_namespace_oid(strVal(name), true));
+        else if (drop.removeType == OBJECT_FUNCTION || drop.removeType == OBJECT_ROUTINE)
+            calls.add(psprintf("_before_function_drop('%u')",
+                               LookupFuncWithArgs(drop.removeType, castNode(ObjectWithArgs, name), true)));
     }
 }
 

@@ -1,11 +1,12 @@
-#include "pg/guard.hpp"
+#include "extension/emit.hpp"
 
+#include <array>
 #include <set>
 
 #include "common/json_text.hpp"
 #include "common/spelling.hpp"
 #include "extension/configuration.hpp"
-#include "extension/outbox_table.hpp"
+#include "pg/guard.hpp"
 #include "pg/value_writer.hpp"
 
 extern "C" {
@@ -36,38 +37,53 @@ struct Candidate {
     Oid outbox;
     Oid source;
     bool generated;
+    const char* op; // that the event type was made from, or null
 };
+
+struct OpName {
+    const char* op;
+    const char* in_event_type;
+};
+
+// An emitted event's op is the first. A transform may name any.
+constexpr std::array<OpName, 4> op_names = {
+    {{"create", "created"}, {"update", "updated"}, {"delete", "deleted"}, {"snapshot", "snapshot"}}};
+constexpr std::span<const OpName> emitted_op = std::span(op_names).first(1);
 
 const Candidate& candidate_at(const List* candidates, int i) {
     return *static_cast<const Candidate*>(list_nth(candidates, i));
 }
 
-// An emitted event's op is "create".
-const char* emitted_type(const char* event_type) {
-    constexpr std::string_view placeholder = "{op}";
+constexpr std::string_view placeholder = "{op}";
+
+const char* expanded(const char* event_type, const OpName& op) {
     while (const char* at = strstr(event_type, placeholder.data()))
-        event_type =
-            psprintf("%.*screated%s", static_cast<int>(at - event_type), event_type, at + placeholder.size());
+        event_type = psprintf("%.*s%s%s", static_cast<int>(at - event_type), event_type, op.in_event_type,
+                              at + placeholder.size());
     return event_type;
 }
 
 // The outboxes of one event type, or all that have one.
-List* read_candidates(const char* wanted) {
+List* read_candidates(const char* wanted, std::span<const OpName> ops) {
     List* candidates = NIL;
     scan_configuration("_outboxes", [&](const ConfigurationRow& row) {
         const std::optional<Datum> stored = row.optional("event_type");
         if (!stored)
             return;
         char* pattern = TextDatumGetCString(*stored);
-        const char* event_type = emitted_type(pattern);
-        if (wanted != nullptr && strcmp(event_type, wanted) != 0) {
-            pfree(pattern);
+        for (const OpName& op : ops) {
+            const char* event_type = expanded(pattern, op);
+            if (wanted != nullptr && strcmp(event_type, wanted) != 0)
+                continue;
+            candidates = lappend(candidates,
+                                 new (palloc(sizeof(Candidate)))
+                                     Candidate{event_type, DatumGetObjectId(row.required("relation")),
+                                               DatumGetObjectId(row.optional("source").value_or(InvalidOid)),
+                                               DatumGetBool(row.required("generated")),
+                                               event_type != pattern ? op.op : nullptr});
             return;
         }
-        candidates = lappend(candidates, new (palloc(sizeof(Candidate))) Candidate{
-                                             event_type, DatumGetObjectId(row.required("relation")),
-                                             DatumGetObjectId(row.optional("source").value_or(InvalidOid)),
-                                             DatumGetBool(row.required("generated"))});
+        pfree(pattern);
     });
     return candidates;
 }
@@ -90,7 +106,7 @@ const char* relation_choices(const List* candidates) {
 }
 
 [[noreturn]] void refuse_unknown(const char* event_type) {
-    const List* all = read_candidates(nullptr);
+    const List* all = read_candidates(nullptr, emitted_op);
     std::set<std::string_view> names;
     for (int i = 0; i < list_length(all); ++i)
         if (candidate_at(all, i).generated)
@@ -129,38 +145,60 @@ const List* narrowed(const List* candidates) {
     return open != NIL ? open : candidates;
 }
 
-Oid find_outbox(const char* event_type, Oid relation) {
-    const List* candidates = cached(InvalidOid, event_type, [&] {
-        const List* found = read_candidates(event_type);
-        if (found == NIL)
-            refuse_unknown(event_type);
-        return found;
-    });
+const List* known_candidates(const char* event_type, std::span<const OpName> ops) {
+    const List* found = read_candidates(event_type, ops);
+    if (found == NIL)
+        refuse_unknown(event_type);
+    return found;
+}
+
+const Candidate& choose(const char* event_type, const List* candidates, Oid relation) {
     if (!OidIsValid(relation) && list_length(candidates) > 1)
         candidates = narrowed(candidates);
-    Oid outbox = InvalidOid;
+    const Candidate* chosen = nullptr;
     for (int i = 0; i < list_length(candidates); ++i) {
         const Candidate& candidate = candidate_at(candidates, i);
         if (!candidate.generated ||
             (OidIsValid(relation) && relation != candidate.source && relation != candidate.outbox))
             continue;
-        if (OidIsValid(outbox))
+        if (chosen != nullptr)
             refuse_choice(event_type, candidates, relation, true);
-        outbox = candidate.outbox;
+        chosen = &candidate;
     }
-    if (!OidIsValid(outbox))
+    if (chosen == nullptr)
         refuse_choice(event_type, candidates, relation, false);
-    return outbox;
+    return *chosen;
+}
+
+const Candidate& find_for_emit(const char* event_type, Oid relation) {
+    const List* candidates =
+        cached(InvalidOid, event_type, [&] { return known_candidates(event_type, emitted_op); });
+    return choose(event_type, candidates, relation);
+}
+
+const Candidate& find_for_message(const char* event_type, Oid own, Oid source) {
+    const List* candidates =
+        cached(InvalidOid, event_type, [&] { return known_candidates(event_type, op_names); });
+    Oid relation = InvalidOid;
+    for (int i = 0; i < list_length(candidates); ++i) {
+        const Candidate& candidate = candidate_at(candidates, i);
+        if (candidate.outbox == own)
+            return candidate;
+        if (candidate.source == source)
+            relation = candidate.outbox;
+    }
+    return choose(event_type, candidates, relation);
 }
 
 // Taking the lock may reveal that the answer has changed.
-Relation open_outbox(const char* event_type, Oid relation) {
+template <typename Find>
+const Candidate& lock_outbox(Find find) {
     for (Oid locked = InvalidOid;;) {
-        const Oid found = find_outbox(event_type, relation);
-        if (found == locked)
-            return table_open(locked, NoLock);
-        LockRelationOid(found, RowExclusiveLock);
-        locked = found;
+        const Candidate& found = find();
+        if (found.outbox == locked)
+            return found;
+        LockRelationOid(found.outbox, RowExclusiveLock);
+        locked = found.outbox;
     }
 }
 
@@ -170,6 +208,13 @@ void require_insert(Oid outbox) {
                 errmsg("permission denied for table %s", get_rel_name(outbox)),
                 errhint("Its owner can allow it: GRANT INSERT ON %s TO %s;", table_name(outbox),
                         quote_identifier(GetUserNameFromId(GetUserId(), false))));
+}
+
+Datum add_as_user(Relation outbox, const NewEvent& event) {
+    require_insert(RelationGetRelid(outbox));
+    // The owner's triggers do not get the caller's rights, unless row security has to know the caller.
+    const bool policed = check_enable_rls(RelationGetRelid(outbox), InvalidOid, false) == RLS_ENABLED;
+    return add_event(outbox, event, policed ? GetUserId() : outbox->rd_rel->relowner);
 }
 
 NullableDatum key_text(FunctionCallInfo fcinfo) {
@@ -190,21 +235,32 @@ Datum emit(FunctionCallInfo fcinfo, NullableDatum payload) {
     if (PG_ARGISNULL(event_type_argument))
         ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("event_type must not be null"),
                 errhint("Give a value for event_type."));
-    Relation outbox =
-        open_outbox(text_to_cstring(PG_GETARG_TEXT_PP(event_type_argument)),
-                    PG_ARGISNULL(relation_argument) ? InvalidOid : PG_GETARG_OID(relation_argument));
-    require_insert(RelationGetRelid(outbox));
-
-    // The owner's triggers do not get the caller's rights, unless row security has to know the caller.
-    const bool policed = check_enable_rls(RelationGetRelid(outbox), InvalidOid, false) == RLS_ENABLED;
-    const NewEvent event{"create", payload, key_text(fcinfo), fcinfo->args[headers_argument],
-                         fcinfo->args[id_argument]};
-    const Datum id = add_event(outbox, event, policed ? GetUserId() : outbox->rd_rel->relowner);
+    const char* event_type = text_to_cstring(PG_GETARG_TEXT_PP(event_type_argument));
+    const Oid relation = PG_ARGISNULL(relation_argument) ? InvalidOid : PG_GETARG_OID(relation_argument);
+    const Candidate& chosen =
+        lock_outbox([&]() -> const Candidate& { return find_for_emit(event_type, relation); });
+    Relation outbox = table_open(chosen.outbox, NoLock);
+    const Datum id = add_as_user(outbox, {"create", payload, key_text(fcinfo), fcinfo->args[headers_argument],
+                                          fcinfo->args[id_argument]});
     table_close(outbox, NoLock);
     return id;
 }
 
 } // namespace
+
+void emit_message(const char* event_type, NewEvent event, Oid own, Oid source) {
+    const Candidate& chosen =
+        lock_outbox([&]() -> const Candidate& { return find_for_message(event_type, own, source); });
+    if (chosen.op != nullptr)
+        event.op = chosen.op;
+    Relation outbox = table_open(chosen.outbox, NoLock);
+    if (chosen.outbox == own)
+        add_event(outbox, event, outbox->rd_rel->relowner);
+    else
+        add_as_user(outbox, event);
+    table_close(outbox, NoLock);
+}
+
 } // namespace outbox
 
 PG_OUTBOX_FUNCTION(outbox_emit_json) {

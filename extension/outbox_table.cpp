@@ -16,6 +16,7 @@ extern "C" {
 #include "access/detoast.h"
 #include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
@@ -39,11 +40,12 @@ enum Column {
     time_column,
     headers_column,
     payload_column,
+    before_column, // only where a capture has asked for it
     columns
 };
 
 constexpr std::array<Oid, columns> column_types = {INT8OID,        UUIDOID,  TEXTOID, TEXTOID,
-                                                   TIMESTAMPTZOID, JSONBOID, JSONOID};
+                                                   TIMESTAMPTZOID, JSONBOID, JSONOID, JSONOID};
 
 struct Row {
     std::array<Datum, columns> values{};
@@ -80,12 +82,18 @@ void check_size(const char* what, NullableDatum value, std::size_t limit) {
                        sqlstate::program_limit_exceeded, "Send a reference to the data instead of the data.");
 }
 
+bool has_before_column(TupleDesc descriptor) {
+    const int number = SPI_fnumber(descriptor, "payload_before");
+    return number > 0 && TupleDescAttr(descriptor, number - 1)->atttypid == JSONOID &&
+           TupleDescAttr(descriptor, number - 1)->attgenerated == '\0';
+}
+
 bool has_standard_columns(TupleDesc descriptor) {
-    if (descriptor->natts != columns)
+    if (descriptor->natts != (has_before_column(descriptor) ? columns : before_column))
         return false;
-    for (int i = 0; i < columns; ++i) {
+    for (int i = 0; i < descriptor->natts; ++i) {
         Form_pg_attribute column = TupleDescAttr(descriptor, i);
-        const bool optional = i == key_column || i == headers_column || i == payload_column;
+        const bool optional = i == key_column || i >= headers_column;
         if (column->atttypid != column_types[i] || column->attgenerated != '\0' ||
             (optional && column->attnotnull))
             return false;
@@ -108,7 +116,9 @@ bool has_only_plain_indexes(Relation outbox) {
     bool plain = true;
     for (int i = 0; plain && i < list_length(indexes); ++i) {
         Relation index = index_open(list_nth_oid(indexes, i), RowExclusiveLock);
-        plain = RelationGetIndexExpressions(index) == NIL && RelationGetIndexPredicate(index) == NIL &&
+        // Asking the relcache for the expressions would simplify them, and so run their functions.
+        plain = heap_attisnull(index->rd_indextuple, Anum_pg_index_indexprs, nullptr) &&
+                heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, nullptr) &&
                 index->rd_index->indimmediate && !index->rd_index->indisexclusion;
         index_close(index, RowExclusiveLock);
     }
@@ -117,6 +127,7 @@ bool has_only_plain_indexes(Relation outbox) {
 
 struct Layout {
     Oid sequence;
+    bool has_before;
     // Nothing was added to the table that only the executor would honour.
     bool plain;
 };
@@ -124,7 +135,7 @@ struct Layout {
 Layout read_layout(Relation outbox) {
     const Oid schema = get_namespace_oid("outbox", false);
     const FormData_pg_class& table = *outbox->rd_rel;
-    return {get_relname_relid("_seq", schema),
+    return {get_relname_relid("_seq", schema), has_before_column(RelationGetDescr(outbox)),
             table.relkind == RELKIND_RELATION && table.relam == HEAP_TABLE_AM_OID && !table.relispartition &&
                 !table.relrowsecurity && outbox->trigdesc == nullptr && outbox->rd_rules == nullptr &&
                 has_standard_columns(RelationGetDescr(outbox)) &&
@@ -132,12 +143,12 @@ Layout read_layout(Relation outbox) {
                 has_only_plain_indexes(outbox)};
 }
 
-void insert_with_executor(Relation outbox, Row& row) {
+void insert_with_executor(Relation outbox, Row& row, bool with_before) {
     const char* name = quote_qualified_identifier(get_namespace_name(RelationGetNamespace(outbox)),
                                                   RelationGetRelationName(outbox));
-    const char* statement = psprintf("INSERT INTO %s (seq, id, key, op, occurred_at, headers, payload) "
-                                     "VALUES ($1, $2, $3, $4, $5, $6, $7)",
-                                     name);
+    const char* statement = psprintf("INSERT INTO %s (seq, id, key, op, occurred_at, headers, payload%s) "
+                                     "VALUES ($1, $2, $3, $4, $5, $6, $7%s)",
+                                     name, with_before ? ", payload_before" : "", with_before ? ", $8" : "");
     std::array<Oid, columns> types = column_types;
     std::array<char, columns> nulls{};
     std::transform(row.nulls.begin(), row.nulls.end(), nulls.begin(),
@@ -145,6 +156,39 @@ void insert_with_executor(Relation outbox, Row& row) {
     SPI_connect();
     SPI_execute_with_args(statement, columns, types.data(), row.values.data(), nulls.data(), false, 0);
     SPI_finish();
+}
+
+const Layout& layout_of(Relation outbox) {
+    return cached(RelationGetRelid(outbox), "", [&] { return read_layout(outbox); });
+}
+
+// `indexes` may be null.
+Datum insert_event(Relation outbox, const NewEvent& event, Oid role, CatalogIndexState indexes) {
+    check_event(event);
+    const Layout& layout = layout_of(outbox);
+    const TimestampTz now = GetCurrentTimestamp();
+
+    Row row;
+    row.values[seq_column] = Int64GetDatum(nextval_internal(layout.sequence, false));
+    row.values[id_column] = event.id.isnull ? new_id(now) : event.id.value;
+    row.values[op_column] = CStringGetTextDatum(event.op);
+    row.values[time_column] = TimestampTzGetDatum(now);
+    row.set(key_column, event.key);
+    row.set(headers_column, event.headers);
+    row.set(payload_column, event.payload);
+    row.set(before_column, event.payload_before);
+
+    if (!layout.plain) {
+        pg::run_as(role, [&] { insert_with_executor(outbox, row, layout.has_before); });
+        return row.values[id_column];
+    }
+    // Despite their names, these are the server's way to add a tuple to any heap with plain indexes.
+    HeapTuple tuple = heap_form_tuple(RelationGetDescr(outbox), row.values.data(), row.nulls.data());
+    if (indexes != nullptr)
+        CatalogTupleInsertWithInfo(outbox, tuple, indexes);
+    else
+        CatalogTupleInsert(outbox, tuple);
+    return row.values[id_column];
 }
 
 } // namespace
@@ -158,6 +202,7 @@ Buffer& detail::cleared_scratch() {
 void check_event(const NewEvent& event) {
     check_size("key", event.key, limits::key_bytes);
     check_size("payload", event.payload, limits::payload_bytes);
+    check_size("old row", event.payload_before, limits::payload_bytes);
     if (!event.payload.isnull)
         json::check_depth(pg::varlena_bytes(event.payload.value));
     if (event.headers.isnull)
@@ -170,26 +215,22 @@ void check_event(const NewEvent& event) {
 }
 
 Datum add_event(Relation outbox, const NewEvent& event, Oid role) {
-    check_event(event);
-    const Layout& layout = cached(RelationGetRelid(outbox), "", [&] { return read_layout(outbox); });
-    const TimestampTz now = GetCurrentTimestamp();
+    return insert_event(outbox, event, role, nullptr);
+}
 
-    Row row;
-    row.values[seq_column] = Int64GetDatum(nextval_internal(layout.sequence, false));
-    row.values[id_column] = event.id.isnull ? new_id(now) : event.id.value;
-    row.values[op_column] = CStringGetTextDatum(event.op);
-    row.values[time_column] = TimestampTzGetDatum(now);
-    row.set(key_column, event.key);
-    row.set(headers_column, event.headers);
-    row.set(payload_column, event.payload);
+OutboxWriter::OutboxWriter(Oid outbox) : outbox_(table_open(outbox, RowExclusiveLock)) {
+    // Opening an index with an expression would already run its owner's code.
+    indexes_ = layout_of(outbox_).plain ? CatalogOpenIndexes(outbox_) : nullptr;
+}
 
-    // Despite its name, this is the server's way to add a tuple to any heap with plain indexes.
-    if (layout.plain)
-        CatalogTupleInsert(outbox,
-                           heap_form_tuple(RelationGetDescr(outbox), row.values.data(), row.nulls.data()));
-    else
-        pg::run_as(role, [&] { insert_with_executor(outbox, row); });
-    return row.values[id_column];
+void OutboxWriter::add(const NewEvent& event) {
+    insert_event(outbox_, event, outbox_->rd_rel->relowner, indexes_);
+}
+
+void OutboxWriter::close() {
+    if (indexes_ != nullptr)
+        CatalogCloseIndexes(indexes_);
+    table_close(outbox_, NoLock);
 }
 
 } // namespace outbox

@@ -8,6 +8,8 @@ extern "C" {
 #include "utils/relcache.h"
 }
 
+struct ResultRelInfo;
+
 // Adding rows to a generated outbox. Everything here runs inside pg::call().
 namespace outbox {
 
@@ -15,10 +17,11 @@ inline constexpr NullableDatum null_value = {0, true};
 
 struct NewEvent {
     const char* op;
-    NullableDatum payload = null_value; // json
-    NullableDatum key = null_value;     // text
-    NullableDatum headers = null_value; // jsonb
-    NullableDatum id = null_value;      // uuid; a new one if null
+    NullableDatum payload = null_value;        // json
+    NullableDatum key = null_value;            // text
+    NullableDatum headers = null_value;        // jsonb
+    NullableDatum id = null_value;             // uuid; a new one if null
+    NullableDatum payload_before = null_value; // json; kept if the outbox has that column
 };
 
 // Refuses what is beyond common/limits.hpp, and headers that are not an object.
@@ -27,6 +30,19 @@ void check_event(const NewEvent& event);
 // Checks the event but no privilege, and returns its id. Triggers, constraints and the like that were added
 // to the table run as `role`.
 Datum add_event(Relation outbox, const NewEvent& event, Oid role);
+
+// For many events in a row, as the outbox's owner. It keeps the outbox and its indexes open until close().
+class OutboxWriter {
+public:
+    explicit OutboxWriter(Oid outbox);
+
+    void add(const NewEvent& event);
+    void close();
+
+private:
+    Relation outbox_;
+    ResultRelInfo* indexes_;
+};
 
 namespace detail {
 Buffer& cleared_scratch();

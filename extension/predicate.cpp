@@ -31,23 +31,6 @@ Node* name_node(const char* name) {
     return as_node(makeString(pstrdup(name)));
 }
 
-Node* stored_predicate(Relation table, const char* trigger_name) {
-    const TriggerDesc* triggers = table->trigdesc;
-    for (int i = 0; triggers != nullptr && i < triggers->numtriggers; ++i) {
-        const Trigger& trigger = triggers->triggers[i];
-        if (strcmp(trigger.tgname, trigger_name) != 0 || trigger.tgqual == nullptr)
-            continue;
-        const auto* clause = static_cast<const BoolExpr*>(stringToNode(trigger.tgqual));
-        if (is_andclause(clause) && list_length(clause->args) == 2)
-            return static_cast<Node*>(lsecond(clause->args));
-    }
-    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-            errmsg("trigger \"%s\" on table %s no longer holds its capture's predicate", trigger_name,
-                   RelationGetRelationName(table)),
-            errhint("Set the predicate again with outbox.alter_capture()."));
-    pg_unreachable();
-}
-
 // This mode of the parser takes a SELECT without its first word.
 Node* parse_expression(const char* text) {
     auto* select =
@@ -120,6 +103,23 @@ void check_predicate(Relation table, const char* trigger_name) {
 }
 
 } // namespace
+
+Node* stored_predicate(Relation table, const char* trigger_name) {
+    const TriggerDesc* triggers = table->trigdesc;
+    for (int i = 0; triggers != nullptr && i < triggers->numtriggers; ++i) {
+        const Trigger& trigger = triggers->triggers[i];
+        if (strcmp(trigger.tgname, trigger_name) != 0 || trigger.tgqual == nullptr)
+            continue;
+        const auto* clause = static_cast<const BoolExpr*>(stringToNode(trigger.tgqual));
+        if (is_andclause(clause) && list_length(clause->args) == 2)
+            return static_cast<Node*>(lsecond(clause->args));
+    }
+    ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+            errmsg("trigger \"%s\" on table %s no longer holds its capture's predicate", trigger_name,
+                   RelationGetRelationName(table)),
+            errhint("Set the predicate again with outbox.alter_capture()."));
+    pg_unreachable();
+}
 
 Predicate::Predicate(Relation table, const char* trigger_name) : context_(CreateStandaloneExprContext()) {
     Node* predicate = stored_predicate(table, trigger_name);

@@ -27,4 +27,7 @@ private:
     ExprContext* context_;
 };
 
+// The expression that such a trigger holds.
+Node* stored_predicate(Relation table, const char* trigger_name);
+
 } // namespace outbox

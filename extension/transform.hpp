@@ -1,0 +1,33 @@
+#pragma once
+
+#include "extension/capture.hpp"
+
+extern "C" {
+#include "nodes/execnodes.h"
+}
+
+namespace outbox {
+
+// A capture's transform. The trigger "<capture>:transform" holds the function, as others hold predicates.
+// Plain data that lives in the current memory context. Use it inside pg::run_as() of the table's owner.
+class Transform {
+public:
+    Transform(const Capture& capture, Relation table);
+
+    // Adds the messages that the function makes of a change, and returns how many.
+    std::uint64_t apply(const char* op, RowChange change) const;
+
+private:
+    Datum describe(const char* op, RowChange change) const;
+    void add_message(TupleTableSlot* message, const char* op, RowChange change) const;
+
+    const Capture* capture_;
+    const char* schema_name_;
+    const char* table_name_;
+    ExprContext* context_;
+    MemoryContext arguments_;
+    SetExprState* call_;
+    TupleTableSlot* message_;
+};
+
+} // namespace outbox
