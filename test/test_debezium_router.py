@@ -4,8 +4,8 @@ import uuid
 
 import pytest
 
-from harness.comparison import assert_same, both_sides, create_topics, without_run_id
-from harness.debezium import STRING_CONVERTER, WITHOUT_SCHEMAS, outbox_router
+from harness.comparison import CLOCKS, assert_same, both_sides, create_topics, without_run_id
+from harness.debezium import PROMPT, STRING_CONVERTER, WITHOUT_SCHEMAS, Connect, Connector, outbox_router
 from harness.streams import call
 
 thorough = pytest.mark.thorough
@@ -232,3 +232,25 @@ def test_expansion_keeps_what_debezium_loses(db, make_outbox):
     (ours,), (theirs,) = both_sides(outbox.connector, outbox.topics[0])
     assert ours.value == b'{"n":0.12345678901234567890123,"rows":[[{"a":1,"b":null}],[{"a":null,"b":2}]]}'
     assert theirs.value == b'{"n":0.12345678901234568,"rows":[[{"a":1}],[{"a":null}]]}'
+
+
+@thorough
+def test_trace_context(db, kafka):
+    def without_span_id(record):
+        if parent := record.headers.get("traceparent"):
+            version, trace, _, flags = parent.split(b"-")
+            record.headers["traceparent"] = b"-".join([version, trace, flags])
+
+    with Connect(kafka, tracing=True) as connect:
+        outbox = Outbox(db, kafka, lambda given: Connector(connect, db, PROMPT | given), "jsonb", "json", {})
+        db.execute("ALTER TABLE outboxevent ADD tracingspancontext text")
+        outbox.start()
+        outbox.write(DOCUMENTS[:3])
+        db.execute(r"""
+            INSERT INTO outboxevent (id, aggregatetype, aggregateid, type, tracingspancontext)
+            SELECT gen_random_uuid(), aggregatetype, aggregateid, type,
+                   E'#Thu Feb 29\ntraceparent=00-' || md5(id::text)
+                       || E'-b7ad6b7169203331-01\ntracestate=a\\=b\n'
+            FROM outboxevent""")
+        assert assert_same(outbox.connector, "s", outbox.topics, [*CLOCKS, without_span_id]) == 6
+        assert sum("traceparent" in record.headers for record in kafka.read_all(outbox.topics[0])) == 2

@@ -30,7 +30,9 @@ struct Schema {
     bool operator==(const Schema&) const = default;
 };
 
-struct Conflict {};
+struct Conflict : BadEvent {
+    Conflict() : BadEvent("the payload fits no schema") {}
+};
 
 std::string unescaped(std::string_view string) {
     if (string.find('\\') == std::string_view::npos)
@@ -264,16 +266,20 @@ bool write_expanded(std::string_view payload, ExpansionRules rules, Buffer& valu
                     std::string_view name) {
     if (!payload.starts_with('{'))
         return false;
-    json::check_depth(payload);
     const std::size_t start = value.size();
+    const std::size_t schema_start = schema != nullptr ? schema->size() : 0;
     try {
+        json::check_depth(payload);
         const Schema inferred = infer(payload, rules);
         write_value(value, payload, inferred);
         if (schema != nullptr)
             open_schema(*schema, inferred, std::string(name));
         return true;
-    } catch (const Conflict&) {
+    } catch (const BadEvent&) {
+        // Also for a payload that is too deep, grows too large, or has half of a surrogate pair.
         value.truncate(start);
+        if (schema != nullptr)
+            schema->truncate(schema_start);
         return false;
     }
 }

@@ -68,11 +68,18 @@ class Connect:
     """Created stopped; `with Connect(kafka) as connect` starts the worker, and destroys it afterwards.
 
     `properties` are the worker's. Its converters are Kafka's defaults: JSON with schemas.
+    `tracing` gives it OpenTelemetry.
     """
 
     def __init__(
-        self, kafka: Kafka, *, jvm_flags: Sequence[str] = QUICK_START, properties: Properties | None = None
+        self,
+        kafka: Kafka,
+        *,
+        jvm_flags: Sequence[str] = QUICK_START,
+        properties: Properties | None = None,
+        tracing: bool = False,
     ) -> None:
+        self._launcher = [_SCRIPT, "--tracing"] if tracing else [_SCRIPT]
         self.kafka = kafka
         self.folder = Path(tempfile.mkdtemp(prefix="pg_outbox-connect-"))
         self._port = free_port()
@@ -101,7 +108,7 @@ class Connect:
         self.destroy()
 
     def start(self) -> None:
-        command = [_SCRIPT, "run", self.folder / "worker.properties", *self._jvm_flags]
+        command = [*self._launcher, "run", self.folder / "worker.properties", *self._jvm_flags]
         with (self.folder / "worker.log").open("ab") as log:
             self._process = subprocess.Popen(
                 [str(word) for word in command], stdin=subprocess.DEVNULL, stdout=log, stderr=log
