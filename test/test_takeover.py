@@ -184,7 +184,9 @@ def test_horizons_cover_only_what_the_other_consumer_had(db, folder):
         # Its sink cannot write yet.
         stream = FileStream(db, folder / "later", start="slot:old")
         assert db.column("SELECT horizon FROM outbox._horizons") == [None]
-    wait_until(lambda: db.column("SELECT payload -> 'n' FROM o") == [3])
+    wait_until(lambda: db.value("SELECT horizon FROM outbox._horizons"))
+    db.execute("SET LOCAL search_path = ''; SELECT outbox._purge('public.o'::regclass, NULL)")
+    assert db.column("SELECT payload -> 'n' FROM o") == [3]
 
     stream.drop_slot()
     call(db, "alter_sink", "s", options={"path": str(folder / "s.jsonl")})
