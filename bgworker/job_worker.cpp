@@ -50,8 +50,6 @@ private:
         } catch (...) {
             const int code = error_code();
             const std::string failure = worker::recover();
-            if (failure.empty())
-                return;
             if (code == ERRCODE_QUERY_CANCELED && Clock::now() >= deadline)
                 return record(code, "it ran for longer than outbox.job_timeout");
             if (code != ERRCODE_T_R_SERIALIZATION_FAILURE && code != ERRCODE_T_R_DEADLOCK_DETECTED)

@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
+#include "bgworker/time_limit.hpp"
 #include "pg/query.hpp"
 #include "pg/report.hpp"
 #include "pg/settings.hpp"
-
-extern "C" {
-#include "utils/timeout.h"
-}
 
 namespace outbox {
 namespace {
@@ -20,21 +17,6 @@ constexpr Milliseconds step_length{100};
 constexpr Milliseconds batch_timeout{5000};
 // Searching where nothing can be deleted takes at most this share of the time.
 constexpr int rest_per_search = 20;
-
-// A batch fires the table owner's triggers, which can catch a cancellation but not a termination.
-class TimeLimit {
-public:
-    TimeLimit() {
-        pg::call([] { enable_timeout_after(STATEMENT_TIMEOUT, batch_timeout.count()); });
-        worker::set_deadline(batch_timeout * 2);
-    }
-    TimeLimit(const TimeLimit&) = delete;
-    TimeLimit& operator=(const TimeLimit&) = delete;
-    ~TimeLimit() {
-        disable_timeout(STATEMENT_TIMEOUT, false);
-        worker::cancel_deadline();
-    }
-};
 
 } // namespace
 
@@ -69,7 +51,7 @@ void Retention::purge_batch(Oid leaf, Pass& pass) {
     const auto start = Clock::now();
     std::optional<pg::Row> result;
     try {
-        const TimeLimit limit;
+        const worker::TimeLimit limit(batch_timeout);
         if (!worker::try_transaction([&] {
                 result = pg::query("SELECT * FROM outbox._purge($1::oid, $2)", {leaf, pass.cursor}).at(0);
             }))

@@ -1,6 +1,8 @@
-// One per database with work. It supervises relays, drops the slots of dropped streams and runs retention.
+// One per database with work. It supervises relays and job workers, drops the slots of dropped streams and
+// runs retention.
 #include <algorithm>
 
+#include "bgworker/job_pool.hpp"
 #include "bgworker/retention.hpp"
 #include "bgworker/supervisor.hpp"
 #include "bgworker/workers.hpp"
@@ -36,6 +38,7 @@ struct Survey {
     bool has_prepared_transactions = false;
     std::vector<Assignment> assignments;
     std::vector<std::string> orphaned_slots;
+    std::vector<QueuedJob> jobs;
 };
 
 Assignment read_assignment(const pg::Row& row) {
@@ -66,6 +69,8 @@ Survey take_survey() {
             survey.assignments.push_back(read_assignment(row));
             std::erase(survey.orphaned_slots, survey.assignments.back().slot_name);
         }
+    if (survey.is_installed)
+        survey.jobs = JobPool::read_queue();
     return survey;
 }
 
@@ -91,11 +96,13 @@ public:
         for (const std::string& slot_name : survey.orphaned_slots)
             drop_if_inactive(slot_name);
         pause_ = std::min(Milliseconds(1000), supervisor_.next_start());
+        pause_ = std::min(pause_, pg::settings::enabled ? jobs_.serve(survey.jobs) : jobs_.serve({}));
         if (survey.is_installed && pg::settings::enabled)
             maintain(changed);
 
         const bool has_work = !survey.assignments.empty() || !survey.orphaned_slots.empty() ||
-                              supervisor_.has_stragglers() || (survey.is_installed && retention_.has_work());
+                              !survey.jobs.empty() || supervisor_.has_stragglers() ||
+                              (survey.is_installed && retention_.has_work());
         return stays(has_work, survey);
     }
 
@@ -127,6 +134,7 @@ private:
     }
 
     Supervisor supervisor_;
+    JobPool jobs_;
     Retention retention_;
     Clock::time_point next_review_;
     Milliseconds pause_{0};

@@ -1,0 +1,172 @@
+-- A backfill walks the primary key. Each step locks a range of rows, emits them and stores the cursor, so a
+-- snapshot event never overtakes a newer change. Keys are kept as their types' text.
+
+CREATE TYPE outbox._key_column AS (
+    name      name,
+    type      text, -- the base type, as a cast needs it
+    operators text  -- the schema of its index's operators, which search_path would not find
+);
+
+CREATE FUNCTION outbox._key_of(relation regclass, OUT key_constraint oid, OUT signature text,
+                               OUT columns outbox._key_column[])
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    SELECT k.oid, string_agg(format('%I %s %s', attname, atttypid::regtype, attcollation::regcollation), ', '
+                             ORDER BY place),
+           array_agg((attname, format_type(outbox._base_type(relation, attname), -1),
+                      oprnamespace::regnamespace::text)::outbox._key_column ORDER BY place)
+    INTO key_constraint, signature, columns
+    FROM pg_constraint k JOIN pg_index ON indexrelid = conindid
+    CROSS JOIN unnest(conkey, indclass::oid[]) WITH ORDINALITY key (number, class, place)
+    JOIN pg_attribute ON attrelid = conrelid AND attnum = number
+    JOIN pg_opclass c ON c.oid = class
+    JOIN pg_am a ON a.oid = opcmethod AND amname = 'btree'
+    JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 1)
+    JOIN pg_operator o ON o.oid = amopopr
+    WHERE conrelid = relation AND contype = 'p'
+    GROUP BY k.oid;
+    IF NOT FOUND THEN
+        PERFORM outbox._fail('42P16', format('table %s cannot be backfilled, because it has no primary key', relation),
+                             'A backfill reads the table in the order of its primary key, which must be a B-tree.');
+    END IF;
+END $$;
+
+-- As outbox._rows_as() the table's owner. A capture sees every change, so this sees every row, even if row
+-- security is forced.
+CREATE FUNCTION outbox._rows_as_owner(relation regclass, query text) RETURNS SETOF record
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_rows_as_owner';
+
+CREATE FUNCTION outbox._key_list(key outbox._key_column[], pattern text DEFAULT '%I') RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT string_agg(format(pattern, name), ', ' ORDER BY ordinality) FROM unnest(key) WITH ORDINALITY);
+
+-- SQL for "key <operator> bound", where the operator is =, > or <=.
+CREATE FUNCTION outbox._key_comparison(key outbox._key_column[], operator text, bound text[]) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    schemas bigint;
+    comparison text;
+BEGIN
+    SELECT count(DISTINCT operators),
+           format('(%s) OPERATOR(%s.%s) (%s)', string_agg(format('%I::%s', name, type), ', ' ORDER BY ordinality),
+                  min(operators), operator,
+                  string_agg(format('%L::%s', bound[ordinality], type), ', ' ORDER BY ordinality))
+    INTO schemas, comparison FROM unnest(key) WITH ORDINALITY;
+    IF schemas = 1 THEN
+        RETURN comparison;
+    END IF;
+    -- A row comparison names one operator for all its columns.
+    RETURN format('(%s AND (%s OR %s))', outbox._key_comparison(key[:1], left(operator, 1) || '=', bound),
+                  outbox._key_comparison(key[:1], left(operator, 1), bound),
+                  outbox._key_comparison(key[2:], operator, bound[2:]));
+END $$;
+
+-- SQL for the keys in (after, up_to]. An index scan stops at a row comparison only by its first column, so
+-- columns on which both bounds agree are compared by themselves.
+CREATE FUNCTION outbox._key_range(key outbox._key_column[], after text[], up_to text[]) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF after IS NULL THEN
+        RETURN outbox._key_comparison(key, '<=', up_to);
+    ELSIF cardinality(key) > 1 AND after[1] = up_to[1] THEN
+        RETURN outbox._key_comparison(key[:1], '=', after) || ' AND '
+            || outbox._key_range(key[2:], after[2:], up_to[2:]);
+    END IF;
+    RETURN outbox._key_comparison(key, '>', after) || ' AND ' || outbox._key_comparison(key, '<=', up_to);
+END $$;
+
+-- The key of the first row that `clauses` choose.
+CREATE FUNCTION outbox._find_key(relation regclass, key outbox._key_column[], clauses text) RETURNS text[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT parts FROM outbox._rows_as_owner(relation, format(
+        'SELECT ARRAY[%s] FROM (SELECT %s FROM %s %s LIMIT 1) chosen',
+        outbox._key_list(key, 'concat(%I)'), outbox._key_list(key), relation, clauses)) result (parts text[]));
+END $$;
+
+CREATE FUNCTION outbox._chunk_sql(b outbox._backfills, key outbox._key_column[], range text, may_wait boolean)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    condition text;
+    locking text;
+BEGIN
+    IF b.stored_condition IS NOT NULL THEN
+        SELECT format(' AND EXISTS (SELECT FROM outbox.%I() wanted (%s) WHERE %s AND %s)', b.stored_condition,
+                      outbox._key_list(key), range,
+                      string_agg(format('wanted.%1$I::%2$s OPERATOR(%3$s.=) chunk.%1$I::%2$s', name, type, operators),
+                                 ' AND '))
+        INTO condition FROM unnest(key);
+    END IF;
+    -- To wait for a row while holding others could deadlock with the application. An aggregate has its own locks.
+    SELECT CASE WHEN may_wait THEN 'FOR SHARE OF chunk' ELSE 'FOR SHARE OF chunk NOWAIT' END INTO locking
+    FROM outbox._captures c WHERE (c.relation, c.event_type) = (b.relation, b.event_type) AND NOT c.aggregate;
+    RETURN format('SELECT * FROM %s chunk WHERE %s%s ORDER BY %s %s',
+                  b.relation, range, condition, outbox._key_list(key), locking);
+END $$;
+
+-- Writers of a chunk's rows wait for it, so its size follows the time it takes.
+CREATE FUNCTION outbox._next_chunk_rows(chunk_rows integer, took interval) RETURNS integer
+LANGUAGE sql IMMUTABLE
+RETURN greatest(1, chunk_rows * least(2, 0.05 / greatest(extract(epoch FROM took), 0.001)),
+                -- What a step costs whatever its size must not shrink it to nothing.
+                least(chunk_rows * 2, CASE WHEN took < interval '1s' THEN 100 ELSE 1 END));
+
+CREATE FUNCTION outbox._backfill_chunk(job outbox._jobs) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    b outbox._backfills := (SELECT b FROM outbox._backfills b
+                            WHERE (relation, event_type) = (job.relation, job.event_type));
+    key record;
+    up_to text[];
+    scanned bigint := least(job.chunk_rows, b.chunk_size, ceil(b.rows_per_second / 5.0));
+    emitted bigint := 0;
+    emitting_since timestamptz := clock_timestamp();
+    is_last boolean;
+BEGIN
+    -- Whoever waits longer looks for a deadlock, and must not find one.
+    PERFORM set_config('lock_timeout', ceil(least(
+        200, 250 * extract(epoch FROM current_setting('deadlock_timeout')::interval)))::text, true);
+    PERFORM outbox._lock_table(job.relation, 'AccessShareLock');
+    IF NOT EXISTS (SELECT FROM outbox._jobs WHERE id = job.id) THEN
+        RETURN;
+    END IF;
+    key := outbox._key_of(b.relation);
+    IF key.key_constraint <> b.key_constraint AND key.signature <> b.key_signature THEN
+        PERFORM outbox._fail('55000', format('the primary key of table %s has changed', b.relation),
+                             'Call outbox.backfill() with restart => true.');
+    END IF;
+
+    IF b.last_key IS NULL THEN
+        b.last_key := outbox._find_key(b.relation, key.columns,
+                                       'ORDER BY ' || outbox._key_list(key.columns, '%I DESC'));
+    END IF;
+    IF b.last_key IS NULL THEN
+        scanned := 0;
+    ELSE
+        -- The bound comes first: a row that is locked may turn out to have another key by then.
+        up_to := outbox._find_key(b.relation, key.columns, format('WHERE %s ORDER BY %s OFFSET %s',
+            outbox._key_range(key.columns, b.done_key, b.last_key), outbox._key_list(key.columns), scanned - 1));
+        job.chunk_rows := scanned;
+        IF up_to IS NULL THEN
+            up_to := b.last_key;
+            SELECT count INTO scanned FROM outbox._rows_as_owner(b.relation, format(
+                'SELECT count(*) FROM %s WHERE %s', b.relation, outbox._key_range(key.columns, b.done_key, up_to)))
+                result (count bigint);
+        END IF;
+        emitting_since := clock_timestamp();
+        SELECT snapshot.events INTO emitted FROM outbox._emit_snapshot(b.relation, b.event_type, outbox._chunk_sql(
+            b, key.columns, outbox._key_range(key.columns, b.done_key, up_to), job.chunk_rows = 1)) snapshot;
+    END IF;
+
+    is_last := up_to IS NOT DISTINCT FROM b.last_key;
+    job.chunk_rows := outbox._next_chunk_rows(job.chunk_rows, clock_timestamp() - emitting_since);
+    PERFORM outbox._release_job(job, CASE WHEN NOT is_last THEN
+        greatest(clock_timestamp(), job.claimed_at + interval '1s' * scanned / b.rows_per_second) END);
+    UPDATE outbox._backfills
+    SET key_constraint = key.key_constraint, key_signature = key.signature, done_key = up_to, last_key = b.last_key,
+        rows_done = rows_done + scanned, events = events + emitted
+    WHERE (relation, event_type) = (b.relation, b.event_type);
+    IF is_last THEN
+        PERFORM outbox._end_backfill(b, 'done');
+    END IF;
+END $$;
