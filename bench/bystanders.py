@@ -40,6 +40,10 @@ def await_event(consumer: Consumer, mark: str) -> None:
     wait_until(lambda: consumer.has_received(mark))
 
 
+def pgbench_alone(db: Database) -> Load:
+    return Load(pgbench(db))
+
+
 def pgbench_beside(db: Database, kind: type[Consumer]) -> Load:
     with kind(db) as consumer:
         await_event(consumer, "before")
@@ -63,7 +67,7 @@ def measure(options: Options) -> None:
     with order_database({}) as db:
         run(program("pgbench"), "--initialize", "--scale=10", db.dsn)
         beside = {name: partial(pgbench_beside, db, kind) for name, kind in CONSUMERS.items()}
-        loads = take_turns({"nothing": lambda: Load(pgbench(db)), **beside}, options)
+        loads = take_turns({"nothing": partial(pgbench_alone, db), **beside}, options)
         rates = {name: [load.transactions_per_second for load in runs] for name, runs in loads.items()}
         report("pgbench on other tables, beside", "transactions/s", rates, baseline="pgoutput")
         costs = {name: [load.reader_microseconds for load in loads[name]] for name in beside}
