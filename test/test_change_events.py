@@ -140,6 +140,30 @@ def test_a_capture_shows_only_its_columns_under_their_first_names(db, slot):
     assert not any("secret" in line or "hush" in line for line in slot.lines(format="debezium"))
 
 
+def test_a_capture_can_include_the_old_row(db, slot):
+    db.execute("CREATE TABLE t (id int PRIMARY KEY, day date, gone bool)")
+    call(db, "capture", "t", "e", columns="{id,day}", deleted_when="gone", include_before=True)
+    db.execute("INSERT INTO t VALUES (1, '1970-01-02', false); UPDATE t SET day = day + 1")
+    db.execute("UPDATE t SET day = NULL, gone = true")
+    assert [rows(event) for event in changes(slot)] == [
+        ("c", None, {"id": 1, "day": 1}),
+        ("u", {"id": 1, "day": 1}, {"id": 1, "day": 2}),
+        ("d", {"id": 1, "day": 2}, None),
+    ]
+
+
+def test_what_a_transform_gives_is_no_business_row(db, slot):
+    db.execute("""
+        CREATE TABLE t (id int PRIMARY KEY);
+        CREATE FUNCTION f(jsonb) RETURNS outbox.message
+        RETURN ROW('e', 'k', '{"id": "text"}', NULL)::outbox.message""")
+    call(db, "capture", "t", "e", transform="f")
+    db.execute("INSERT INTO t VALUES (1)")
+    (event,) = changes(slot, schema="false")
+    assert event["source"]["table"] == "t_e_outbox"
+    assert json.loads(event["after"]["payload"]) == {"id": "text"}
+
+
 def test_any_other_outbox_describes_its_own_row(db, slot):
     call(db, "create_event_type", "e")
     id = call(db, "emit", "e", {"n": 1}, key="k")

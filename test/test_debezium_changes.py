@@ -224,6 +224,23 @@ def test_options(db, make_connector):
     assert both.assert_same() == 3
 
 
+@pytest.mark.thorough
+def test_a_capture_gives_what_debezium_gives_for_its_table(db, make_connector):
+    db.execute("""
+        CREATE TABLE t (id serial, day date, total numeric(6,2) NOT NULL, doc jsonb, PRIMARY KEY (day, id));
+        ALTER TABLE t REPLICA IDENTITY FULL""")
+    call(db, "capture", "t", "change", include_before=True)
+    both = Both(db, make_connector, [], {"table.include.list": "public.t"}, topics=["t"])
+    db.execute("""INSERT INTO t VALUES (1, '2020-01-01', 1.5, '{"a": [1, 2]}'), (2, '2020-01-01', 0, NULL)""")
+    db.execute("UPDATE t SET total = total + 1; DELETE FROM t")
+
+    def without_position(record):
+        """That of a capture's event is the outbox row's."""
+        record.value = record.value and re.sub(rb'("lsn":|"sequence":"\[,\\")\d+', rb"\1", record.value)
+
+    assert both.assert_same(without_position) == 8
+
+
 def test_a_redriven_delete_has_its_tombstone_in_any_format(db, kafka):
     topic, dead = kafka.create_topic(), kafka.create_topic()
     db.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
