@@ -5,6 +5,7 @@ CREATE FUNCTION outbox._configure_capture(capture outbox._captures, changes json
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM outbox._lock_out_writers(capture.relation);
+    PERFORM outbox._settle_aggregate(capture);
     capture.arguments := capture.arguments || changes;
     capture.operations := outbox._checked_operations(outbox._text_array(capture.arguments -> 'operations'));
     capture.arguments := capture.arguments || jsonb_build_object('operations', capture.operations);
@@ -60,6 +61,11 @@ BEGIN
     capture.relation := relation;
     capture.event_type := event_type;
     capture.aggregate := aggregate;
+    capture.key_columns := outbox._primary_key(relation);
+    IF aggregate AND capture.key_columns = '{}' THEN
+        PERFORM outbox._fail('42P16', format('table %s has no primary key', relation),
+                             'The root of an aggregate needs one, to tell its events apart.');
+    END IF;
     capture.arguments := '{}';
     -- Short enough for the longest suffix.
     capture.trigger_name := outbox._trigger_prefix() || CASE WHEN length(event_type) <= 42 THEN event_type
@@ -200,6 +206,7 @@ BEGIN
     IF capture.relation IS NULL THEN
         RAISE NOTICE 'capture "%" of table % does not exist, skipping', event_type, relation;
     ELSE
+        PERFORM outbox._settle_aggregate(capture);
         PERFORM outbox._lock_own_table(relation, 'AccessExclusiveLock');
         PERFORM outbox._remove_capture(capture);
     END IF;

@@ -39,6 +39,7 @@ BEGIN
     JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum
     JOIN outbox._stored_code USING (classid, objid)
     WHERE attrelid = ANY (ARRAY(SELECT * FROM outbox._family(changed))) AND attname = name;
+    PERFORM outbox._before_key_change(changed, name);
 END $$;
 
 CREATE FUNCTION outbox._before_function_drop(doomed regprocedure) RETURNS void
@@ -56,6 +57,8 @@ BEGIN
                          format('It belongs to %s.', outbox._capture_name(c)))
     FROM outbox._captures c
     WHERE relation = changed AND name = ANY (outbox._vital_triggers(c) || (trigger_name || ':truncate'));
+    PERFORM outbox._refuse_for_child(format('rename trigger "%s"', name), c)
+    FROM outbox._aggregate_children c WHERE child = changed AND name IN (trigger_name, trigger_name || ':truncate');
 END $$;
 
 CREATE FUNCTION outbox._before_ddl() RETURNS event_trigger
@@ -83,6 +86,7 @@ BEGIN
         key_columns = array_replace(key_columns, old_name, new_name)
     WHERE old_name = ANY (columns || key_columns)
       AND NOT outbox._has_column(relation, old_name) AND outbox._has_column(relation, new_name);
+    PERFORM outbox._child_column_renamed(old_name, new_name);
     PERFORM outbox._check_generated_outbox(outbox) FROM outbox._captures
     WHERE include_before AND old_name = 'payload_before';
 
@@ -113,7 +117,8 @@ BEGIN
     WHERE relation = changed;
 EXCEPTION WHEN insufficient_privilege THEN
     PERFORM outbox._fail('42501',
-        format('role %s could not run the predicates that capture table %s: %s', outbox._owner(changed), changed, SQLERRM),
+        format('role %s could not run the predicates that capture table %s: %s',
+               outbox._owner(changed), changed, SQLERRM),
         'They run as the table''s owner. Grant that privilege first, or change them with outbox.alter_capture().');
 END $$;
 
@@ -129,10 +134,12 @@ CREATE FUNCTION outbox._tables_dropped(tables oid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables)) THEN
+        PERFORM outbox._children_dropped(tables);
         RETURN;
     END IF;
     PERFORM outbox._lock_configuration();
     PERFORM outbox._remove_capture(c) FROM outbox._captures c WHERE relation = ANY (tables);
+    PERFORM outbox._children_dropped(tables);
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
     DELETE FROM outbox._outboxes WHERE relation = ANY (tables);
     -- An outbox outlives its source, because its events may be undelivered.
@@ -146,6 +153,11 @@ BEGIN
     PERFORM outbox._fail('2BP01', format('cannot drop column "%s" of outbox %s', name, changed),
                          outbox._outbox_hint(changed))
     FROM outbox._outboxes o WHERE relation = changed AND name = ANY (outbox._used_columns(o));
+
+    PERFORM outbox._fail('2BP01', format('column "%s" is in the key of %s', name, outbox._capture_name(c)),
+                         format('First call outbox.drop_aggregate(%L, %L).', changed, event_type))
+    FROM outbox._captures c WHERE relation = changed AND aggregate AND name = ANY (key_columns);
+    PERFORM outbox._child_column_dropped(changed, name);
 
     PERFORM outbox._fail('2BP01', format('column "%s" of table %s is in a capture''s key', name, changed),
         format('Choose another key first: SELECT outbox.alter_capture(%L, %L, key_columns => ...);',
@@ -165,7 +177,10 @@ LANGUAGE plpgsql AS $$
 DECLARE
     capture outbox._captures;
 BEGIN
-    SELECT * INTO capture FROM outbox._captures c WHERE relation = changed AND name = ANY (outbox._vital_triggers(c));
+    SELECT * INTO capture FROM outbox._captures c
+    WHERE relation = changed AND name = ANY (outbox._vital_triggers(c))
+       OR (relation, event_type) IN (SELECT relation, event_type FROM outbox._aggregate_children
+                                     WHERE child = changed AND trigger_name = name);
     IF NOT FOUND THEN
         RETURN;
     ELSIF NOT named THEN
@@ -221,6 +236,10 @@ BEGIN
         PERFORM outbox._check_outbox(entry);
     END LOOP;
     PERFORM outbox._check_row_comparison(c) FROM outbox._captures c WHERE relation = ANY (relatives);
+    -- A dump turns this off, and restores functions and privileges that they need later.
+    IF current_setting('check_function_bodies')::boolean THEN
+        PERFORM outbox._check_aggregate(a) FROM outbox._aggregates_of(relatives) a;
+    END IF;
 END $$;
 
 CREATE FUNCTION outbox._validate() RETURNS event_trigger
@@ -251,7 +270,8 @@ CREATE FUNCTION outbox._keep_schema_name() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF to_regclass('outbox._outboxes') IS NULL THEN
-        RAISE 'cannot rename schema "outbox"' USING ERRCODE = '2BP01', HINT = 'Extension pg_outbox needs it under that name.';
+        RAISE 'cannot rename schema "outbox"' USING ERRCODE = '2BP01',
+            HINT = 'Extension pg_outbox needs it under that name.';
     END IF;
 END $$;
 

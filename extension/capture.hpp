@@ -40,6 +40,8 @@ bool keeps_values(RowChange change, std::span<const int> columns);
 // Whether `trigger` on `table` is, or was cloned from, the one that a row's `trigger_name` names on `owner`.
 bool is_trigger_of(const ConfigurationRow& row, Oid owner, Relation table, const Trigger& trigger);
 
+void warn_of_truncate(Relation table, const Trigger& trigger);
+
 // A row of outbox._captures, prepared for one table or partition. Plain data, used inside pg::call().
 class Capture {
 public:

@@ -1,4 +1,4 @@
-#include "extension/capture_run.hpp"
+#include "extension/pending_changes.hpp"
 
 #include "pg/guard.hpp"
 
@@ -33,15 +33,21 @@ bool is_being_restored(const TriggerData& change) {
 // What one trigger keeps for one statement. Without a capture it does nothing.
 struct Statement {
     std::optional<CaptureRun> run;
+    std::optional<ChangeRecorder> recorder; // for the tables of an aggregate
 };
 
 Statement* start_statement(const TriggerData& change) {
     auto* statement = new (palloc(sizeof(Statement))) Statement;
     if (is_being_restored(change))
         return statement;
-    if (const Capture* capture = Capture::find(change.tg_relation, *change.tg_trigger))
+    if (const Capture* capture = Capture::find(change.tg_relation, *change.tg_trigger)) {
         statement->run = CaptureRun(*capture, change.tg_relation);
-    else
+        if (capture->is_aggregate())
+            statement->recorder = ChangeRecorder::for_root(*statement->run, change.tg_relation);
+        return statement;
+    }
+    statement->recorder = ChangeRecorder::for_child(change.tg_relation, *change.tg_trigger);
+    if (!statement->recorder)
         ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("trigger \"%s\" on table %s belongs to no capture, so it adds no events",
                        change.tg_trigger->tgname, RelationGetRelationName(change.tg_relation)),
@@ -49,15 +55,15 @@ Statement* start_statement(const TriggerData& change) {
     return statement;
 }
 
-void warn_of_truncate(const TriggerData& change) {
-    const Trigger& trigger = *change.tg_trigger;
+} // namespace
+
+void warn_of_truncate(Relation table, const Trigger& trigger) {
     ereport(WARNING,
-            errmsg("TRUNCATE of table %s adds no \"%s\" events", RelationGetRelationName(change.tg_relation),
+            errmsg("TRUNCATE of table %s adds no \"%s\" events", RelationGetRelationName(table),
                    trigger.tgnargs > 0 ? trigger.tgargs[0] : trigger.tgname),
             errhint("Use DELETE if consumers must learn that the rows are gone."));
 }
 
-} // namespace
 } // namespace outbox
 
 // Anyone may attach this, as adding a partition requires. It acts only for the triggers that capture() made.
@@ -66,7 +72,7 @@ PG_OUTBOX_FUNCTION(outbox_capture_change) {
     const auto* change =
         CALLED_AS_TRIGGER(fcinfo) ? reinterpret_cast<const TriggerData*>(fcinfo->context) : nullptr;
     if (change != nullptr && TRIGGER_FIRED_BY_TRUNCATE(change->tg_event)) {
-        warn_of_truncate(*change);
+        warn_of_truncate(change->tg_relation, *change->tg_trigger);
         return PointerGetDatum(nullptr);
     }
     if (change == nullptr || !TRIGGER_FIRED_AFTER(change->tg_event) ||
@@ -82,7 +88,9 @@ PG_OUTBOX_FUNCTION(outbox_capture_change) {
         MemoryContextSwitchTo(outer);
     }
     const auto& statement = *static_cast<const Statement*>(function->fn_extra);
-    if (statement.run)
+    if (statement.recorder)
+        statement.recorder->add_change(rows_of(*change));
+    else if (statement.run)
         statement.run->add_change(rows_of(*change));
     return PointerGetDatum(nullptr);
 }

@@ -20,6 +20,7 @@ PGDLLEXPORT void _PG_init() {
     pg::entry([] {
         pg::define_settings();
         install_log_hook();
+        install_utility_hook();
         // pg_upgrade starts both clusters, and neither may publish or write.
         if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
             return;

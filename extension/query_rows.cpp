@@ -78,7 +78,9 @@ PreparedQuery::PreparedQuery(const char* text, std::span<Oid> parameter_types, R
 
 void PreparedQuery::lock_tables() const {
     const int outer = apply(row_security_);
+    SPI_connect();
     ReleaseCachedPlan(SPI_plan_get_cached_plan(plan_), CurrentResourceOwner);
+    SPI_finish();
     set_security_context(outer);
 }
 

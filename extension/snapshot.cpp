@@ -1,6 +1,6 @@
 // One chunk of a backfill.
 #include "extension/caller.hpp"
-#include "extension/capture_run.hpp"
+#include "extension/pending_changes.hpp"
 #include "extension/query_rows.hpp"
 #include "pg/run_as.hpp"
 
@@ -48,6 +48,15 @@ Counts emit_rows(const Capture& capture, Relation table, const char* query) {
     return counts;
 }
 
+Counts emit_aggregates(const Capture& capture, Relation table, const char* query) {
+    emit_pending_changes();
+    const CaptureRun run(capture, table);
+    const ChangeRecorder recorder = ChangeRecorder::for_root(run, table);
+    const std::uint64_t rows =
+        for_each_table_row(table, query, [&](TupleTableSlot* row) { recorder.add_snapshot(row); });
+    return {rows, emit_pending_changes()};
+}
+
 } // namespace
 } // namespace outbox
 
@@ -66,7 +75,7 @@ PG_OUTBOX_FUNCTION(outbox_emit_snapshot) {
     MemoryContext memory =
         AllocSetContextCreate(CurrentMemoryContext, "pg_outbox chunk", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(memory);
-    const Counts counts = emit_rows(*capture, table, query);
+    const Counts counts = (capture->is_aggregate() ? emit_aggregates : emit_rows)(*capture, table, query);
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(memory);
     table_close(table, NoLock);

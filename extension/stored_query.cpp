@@ -123,6 +123,15 @@ void pin_output_settings() {
             pg::override_setting(name, value);
 }
 
+PreparedQuery prepare_stored_query(const char* name, std::span<Oid> parameter_types, Oid role) {
+    StringInfo call = makeStringInfo();
+    appendStringInfo(call, "SELECT * FROM outbox.%s(", quote_identifier(name));
+    for (std::size_t i = 0; i < parameter_types.size(); ++i)
+        appendStringInfo(call, "%s$%zu", i == 0 ? "" : ", ", i + 1);
+    appendStringInfoChar(call, ')');
+    return pg::run_as(role, [&] { return PreparedQuery(call->data, parameter_types, RowSecurity::applies); });
+}
+
 } // namespace outbox
 
 PG_OUTBOX_FUNCTION(outbox_create_query_function) {

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "pg/server.hpp"
+
+#include <cstdint>
+
+#include "common/buffer.hpp"
+
+extern "C" {
+#include "storage/buffile.h"
+}
+
+namespace outbox {
+
+// Records that one transaction keeps for its end. They move to a temporary file once there are many, and a
+// subtransaction's abort undoes both appending and taking. Used inside pg::call().
+class ChangeLog {
+public:
+    struct Range {
+        std::uint64_t begin;
+        std::uint64_t end;
+    };
+
+    // With `skip_repeat`, nothing happens if the last record that is not yet taken is the same.
+    void append(std::string_view record, bool skip_repeat);
+
+    bool has_untaken() const { return untaken_ < size(); }
+    // The records since the last call. They stay readable.
+    Range take();
+    // The record at `position`, in the current memory context. Moves `position` on to the next.
+    char* read(std::uint64_t& position);
+
+    void commit_subtransaction(SubTransactionId id, SubTransactionId parent) noexcept;
+    void abort_subtransaction(SubTransactionId id) noexcept;
+    // Before a commit. An abort closes the file by itself.
+    void close();
+
+private:
+    // How things stood before a subtransaction first changed them.
+    struct Mark {
+        SubTransactionId id;
+        std::uint64_t untaken;
+        std::uint64_t size;
+    };
+
+    std::uint64_t size() const { return spilled_ + recent_.size(); }
+    void mark();
+    void spill();
+    void seek(std::uint64_t position);
+    void copy(void* to, std::uint64_t position, std::size_t length);
+
+    BufFile* file_ = nullptr;
+    std::uint64_t spilled_ = 0; // bytes of the file that count
+    Buffer recent_;             // what follows them
+    std::size_t last_length_ = 0;
+    std::uint64_t untaken_ = 0;
+    std::vector<Mark> marks_;
+};
+
+} // namespace outbox
