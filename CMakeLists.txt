@@ -75,6 +75,8 @@ target_link_libraries(pg_outbox_sender PRIVATE sender)
 add_executable(client ${client_sources})
 set_target_properties(client PROPERTIES OUTPUT_NAME pg_outbox INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(client PRIVATE ${LIBPQ} common PkgConfig::client_libraries Threads::Threads)
+# A libpq in its own prefix may need the newer OpenSSL beside it, which the RPATH finds at run time.
+target_link_options(client PRIVATE LINKER:--allow-shlib-undefined)
 target_compile_options(client PRIVATE -idirafter${pg_includedir} -idirafter/usr/include/postgresql)
 # Optimising CLI11 would take longer than compiling the rest of the client.
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)

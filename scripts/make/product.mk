@@ -47,8 +47,9 @@ LIBPQ := $(firstword $(wildcard $(LIBPQ_FOLDERS:%=%/libpq.so.5)) -lpq)
 LIBPQ_RPATH := $(filter-out /usr/lib/% /usr/lib64/% ./,$(dir $(LIBPQ)))
 CLIENT_FLAGS := $(shell pkg-config --cflags cpp-httplib yaml-cpp) \
                 -idirafter $(shell $(PG_CONFIG) --includedir) -idirafter /usr/include/postgresql
+# A libpq in its own prefix may need the newer OpenSSL beside it, which the RPATH finds at run time.
 CLIENT_LIBS := $(LIBPQ) $(LIBPQ_RPATH:%=-Wl,-rpath,%) $(shell pkg-config --libs cpp-httplib yaml-cpp) \
-               -lcrypto -pthread
+               -lcrypto -pthread -Wl,--allow-shlib-undefined
 
 # PostgreSQL 15 leaves PGDLLEXPORT empty, which would hide the entry points too.
 SERVER_FLAGS := -D_GNU_SOURCE -DPGDLLEXPORT='__attribute__((visibility("default")))' -Wno-register \
