@@ -187,6 +187,22 @@ def test_a_consumer_ends_with_the_table_under_random_writes(db, folder):
     assert_consumer_has_the_table(db, stream)
 
 
+def test_an_aggregate_whose_children_change_under_a_chunk_ends_as_committed(db):
+    db.execute("""
+        CREATE TABLE items (id int PRIMARY KEY);
+        CREATE TABLE parts (id int PRIMARY KEY, item_id int REFERENCES items);
+        INSERT INTO items SELECT generate_series(1, 3); INSERT INTO parts VALUES (1, 1), (2, 2), (3, 3);
+        SELECT outbox.capture_aggregate('items', 'item', '{parts}')""")
+    gate = stop_at_row(db, 2)
+    db.execute("UPDATE parts SET item_id = 2 WHERE id IN (1, 3); DELETE FROM items WHERE id = 3")
+    gate.open()
+    finish(db)
+    last = "SELECT DISTINCT ON (key) op, payload -> 'parts' FROM items_item_outbox ORDER BY key, seq DESC"
+    first, second, third = db.rows(last)
+    assert (first, third[0]) == (("snapshot", []), "delete")
+    assert second == ("snapshot", [{"id": part, "item_id": 2} for part in [1, 2, 3]])
+
+
 def test_a_crash_leaves_no_gap_and_no_repeat(make_cluster):
     cluster = make_cluster()
     db = cluster.create_database()
