@@ -20,6 +20,7 @@ struct ApplyOptions {
     std::string file; // "-" is standard input
     std::string sink;
     std::string source;
+    std::string start;
     bool dry_run = false;
     bool prune = false;
 };

@@ -1,10 +1,13 @@
 #include "cli/connection.hpp"
 
+#include <cstdlib>
 #include <utility>
 
 #include <fcntl.h>
 #include <libpq-fe.h>
 #include <unistd.h>
+
+#include "cli/terminal.hpp"
 
 namespace outbox::cli {
 namespace {
@@ -28,7 +31,20 @@ std::string error_field(const PGresult* result, int field) {
     error.sqlstate = error_field(result, PG_DIAG_SQLSTATE);
     error.detail = error_field(result, PG_DIAG_MESSAGE_DETAIL);
     error.hint = error_field(result, PG_DIAG_MESSAGE_HINT);
+    error.position = std::atoi(error_field(result, PG_DIAG_STATEMENT_POSITION).c_str());
     throw error;
+}
+
+Result checked(const PGconn* connection, PGresult* answer) {
+    Result result(answer);
+    if (PQresultStatus(answer) != PGRES_TUPLES_OK && PQresultStatus(answer) != PGRES_COMMAND_OK)
+        throw_failure(connection, answer);
+    return result;
+}
+
+void print_notice(void*, const PGresult* notice) {
+    const std::string hint = error_field(notice, PG_DIAG_MESSAGE_HINT);
+    print_warning(error_field(notice, PG_DIAG_MESSAGE_PRIMARY) + (hint.empty() ? "" : "\n" + hint));
 }
 
 bool has_value(const PQconninfoOption* options, std::string_view keyword) {
@@ -72,7 +88,7 @@ std::string Result::text(int row, int column) const {
 Connection::Connection(pg_conn* connection) : connection_(connection, PQfinish) {
     if (PQstatus(connection) != CONNECTION_OK)
         throw ConnectionError(last_error(connection));
-    PQsetErrorContextVisibility(connection, PQSHOW_CONTEXT_NEVER);
+    PQsetNoticeReceiver(connection, print_notice, nullptr);
     users_search_path_ = query("SHOW search_path").text();
     query("SET search_path = pg_catalog, pg_temp");
 }
@@ -83,10 +99,14 @@ Result Connection::query(const std::string& sql, const Parameters& parameters) {
         values.push_back(parameter ? parameter->c_str() : nullptr);
     PGresult* answer = PQexecParams(connection_.get(), sql.c_str(), static_cast<int>(values.size()), nullptr,
                                     values.data(), nullptr, nullptr, 0);
-    Result result(answer);
-    if (PQresultStatus(answer) != PGRES_TUPLES_OK && PQresultStatus(answer) != PGRES_COMMAND_OK)
-        throw_failure(connection_.get(), answer);
-    return result;
+    return checked(connection_.get(), answer);
+}
+
+Result Connection::describe(const std::string& sql, const std::vector<unsigned>& parameter_types) {
+    PGconn* connection = connection_.get();
+    checked(connection, PQprepare(connection, "", sql.c_str(), static_cast<int>(parameter_types.size()),
+                                  parameter_types.data()));
+    return checked(connection, PQdescribePrepared(connection, ""));
 }
 
 std::string Connection::database() const {

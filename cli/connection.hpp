@@ -20,6 +20,7 @@ public:
     std::string sqlstate; // empty if the server did not answer
     std::string detail;
     std::string hint;
+    int position = 0; // in characters of the statement, from 1
 };
 
 // The server cannot be reached, refused the login, or went away.
@@ -54,6 +55,8 @@ public:
 
     // One statement.
     Result query(const std::string& sql, const Parameters& parameters = {});
+    // The columns of a statement, without running it.
+    Result describe(const std::string& sql, const std::vector<unsigned>& parameter_types);
 
     std::string database() const;
     // The search_path that the session began with, which the names in a user's own query rely on.

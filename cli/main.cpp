@@ -42,8 +42,12 @@ void add_options(CLI::App& command, ApplyOptions& options) {
     command.add_flag("--dry-run", options.dry_run, "Show the difference, and change nothing");
     command.add_flag("--prune", options.prune, "Remove what this source once declared, and no longer does");
     command
-        .add_option("--source", options.source, "Names this source for --prune; by default the file's name")
+        .add_option("--source", options.source, "Names this source for --prune; by default the file's path")
         ->type_name("NAME");
+    command
+        .add_option("--start", options.start, "Whether new streams send existing rows (initial, the default)")
+        ->check(CLI::IsMember({"initial", "latest"}).description(""))
+        ->type_name("initial|latest");
 }
 
 void add_options(CLI::App& command, StatusOptions& options) {

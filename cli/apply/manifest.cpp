@@ -1,0 +1,74 @@
+// Tells a file's documents apart.
+#include "cli/apply/manifest.hpp"
+
+#include "cli/apply/file_text.hpp"
+#include "cli/apply/yaml.hpp"
+#include "common/spelling.hpp"
+
+namespace outbox::cli {
+namespace {
+
+constexpr const char* expected = "Give a postgres-operator manifest, its \"streams\" section, or a Dataphos "
+                                 "Publisher instance. To declare nothing, write \"streams: []\".";
+
+// The rest of a cluster's manifest is the operator's, but a slip here must not read as "no streams".
+void refuse_stray_streams(const Node& map) {
+    for (const Node& member : map.members())
+        for (const Node& item : member.items())
+            if (member.name != "streams" && !member.name.starts_with("x-") && item.has("applicationId"))
+                throw Mistake(member.line, unknown_name("setting", member.name, {"streams"}));
+}
+
+// Returns whether the document is of a kind that can declare something.
+bool read_document(const Node& document, Manifest& manifest, Warnings& warnings) {
+    if (document.has("publisherName") || document.has("businessObject")) {
+        manifest.publishers.push_back(read_publisher_instance(document, warnings));
+        return true;
+    }
+    if (document.has("applicationId") || document.has("tables")) {
+        read_operator_stream(document, manifest.streams, warnings);
+        return true;
+    }
+    if (document.has("sourceType") || document.has("destinationType")) {
+        warnings.push_back({document.line, "skipped a Dataphos source or destination: the source is the "
+                                           "database connected to, and a destination is a sink"});
+        return false;
+    }
+
+    const std::string kind = document.has("kind") ? document["kind"].text().value : "";
+    if (!kind.empty() && kind != "postgresql") {
+        warnings.push_back({document.line, "skipped a document of kind " + in_quotes(kind)});
+        return false;
+    }
+    if (!document.has("spec") && !document.has("streams"))
+        throw Mistake(document.line, "this is not a manifest", expected);
+    if (document.has("spec") && document.has("streams"))
+        throw Mistake(document["streams"].line, "\"streams\" is outside \"spec\"", "Indent it.");
+
+    const Node& spec = document.has("spec") ? document["spec"] : document;
+    refuse_stray_streams(spec);
+    if (!spec.has("streams"))
+        warnings.push_back({spec.line, "\"spec\" has no \"streams\""});
+    for (const Node& entry : spec["streams"].items())
+        read_operator_stream(entry, manifest.streams, warnings);
+    return true;
+}
+
+} // namespace
+
+Manifest read_manifest(const std::string& path, Warnings& warnings) {
+    Manifest manifest;
+    bool is_manifest = false;
+    for (const Node& document : parse_yaml(read_text_file(path))) {
+        // As kubectl prints several resources.
+        const bool is_list = document.has("items") && document.has("kind");
+        for (const Node& item : (is_list ? document["items"] : document).items())
+            is_manifest |= read_document(item, manifest, warnings);
+    }
+    // With --prune, a file that came out empty by accident would remove everything.
+    if (!is_manifest)
+        throw Mistake(0, "the file holds no manifest", expected);
+    return manifest;
+}
+
+} // namespace outbox::cli

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cli/apply/operator_streams.hpp"
+#include "cli/apply/publisher_instance.hpp"
+
+namespace outbox::cli {
+
+// All that a file declares, checked as far as is possible without a database.
+struct Manifest {
+    std::vector<OperatorStream> streams;
+    std::vector<PublisherInstance> publishers;
+};
+
+Manifest read_manifest(const std::string& path, Warnings& warnings);
+
+} // namespace outbox::cli

@@ -1,0 +1,42 @@
+#include "cli/apply/quoting.hpp"
+
+#include "common/json_text.hpp"
+
+namespace outbox::cli {
+namespace {
+
+std::string enclose(char quote, std::string_view text, std::string_view doubled) {
+    std::string enclosed(1, quote);
+    for (const char byte : text)
+        enclosed.append(doubled.find(byte) == std::string_view::npos ? 1 : 2, byte);
+    return enclosed + quote;
+}
+
+} // namespace
+
+std::string sql_identifier(std::string_view name) {
+    return enclose('"', name, "\"");
+}
+
+std::string sql_literal(std::string_view text) {
+    return (text.find('\\') == std::string_view::npos ? "" : "E") + enclose('\'', text, "'\\");
+}
+
+std::string json_string(std::string_view text) {
+    Buffer out;
+    json::write_string(out, text);
+    return std::string(out.view());
+}
+
+std::string json_object(const std::map<std::string, std::string>& strings) {
+    std::string members;
+    for (const auto& [name, value] : strings)
+        append(members, json_string(name) + ": " + json_string(value));
+    return "{" + members + "}";
+}
+
+void append(std::string& list, std::string_view item, std::string_view separator) {
+    list.append(list.empty() ? "" : separator).append(item);
+}
+
+} // namespace outbox::cli

@@ -1,0 +1,240 @@
+#include "cli/apply/reconciler.hpp"
+
+#include <algorithm>
+
+#include "cli/apply/catalog.hpp"
+#include "cli/apply/quoting.hpp"
+#include "common/spelling.hpp"
+
+namespace outbox::cli {
+namespace {
+
+bool declares(const Plan& plan, const Object& object) {
+    return std::ranges::find(plan, object, &Declaration::object) != plan.end();
+}
+
+int line_to_blame(const Declaration& declared, const ServerError& error) {
+    for (const std::string& text : {std::string(error.what()), error.hint})
+        for (const auto& [word, line] : declared.blame)
+            if (line != 0 && text.find(word) != std::string::npos)
+                return line;
+    return declared.line;
+}
+
+std::string shown(const std::string& value) {
+    return value.empty() ? "(none)" : value;
+}
+
+std::vector<std::string> lines_of(std::string_view text) {
+    std::vector<std::string> lines;
+    while (!text.empty()) {
+        lines.emplace_back(text.substr(0, text.find('\n')));
+        text.remove_prefix(std::min(lines.back().size() + 1, text.size()));
+    }
+    return lines;
+}
+
+} // namespace
+
+void Reconciler::run(Plan plan, bool is_chosen) {
+    std::ranges::stable_sort(plan, {}, [](const Declaration& declared) { return declared.object.kind; });
+    for (const Declaration& declared : plan) {
+        if (declared.object.kind != Kind::stream)
+            continue;
+        at_line(declared.line, [&] { require_delivered(declared); });
+        succeeded_sources_.insert(source_of(connection_, declared.object).value_or(""));
+    }
+    prune(plan, is_chosen);
+    for (Declaration& declared : plan) {
+        try {
+            if (!declared.outboxes.empty())
+                exclude_unlisted(declared);
+            reconcile(declared);
+        } catch (const ConnectionError&) {
+            throw;
+        } catch (const ServerError& error) {
+            throw Mistake(line_to_blame(declared, error), error);
+        }
+    }
+    for (const Declaration& declared : plan)
+        if (declared.object.kind == Kind::table && created_.contains(declared.object))
+            warn_of_other_streams(declared, plan);
+}
+
+// A stream's settings apply to its backlog, so the events of a table or a type that it gives up would be
+// lost.
+void Reconciler::require_delivered(const Declaration& stream) {
+    const Result carried = connection_.query(R"(
+        SELECT outbox, event_type FROM outbox.streams JOIN outbox.event_types ON outbox = ANY (outboxes)
+        WHERE name = $1 AND options #>> ARRAY['tables', outbox::text, 'filter'] IS DISTINCT FROM 'false'
+        ORDER BY outbox)",
+                                             {stream.object.name});
+    for (int row = 0; row < carried.rows(); ++row) {
+        const std::string outbox = carried.text(row, 0);
+        const std::string event_type = carried.text(row, 1);
+        const bool stays = stream.outboxes.empty()
+                               ? event_type.empty() || event_type == stream.settings.at("event_types")
+                               : stream.outboxes.contains(outbox) && stream.outboxes.at(outbox) == event_type;
+        if (!stays &&
+            !connection_.query("SELECT outbox.is_delivered($1, $2)", {stream.object.name, outbox}).is_true())
+            throw Mistake(stream.line,
+                          "stream " + in_quotes(stream.object.name) + " would give up events of " + outbox +
+                              " that it may not have delivered",
+                          "Let it run until outbox.wait_for_delivery() is true, and apply again.");
+    }
+}
+
+// Tables go before streams, since only a running stream can tell that it has delivered them.
+void Reconciler::prune(const Plan& plan, bool is_chosen) {
+    std::set<Object> obsolete;
+    for (const Kind kind : {Kind::table, Kind::publisher, Kind::stream})
+        for (const std::string& name : first_column(
+                 connection_.query(R"(
+                SELECT name FROM outbox.declarations
+                WHERE kind = $1 AND source = $2 AND coalesce(database = current_database(), $3))",
+                                   {kind_name(kind), options_.source, is_chosen ? "true" : "false"})))
+            if (!declares(plan, {kind, name}))
+                obsolete.insert({kind, name});
+
+    for (const Object& object : obsolete) {
+        std::string users;
+        if (object.kind == Kind::table)
+            for (const std::string& stream : streams_carrying(object.name))
+                if (!declares(plan, {Kind::stream, stream}) && !obsolete.contains({Kind::stream, stream}))
+                    append(users, in_quotes(stream));
+        if (!users.empty()) {
+            warnings_.push_back({0, title(object) + " is no longer declared, but stays for stream " + users});
+        } else if (!options_.prune) {
+            warnings_.push_back({0, title(object) + " is no longer declared; --prune removes it"});
+        } else {
+            at_line(0, [&] { drop(connection_, object); });
+            report_object('-', object);
+        }
+    }
+}
+
+// A stream takes every outbox of its event types, and a manifest lists tables.
+void Reconciler::exclude_unlisted(Declaration& stream) {
+    const Result candidates = connection_.query(R"(
+        SELECT DISTINCT outbox FROM outbox.event_types, unnest('{created,updated,deleted,snapshot}'::text[]) op
+        WHERE type_column IS NOT NULL OR replace(event_type, '{op}', op) = ANY (string_to_array($1, ', ')))",
+                                                {stream.settings.at("event_types")});
+    for (const std::string& outbox : first_column(candidates))
+        if (!stream.outboxes.contains(outbox))
+            stream.settings["tables." + outbox + ".filter"] = "false";
+}
+
+void Reconciler::reconcile(const Declaration& declared) {
+    if (std::optional<Settings> stored = stored_settings(connection_, declared.object))
+        return update(declared, std::move(*stored));
+
+    Settings settings = declared.settings;
+    settings.insert(declared.initial.begin(), declared.initial.end());
+    create(connection_, declared.object, settings);
+    record_source(declared);
+    created_.insert(declared.object);
+    report_object('+', declared.object);
+    for (const auto& [name, value] : settings)
+        if (!value.empty())
+            report_setting(name, "", value);
+}
+
+void Reconciler::update(const Declaration& declared, Settings stored) {
+    const Object& object = declared.object;
+    Settings changes = declared.settings;
+    for (const auto& [name, value] : stored)
+        if (!declared.outboxes.empty() && name.starts_with("tables."))
+            changes.try_emplace(name);
+    std::erase_if(changes, [&](const auto& change) { return stored[change.first] == change.second; });
+
+    const std::optional<std::string> source = source_of(connection_, object);
+    if (!source && !changes.empty()) {
+        const auto& [name, value] = *changes.begin();
+        const std::string values =
+            name == "query" ? "" : ": " + shown(stored[name]) + ", not " + shown(value);
+        throw Mistake(declared.line, title(object) + " was made in SQL, and has another " + name + values,
+                      stored["generated"] == "true" || stored["cdc"] == "true"
+                          ? "Change the manifest to match it."
+                          : "Make them match, or hand it to this manifest: SELECT outbox.set_source(" +
+                                sql_literal(kind_name(object.kind)) + ", " + sql_literal(object.name) + ", " +
+                                sql_literal(options_.source) + ");");
+    }
+    if (!source)
+        return;
+
+    // Sources may share a table, which then stays with the one that made it.
+    const bool is_shared =
+        object.kind == Kind::table && *source != options_.source && !succeeded_sources_.contains(*source);
+    if (is_shared && !changes.empty())
+        throw Mistake(declared.line,
+                      title(object) + " has another " + changes.begin()->first + " in source " +
+                          in_quotes(*source),
+                      "Make the two match. If this file replaces that source, name it with --source.");
+    const bool passes = *source != options_.source && !is_shared;
+    if (!changes.empty())
+        alter(connection_, object, changes);
+    if (!changes.empty() || passes)
+        report_object('~', object);
+    if (passes)
+        report_setting("source", *source, options_.source);
+    for (const auto& [name, value] : changes)
+        report_setting(name, stored[name], value);
+    if (!is_shared)
+        record_source(declared);
+}
+
+// The database is recorded anew after a restore under another name, or a set_source() by hand.
+void Reconciler::record_source(const Declaration& declared) {
+    connection_.query(R"(
+        SELECT outbox.set_source($1, $2, $3, $4)
+        WHERE NOT EXISTS (SELECT FROM outbox.declarations
+                          WHERE (kind, name, source, database::text) IS NOT DISTINCT FROM ($1, $2, $3, $4)))",
+                      {kind_name(declared.object.kind), declared.object.name, options_.source,
+                       declared.names_database ? std::optional(connection_.database()) : std::nullopt});
+}
+
+void Reconciler::warn_of_other_streams(const Declaration& table, const Plan& plan) {
+    for (const std::string& stream : streams_carrying(table.object.name))
+        if (!declares(plan, {Kind::stream, stream}))
+            warnings_.push_back({table.line, "stream " + in_quotes(stream) +
+                                                 " takes this event type, so it sends " + table.object.name +
+                                                 " too"});
+}
+
+// Of other roles' streams, the view shows nothing unless the user has pg_monitor.
+std::vector<std::string> Reconciler::streams_carrying(const std::string& table) {
+    return first_column(connection_.query(R"(
+        SELECT name FROM outbox.streams
+        WHERE options #>> ARRAY['tables', $1, 'filter'] IS DISTINCT FROM 'false' AND $1::regclass = ANY (outboxes)
+        ORDER BY name)",
+                                          {table}));
+}
+
+void Reconciler::report_object(char sign, const Object& object) {
+    ++changes_;
+    report_.push_back(std::string("  ") + sign + " " + title(object));
+}
+
+void Reconciler::report_setting(const std::string& name, const std::string& before,
+                                const std::string& after) {
+    const std::string indent = "      ";
+    if ((before + after).find('\n') == std::string::npos) {
+        report_.push_back(indent + name + ": " + (before.empty() ? "" : before + " -> ") + shown(after));
+        return;
+    }
+    // Only what lies between the lines that both begin and end with.
+    const std::vector<std::string> old_lines = lines_of(before);
+    const std::vector<std::string> new_lines = lines_of(after);
+    auto [old_start, new_start] = std::ranges::mismatch(old_lines, new_lines);
+    auto old_end = old_lines.end();
+    auto new_end = new_lines.end();
+    for (; old_end != old_start && new_end != new_start && old_end[-1] == new_end[-1]; --new_end)
+        --old_end;
+    report_.push_back(indent + name + ":");
+    for (; old_start != old_end; ++old_start)
+        report_.push_back(indent + "- " + *old_start);
+    for (; new_start != new_end; ++new_start)
+        report_.push_back(indent + "+ " + *new_start);
+}
+
+} // namespace outbox::cli
