@@ -152,6 +152,18 @@ def test_a_capture_can_include_the_old_row(db, slot):
     ]
 
 
+def test_the_children_of_an_aggregate_are_a_json_field(db, slot):
+    db.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, day date); CREATE TABLE lines (t int PRIMARY KEY REFERENCES t)"
+    )
+    call(db, "capture_aggregate", "t", "e", children="{lines}")
+    db.execute("INSERT INTO t VALUES (1, '1970-01-02'); INSERT INTO lines VALUES (1)")
+    (event,) = changes(slot)
+    after = event["payload"]["after"]
+    assert (after["day"], json.loads(after["lines"])) == (1, [{"t": 1}])
+    assert fields(event)["lines"]["name"] == "io.debezium.data.Json"
+
+
 def test_what_a_transform_gives_is_no_business_row(db, slot):
     db.execute("""
         CREATE TABLE t (id int PRIMARY KEY);
