@@ -19,6 +19,7 @@ from harness.web import Receiver, Reply
 ORDER = """
 syntax = "proto3";
 package shop.v1;
+import "google/protobuf/any.proto";
 import "google/protobuf/timestamp.proto";
 message First { int32 n = 1; }
 message Order {
@@ -30,6 +31,8 @@ message Order {
   google.protobuf.Timestamp paid_at = 4;
   map<string, string> notes = 5;
   Order parent = 6;
+  map<string, int32> counts = 7;
+  google.protobuf.Any extra = 8;
 }
 """
 
@@ -156,6 +159,8 @@ def test_payloads_are_converted_or_rejected_without_being_quoted(receiver, shop)
     ]
     misfits += ['{"paid_at": "private"}', '{"lines": 1}', '{"notes": [1]}', '{"n": [1, 2]}', '{"n": {}}']
     misfits += ["null", "[]", "[{}]", "7", '"private"', '{"parent":' * 999 + "{}" + "}" * 999]
+    misfits += ['{"notes": {"a": {}, "b": "c"}}', '{"parent": {"counts": {"a": {}}, "n": 1}}']
+    misfits += ['{"extra": {"@type": "type.googleapis.com/shop.v1.Order", "notes": {"a": {}}}}']
     order = {"n": 2**63 - 1, "state": "PAID", "lines": [{"sku": "é"}], "notes": {"a": "b"}, "parent": None}
     with Sender("http", {"url": receiver.url}, body_options=shop.options()) as sender:
         sender.write(sender.message(misfit, key="k") for misfit in misfits)
@@ -231,10 +236,10 @@ def test_bad_settings_are_refused_when_the_stream_is_created(db, receiver, shop,
         (shop.options(ignore_unknown_fields=2), "Use true or false"),
         (shop.options() | {"descriptor_set": "syntax = proto3;"}, "not a FileDescriptorSet"),
         (shop.options() | {"descriptor_set": "\\x0aff"}, "not a FileDescriptorSet"),
-        (changed(lambda files: files[1].dependency.append("missing\0.proto")), "missing .proto"),
-        (changed(lambda files: files[1].dependency.append("order.proto")), "recursively imports"),
-        (changed(lambda files: files[1].message_type.add(name="First")), "repeated name"),
-        (changed(lambda files: files[1].message_type[0].nested_type.add(name="x" * 300)), "full name"),
+        (changed(lambda files: files[-1].dependency.append("missing\0.proto")), "missing .proto"),
+        (changed(lambda files: files[-1].dependency.append("order.proto")), "recursively imports"),
+        (changed(lambda files: files[-1].message_type.add(name="First")), "repeated name"),
+        (changed(lambda files: files[-1].message_type[0].nested_type.add(name="x" * 300)), "full name"),
         (changed(lambda files: [files.add(name=str(n)) for n in range(200)]), "more than 200 files"),
         (changed(lambda files: files.add(name="x" * 2**21)), "larger than 2 MB"),
     ]

@@ -6,9 +6,11 @@
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/descriptor.pb.h>
 #include <google/protobuf/descriptor_database.h>
+#include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/util/json_util.h>
 #include <google/protobuf/util/type_resolver.h>
 #include <google/protobuf/util/type_resolver_util.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include "bgworker/sender/byte_text.hpp"
 #include "common/ascii.hpp"
@@ -106,10 +108,41 @@ std::vector<unsigned> path_of(const pb::Descriptor* type) {
     return path;
 }
 
+// Given an object for a map's scalar value, libprotobuf 3.21 reports success and writes a tag with nothing
+// after it. Parsing the result would show that too, but can take hundreds of times its size in memory.
+bool is_well_formed(std::string_view bytes, const pb::Descriptor& type) {
+    using Wire = pb::internal::WireFormatLite;
+    pb::io::CodedInputStream in(as_bytes(bytes), static_cast<int>(bytes.size()));
+    const bool is_any = type.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_ANY;
+    const pb::Descriptor* packed = nullptr;
+    while (const std::uint32_t tag = in.ReadTag()) {
+        if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
+            if (!Wire::SkipField(&in, tag))
+                return false;
+            continue;
+        }
+        int size = 0;
+        if (!in.ReadVarintSizeAsInt(&size) || !in.Skip(size))
+            return false;
+        const std::string_view value = bytes.substr(in.CurrentPosition() - size, size);
+        const pb::FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
+        const pb::Descriptor* inner = field != nullptr ? field->message_type() : nullptr;
+        // An Any has the URL of a type, and then a message of that type.
+        if (is_any && Wire::GetTagFieldNumber(tag) == 1)
+            packed =
+                type.file()->pool()->FindMessageTypeByName(std::string(value.substr(value.rfind('/') + 1)));
+        else if (is_any)
+            inner = packed;
+        if (inner != nullptr && !is_well_formed(value, *inner))
+            return false;
+    }
+    return in.ConsumedEntireMessage();
+}
+
 } // namespace
 
 struct ProtobufConverter::State {
-    const pb::Descriptor& load(std::string_view descriptor_set, const std::string& message);
+    void load(std::string_view descriptor_set, const std::string& message);
 
     Complaints complaints;
     // The library's own copies of the well-known types come first, as it relies on their shape.
@@ -120,6 +153,7 @@ struct ProtobufConverter::State {
     std::unique_ptr<pb::util::TypeResolver> resolver{
         pb::util::NewTypeResolverForDescriptorPool(type_url_prefix, &pool)};
 
+    const pb::Descriptor* type = nullptr;
     std::string type_url;
     pb::util::JsonParseOptions parsing;
     std::string cause;
@@ -127,8 +161,7 @@ struct ProtobufConverter::State {
     std::string body;
 };
 
-const pb::Descriptor& ProtobufConverter::State::load(std::string_view descriptor_set,
-                                                     const std::string& message) {
+void ProtobufConverter::State::load(std::string_view descriptor_set, const std::string& message) {
     const pb::FileDescriptorSet set = parse_set(descriptor_set);
     std::set<std::string> names; // sets that were joined repeat the files that they share
     for (const pb::FileDescriptorProto& file : set.file())
@@ -145,23 +178,23 @@ const pb::Descriptor& ProtobufConverter::State::load(std::string_view descriptor
     }
     if (message.size() > longest_name)
         throw invalid_option("message", "is too long", "Name a message of the descriptor set.");
-    const pb::Descriptor* type = pool.FindMessageTypeByName(message);
+    type = pool.FindMessageTypeByName(message);
     if (type == nullptr)
         throw unknown_name("Protobuf message", message, messages);
-    return *type;
 }
 
 ProtobufConverter::ProtobufConverter(const Options& options) : state_(std::make_unique<State>()) {
     if (!options.has("descriptor_set"))
         throw bad_set("is required with option \"message\"");
     const std::string name = options.text("message");
-    const pb::Descriptor& type = state_->load(options.text("descriptor_set"), name);
+    state_->load(options.text("descriptor_set"), name);
     state_->type_url = type_url_prefix + ("/" + name);
     state_->parsing.ignore_unknown_fields = options.boolean("ignore_unknown_fields", false);
     state_->cause = "the payload does not fit Protobuf message " + in_quotes(name);
     if (options.has("schema_id"))
-        protobuf::write_confluent_prefix(
-            state_->prefix, static_cast<std::uint32_t>(options.integer("schema_id", 0)), path_of(&type));
+        protobuf::write_confluent_prefix(state_->prefix,
+                                         static_cast<std::uint32_t>(options.integer("schema_id", 0)),
+                                         path_of(state_->type));
 }
 
 ProtobufConverter::~ProtobufConverter() = default;
@@ -183,6 +216,8 @@ std::optional<Outcome> ProtobufConverter::convert(Message& message) {
     } catch (const std::exception&) {
         return Outcome::rejected(state.cause, "libprotobuf gave up on it");
     }
+    if (!is_well_formed(state.body, *state.type))
+        return Outcome::rejected(state.cause, "it has an object where a single value belongs");
     state.body.insert(0, state.prefix.view());
     message.body = state.body;
     message.content_type = protobuf::content_type;
