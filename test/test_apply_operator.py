@@ -1,6 +1,8 @@
 """pg_outbox apply with the streams of a postgres-operator manifest."""
 
 import json
+import os
+import subprocess
 import textwrap
 
 import pytest
@@ -102,6 +104,9 @@ def test_a_mistake_has_its_line_and_changes_nothing(db, file, sample):
     for old, new, message in [
         ("batchSize", "batchsize", 'Did you mean "batchSize"?'),
         ("batchSize: 100", "batchSize: 1e3", "must be a whole number"),
+        ("batchSize: 100", "batchSize:\xa0100", "no-break space"),
+        ("      batchSize", "\tbatchSize", "indented with a tab"),
+        ("kind: postgresql", "kind: postgres", 'Did you mean "postgresql"?'),
         ("  streams:", "  stream:", 'Did you mean "streams"?'),
         ("ignoreRecovery: true", "ignoreRecovery: maybe", "must be true or false"),
         ("idColumn: p_id", "eventType: again", "already given on line 19"),
@@ -203,8 +208,9 @@ def test_prune_removes_only_what_this_source_made(db, file, sample, folder):
     other.apply(entry(db, {"theirs": "theirs"}, "other"))
     file.apply(f"{sample}---\n{entry(db, {'mine': 'mine', 'theirs': 'theirs'})}")
     assert "was made in SQL" in file.mistake(entry(db, {"mine": "mine"}, "by-hand"))
-    for stream in ["shop-api", "app"]:
+    for stream in ["shop-api", "app", "other"]:
         db.wait_for_delivery(stream)
+    assert "cannot change its event type" in other.mistake(entry(db, {"theirs": "renamed"}, "other"))
 
     smaller = sample.replace(PALLETS, "")
     call(db, "pause_stream", "shop-api")
@@ -294,3 +300,19 @@ def test_a_role_connects_by_libpqs_conventions_and_needs_its_grants(db, file, cl
     assert apply(**socket).stdout == "No changes.\n"
     assert "--source" in apply("--prune", **socket).stderr
     assert apply("--no-such-option").returncode == 64
+
+
+def test_the_password_is_asked_for_on_the_terminal(db, file, cluster, sample):
+    db.execute("CREATE ROLE typist LOGIN SUPERUSER PASSWORD 'secret'")
+    file.path.write_text(sample)
+    command = [machine.program("pg_outbox"), "apply", "-f", file.path, "--sink", "bus", "--prune"]
+    command += ["-h", "127.0.0.1", "-p", str(cluster.port), "-U", "typist"]
+    keyboard, terminal = os.openpty()
+    with subprocess.Popen(
+        ["setsid", "--ctty", "--wait", *command], stdin=terminal, stdout=subprocess.PIPE
+    ) as client:
+        os.close(terminal)
+        assert os.read(keyboard, 100) == b"Password: "
+        os.write(keyboard, b"secret\n")
+        assert client.communicate(timeout=30)[0].endswith(b"4 changes applied.\n")
+    os.close(keyboard)

@@ -23,8 +23,8 @@ constexpr std::array<Functions, 3> all_functions = {{
     {"stream", R"(
         SELECT options - 'tables'
             || jsonb_build_object('sink', sink, 'event_types', array_to_string(event_types, ', '))
-            || (SELECT coalesce(jsonb_object_agg(format('tables.%s.%s', t.key, setting.key), setting.value), '{}')
-                FROM jsonb_each(options -> 'tables') t, jsonb_each(t.value) setting)
+            || (SELECT coalesce(jsonb_object_agg(format('tables.%s.%s', t.key, s.key), s.value), '{}')
+                FROM jsonb_each(options -> 'tables') t, jsonb_each(t.value) s)
         FROM outbox.streams WHERE name = $1)",
      "create_stream", "alter_stream", "drop_stream"},
 }};

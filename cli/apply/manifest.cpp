@@ -3,6 +3,7 @@
 
 #include "cli/apply/file_text.hpp"
 #include "cli/apply/yaml.hpp"
+#include "common/ascii.hpp"
 #include "common/spelling.hpp"
 
 namespace outbox::cli {
@@ -36,7 +37,10 @@ bool read_document(const Node& document, Manifest& manifest, Warnings& warnings)
     }
 
     const std::string kind = document.has("kind") ? document["kind"].text().value : "";
-    if (!kind.empty() && kind != "postgresql") {
+    if (!kind.empty() && !ascii::equals_ignoring_case(kind, "postgresql")) {
+        // Skipping a misspelt cluster would have --prune remove its streams.
+        if (document["spec"].has("streams") && document["apiVersion"].scalar.starts_with("acid.zalan.do/"))
+            throw Mistake(document["kind"].line, unknown_name("kind", kind, {"postgresql"}));
         warnings.push_back({document.line, "skipped a document of kind " + in_quotes(kind)});
         return false;
     }

@@ -66,7 +66,8 @@ Mistake missing_table(Connector& connector, Connection& connection, const Text& 
 
     const std::vector<std::string> tables = first_column(connection.query(R"(
         SELECT nspname || '.' || relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
-        WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_.*|information_schema|outbox)$')"));
+        WHERE relkind IN ('r', 'p') AND NOT relispartition
+          AND nspname !~ '^(pg_.*|information_schema|outbox)$')"));
     const std::string_view nearest = nearest_name(listed.value, {tables.begin(), tables.end()});
     return {listed.line, message,
             nearest.empty() ? "Create it first." : "Did you mean " + in_quotes(nearest) + "?"};
@@ -74,7 +75,8 @@ Mistake missing_table(Connector& connector, Connection& connection, const Text& 
 
 // <table>_<event type>_outbox, with the event type's punctuation as underscores or as it is.
 constexpr const char* choose_outbox = R"(
-    WITH listed AS (SELECT *, relname || '_' || $2::text || '_outbox' AS beside FROM pg_class WHERE oid = $1::regclass)
+    WITH listed AS (SELECT *, relname || '_' || $2::text || '_outbox' AS beside
+                    FROM pg_class WHERE oid = $1::regclass)
     SELECT outbox FROM (
         SELECT 1, outbox FROM outbox.event_types WHERE outbox = $1::regclass AND (NOT cdc OR event_type = $2)
         UNION ALL
@@ -86,7 +88,8 @@ constexpr const char* choose_outbox = R"(
         UNION ALL
         SELECT 4, c.oid FROM pg_class c JOIN listed USING (relnamespace)
         WHERE c.relkind IN ('r', 'p')
-          AND c.relname IN (beside::name, regexp_replace(lower(beside COLLATE "C"), '[^a-z0-9_]', '_', 'g')::name)
+          AND c.relname IN (beside::name,
+                            regexp_replace(lower(beside COLLATE "C"), '[^a-z0-9_]', '_', 'g')::name)
           AND c.oid <> listed.oid
         UNION ALL
         SELECT 5, $1::regclass FROM pg_attribute WHERE attrelid = $1::regclass AND attname = $4::text

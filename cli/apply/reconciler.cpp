@@ -116,7 +116,8 @@ void Reconciler::prune(const Plan& plan, bool is_chosen) {
 // A stream takes every outbox of its event types, and a manifest lists tables.
 void Reconciler::exclude_unlisted(Declaration& stream) {
     const Result candidates = connection_.query(R"(
-        SELECT DISTINCT outbox FROM outbox.event_types, unnest('{created,updated,deleted,snapshot}'::text[]) op
+        SELECT DISTINCT outbox
+        FROM outbox.event_types, unnest('{created,updated,deleted,snapshot}'::text[]) op
         WHERE type_column IS NOT NULL OR replace(event_type, '{op}', op) = ANY (string_to_array($1, ', ')))",
                                                 {stream.settings.at("event_types")});
     for (const std::string& outbox : first_column(candidates))
@@ -171,6 +172,8 @@ void Reconciler::update(const Declaration& declared, Settings stored) {
                           in_quotes(*source),
                       "Make the two match. If this file replaces that source, name it with --source.");
     const bool passes = *source != options_.source && !is_shared;
+    if (object.kind == Kind::table && changes.contains("event_type"))
+        refuse_to_strand_streams(declared);
     if (!changes.empty())
         alter(connection_, object, changes);
     if (!changes.empty() || passes)
@@ -181,6 +184,18 @@ void Reconciler::update(const Declaration& declared, Settings stored) {
         report_setting(name, stored[name], value);
     if (!is_shared)
         record_source(declared);
+}
+
+// They chose the table by its event type, and would silently stop sending it.
+void Reconciler::refuse_to_strand_streams(const Declaration& table) {
+    for (const std::string& stream : streams_carrying(table.object.name))
+        if (const auto source = source_of(connection_, {Kind::stream, stream});
+            source && *source != options_.source && !succeeded_sources_.contains(*source))
+            throw Mistake(table.line,
+                          title(table.object) + " cannot change its event type while source " +
+                              in_quotes(*source) + " lists it",
+                          "Take it out of stream " + in_quotes(stream) +
+                              " first, or use outbox.alter_table().");
 }
 
 // The database is recorded anew after a restore under another name, or a set_source() by hand.
@@ -205,7 +220,8 @@ void Reconciler::warn_of_other_streams(const Declaration& table, const Plan& pla
 std::vector<std::string> Reconciler::streams_carrying(const std::string& table) {
     return first_column(connection_.query(R"(
         SELECT name FROM outbox.streams
-        WHERE options #>> ARRAY['tables', $1, 'filter'] IS DISTINCT FROM 'false' AND $1::regclass = ANY (outboxes)
+        WHERE options #>> ARRAY['tables', $1, 'filter'] IS DISTINCT FROM 'false'
+          AND $1::regclass = ANY (outboxes)
         ORDER BY name)",
                                           {table}));
 }

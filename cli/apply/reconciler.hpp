@@ -26,6 +26,7 @@ private:
     void exclude_unlisted(Declaration& stream);
     void reconcile(const Declaration& declared);
     void update(const Declaration& declared, Settings stored);
+    void refuse_to_strand_streams(const Declaration& table);
     void record_source(const Declaration& declared);
     void warn_of_other_streams(const Declaration& table, const Plan& plan);
     std::vector<std::string> streams_carrying(const std::string& table);

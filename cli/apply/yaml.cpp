@@ -160,6 +160,23 @@ int line_of_open_quote(const std::string& text, int fallback) {
     return fallback;
 }
 
+// The parser often stumbles some lines after what cannot be seen. Within a query, these are no mistakes.
+void refuse_pasted_text(const std::string& text, int last_line) {
+    constexpr std::string_view no_break_space = "\xc2\xa0";
+    constexpr int reach = 3;
+    std::istringstream lines(text);
+    std::string line;
+    for (int number = 1; number <= last_line && std::getline(lines, line); ++number) {
+        if (line.starts_with("```"))
+            throw Mistake(number, "invalid YAML: this is a Markdown code fence", "Remove it.");
+        const std::string content = line.substr(std::min(line.find_first_not_of(' '), line.size()));
+        if (number + reach >= last_line && content.starts_with('\t'))
+            throw Mistake(number, "invalid YAML: this line is indented with a tab", "Use spaces.");
+        if (number + reach >= last_line && line.find(no_break_space) != std::string::npos)
+            throw Mistake(number, "invalid YAML: this line holds a no-break space", "Use an ordinary space.");
+    }
+}
+
 } // namespace
 
 std::vector<Node> parse_yaml(const std::string& text) {
@@ -171,8 +188,9 @@ std::vector<Node> parse_yaml(const std::string& text) {
         const int line = std::min(line_of(error.mark), static_cast<int>(std::ranges::count(text, '\n')));
         if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR)
             throw Mistake(line_of_open_quote(text, line), "invalid YAML: a quote is never closed");
+        refuse_pasted_text(text, line);
         throw Mistake(line, "invalid YAML: " + error.msg,
-                      "Check the quotes and the indentation, which takes spaces only, here and just above.");
+                      "Check the quotes and the indentation, here and just above.");
     }
 }
 
