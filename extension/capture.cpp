@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "extension/arrays.hpp"
+#include "pg/partitions.hpp"
 
 extern "C" {
 #include "access/table.h"
-#include "catalog/partition.h"
 #include "executor/spi.h"
 #include "utils/datum.h"
 #include "utils/rel.h"
@@ -68,7 +68,7 @@ bool is_trigger_of(const ConfigurationRow& row, Oid owner, Relation table, const
     if (namestrcmp(DatumGetName(row.required("trigger_name")), trigger.tgname) != 0)
         return false;
     const Oid oid = RelationGetRelid(table);
-    return trigger.tgisclone ? list_member_oid(get_partition_ancestors(oid), owner) : oid == owner;
+    return trigger.tgisclone ? list_member_oid(pg::partition_ancestors(oid), owner) : oid == owner;
 }
 
 const Capture* Capture::find(Relation table, const Trigger& trigger) {

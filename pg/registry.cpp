@@ -2,6 +2,7 @@
 
 #include "pg/datum.hpp"
 #include "pg/guard.hpp"
+#include "pg/partitions.hpp"
 
 extern "C" {
 #include "access/genam.h"
@@ -9,7 +10,6 @@ extern "C" {
 #include "access/table.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
-#include "catalog/partition.h"
 #include "catalog/pg_class.h"
 #include "commands/extension.h"
 #include "utils/fmgroids.h"
@@ -112,7 +112,7 @@ Oid find_registry() {
 std::optional<Registration> find_registration(Oid registry, Oid relation) {
     Registration registration;
     const bool found = call([&] {
-        List* ancestors = get_rel_relispartition(relation) ? get_partition_ancestors(relation) : NIL;
+        List* ancestors = get_rel_relispartition(relation) ? partition_ancestors(relation) : NIL;
         Relation table = table_open(registry, AccessShareLock);
         bool registered = read_registration(table, relation, registration);
         for (int i = 0; !registered && i < list_length(ancestors); ++i)

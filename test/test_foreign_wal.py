@@ -2,6 +2,7 @@
 
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psycopg
@@ -220,3 +221,24 @@ def test_a_partition_detached_since_keeps_its_events(db, folder):
     db.execute(insert("part_1"))
 
     assert [len(event[3]) for event in drain(stream, skipping=True)] == [32 * TOASTED]
+
+
+@pytest.mark.parametrize("through", ["register_table", "capture"])
+def test_a_partition_that_is_being_detached_keeps_its_events(db, folder, through):
+    if through == "capture":
+        db.execute("SELECT outbox.unregister('parted', force => true), outbox.capture('parted', 'e')")
+    stream = paused_stream(db, folder, "s")
+    writer, detacher = db.connect(), db.connect()
+    writer.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM parted")
+    with ThreadPoolExecutor() as pool:
+        detached = pool.submit(detacher.execute, "ALTER TABLE parted DETACH PARTITION part_1 CONCURRENTLY")
+        try:
+            wait_until(lambda: db.value("SELECT bool_or(inhdetachpending) FROM pg_inherits"))
+            # Its snapshot is older than the detaching, so the row still goes to that partition.
+            writer.execute(insert("parted", size=TOASTED))
+        finally:
+            writer.execute("COMMIT")
+        detached.result()
+
+    [event] = drain(stream, skipping=True)
+    assert db.value("SELECT payload FROM part_1") in str(event[3])
