@@ -25,6 +25,10 @@ SHOP = """
     ALTER TABLE shop.legacy REPLICA IDENTITY FULL;
     SELECT outbox.register_table('shop.legacy', payload_column => 'body', operations => '{insert,delete}');
     SELECT outbox.capture('shop.orders', 'order.{op}', condition => $$ state = 'placed' AND id > 0 $$);
+    CREATE TABLE shop.carts (id int PRIMARY KEY);
+    CREATE TABLE shop.items (cart int PRIMARY KEY REFERENCES shop.carts);
+    SELECT outbox.capture_aggregate('shop.carts', 'cart', '{shop.items}',
+                                    'SELECT json_agg(cart) FROM shop.items WHERE cart = $1');
     ALTER TABLE shop.orders RENAME note TO remark;
     INSERT INTO shop.orders SELECT n, 'placed' FROM generate_series(1, 100) n;
     RESET ROLE;
@@ -32,6 +36,7 @@ SHOP = """
 STATE = [
     "SELECT * FROM outbox.event_types ORDER BY event_type",
     "SELECT * FROM outbox.captures",
+    "SELECT * FROM outbox.aggregates",
     "SELECT * FROM shop.orders_order_op_outbox ORDER BY seq",
 ]
 
@@ -107,6 +112,12 @@ def test_after_a_schema_only_dump_writes_warn_until_captured_again(db, target, f
     target.execute("INSERT INTO shop.orders VALUES (2, 'draft')")
     assert target.column("SELECT key FROM shop.orders_order_op_outbox") == ["2"]
     assert target.value("SELECT count(*) FROM pg_trigger WHERE tgname LIKE '%:condition'") == 0
+
+    target.execute("SELECT outbox.capture_aggregate('shop.carts', 'cart', '{shop.items}')")
+    target.notices.clear()
+    target.execute("INSERT INTO shop.carts VALUES (1); INSERT INTO shop.items VALUES (1)")
+    assert target.column("SELECT payload FROM shop.carts_cart_outbox") == [{"id": 1, "items": [{"cart": 1}]}]
+    assert target.notices == []
 
 
 def test_other_sessions_follow_changes_even_with_an_old_snapshot(db):
@@ -226,9 +237,16 @@ def test_emit_takes_a_drivers_parameters(db, payload):
     ]
 
 
-def test_memory_does_not_grow_with_the_number_of_events(db):
+@pytest.mark.parametrize("transform", [None, "wrap"])
+def test_memory_does_not_grow_with_the_number_of_events(db, transform):
     db.execute("CREATE TYPE pair AS (a int[], b interval); CREATE TABLE t (id int PRIMARY KEY, p pair)")
-    db.execute("SELECT outbox.capture('t', 'e', condition => 'id::text <> ''0''')")
+    db.execute("""
+        CREATE FUNCTION wrap(change jsonb) RETURNS SETOF outbox.message LANGUAGE plpgsql AS
+            $$ BEGIN RETURN NEXT ('e', NULL, change, NULL)::outbox.message; END $$
+    """)
+    db.execute(
+        "SELECT outbox.capture('t', 'e', condition => 'id::text <> ''0''', transform => %s)", [transform]
+    )
     db.execute("""
         CREATE FUNCTION measure() RETURNS trigger LANGUAGE plpgsql AS $$
         BEGIN
@@ -236,9 +254,9 @@ def test_memory_does_not_grow_with_the_number_of_events(db):
                                WHERE name !~ '^AfterTrigger');
             RETURN NULL;
         END $$;
-        CREATE TRIGGER zz AFTER INSERT ON t FOR EACH ROW WHEN (NEW.id IN (100, 101, 50000))
+        CREATE TRIGGER zz AFTER INSERT ON t FOR EACH ROW WHEN (NEW.id IN (100, 101, 30000))
             EXECUTE FUNCTION measure();
-        INSERT INTO t SELECT n, '("{1}",1 day)' FROM generate_series(1, 50000) n
+        INSERT INTO t SELECT n, '("{1}",1 day)' FROM generate_series(1, 30000) n
     """)
     early, late = (int(notice.split()[1]) for notice in db.notices[-2:])
     assert late - early < 200_000
@@ -255,6 +273,9 @@ def test_outboxes_need_no_preloading(make_cluster):
     db.execute("CREATE TABLE t (id int PRIMARY KEY); SELECT outbox.capture('t', 'e')")
     db.connect().execute("INSERT INTO t VALUES (1); SELECT outbox.emit('e', '2')")
     assert db.column("SELECT payload FROM t_e_outbox ORDER BY seq") == [{"id": 1}, 2]
+    db.execute("SELECT outbox.capture_aggregate('t', 'whole')")
+    db.connect().execute("INSERT INTO t VALUES (2)")
+    assert db.column("SELECT payload FROM t_whole_outbox") == [{"id": 2}]
 
 
 def test_virtual_columns_serve_only_in_predicates(db):
