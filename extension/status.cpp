@@ -77,6 +77,10 @@ PG_OUTBOX_FUNCTION(outbox_obstacle) {
     return pg::text_datum(obstacle);
 }
 
+PG_OUTBOX_FUNCTION(outbox_library_version) {
+    return pg::text_datum(PG_OUTBOX_VERSION);
+}
+
 PG_OUTBOX_FUNCTION(outbox_scheduler_is_starved) {
     if (!pg::shared::is_available())
         PG_RETURN_BOOL(false);

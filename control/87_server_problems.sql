@@ -1,0 +1,143 @@
+-- What outbox.diagnose() finds wrong with the server.
+--
+-- A fix is SQL that people paste. So it quotes every name, and its comments hold none.
+
+CREATE TYPE outbox._problem AS (
+    severity text, -- error: events do not flow, or are being missed. warning: anything else
+    problem  text,
+    object   text,
+    message  text,
+    fix      text,
+    owner    oid   -- who may see it beside pg_monitor; NULL for what concerns everyone
+);
+
+CREATE FUNCTION outbox._library_version() RETURNS text
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_library_version';
+
+CREATE FUNCTION outbox._setting_problem(severity text, problem text, setting text, value text, message text)
+RETURNS SETOF outbox._problem LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT severity, problem, $3, message,
+           format(E'ALTER SYSTEM SET %s = %s;\n%s', $3, value,
+                  CASE context WHEN 'postmaster' THEN '-- Then restart the server.'
+                               ELSE 'SELECT pg_reload_conf();' END),
+           NULL::oid
+    FROM pg_settings WHERE name = $3;
+END;
+
+CREATE FUNCTION outbox._list_entries(list text) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT coalesce(replace(entry[1], '""', '"'), rtrim(entry[2]))
+             FROM regexp_matches(list, '"((?:[^"]|"")+)"|([^", ][^,]*)', 'g') entry);
+
+-- A list of libraries for ALTER SYSTEM, with pg_outbox. It keeps entries that still wait for a restart.
+CREATE FUNCTION outbox._with_our_library(setting_name text) RETURNS text
+LANGUAGE sql
+RETURN (SELECT string_agg(quote_literal(entry), ', ')
+        FROM unnest(array_remove(outbox._list_entries(coalesce(
+                 (SELECT setting FROM pg_file_settings WHERE name = setting_name ORDER BY seqno DESC LIMIT 1),
+                 current_setting(setting_name))), 'pg_outbox') || 'pg_outbox'::text) entry);
+
+-- Slots from which a client such as pg_recvlogical reads this database's events.
+CREATE VIEW outbox._client_slots AS
+    SELECT slot_name FROM pg_replication_slots
+    WHERE plugin = 'pg_outbox' AND database = current_database() AND slot_name !~ '^pg_outbox_[0-9]+_';
+
+CREATE FUNCTION outbox._setting_problems() RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+DECLARE
+    has_streams boolean := EXISTS (TABLE outbox._streams);
+    has_clients boolean := EXISTS (TABLE outbox._client_slots);
+    plugins text := (SELECT setting FROM pg_settings WHERE name = 'output_plugin_libraries');
+BEGIN
+    IF current_setting('wal_level') <> 'logical' THEN
+        RETURN QUERY SELECT * FROM outbox._setting_problem('error', 'wal_level', 'wal_level', 'logical',
+            format('wal_level is %s, so no event can be read from the WAL', current_setting('wal_level')));
+    END IF;
+    IF outbox._obstacle() LIKE '%shared_preload_libraries%' THEN
+        RETURN QUERY SELECT * FROM outbox._setting_problem(
+            CASE WHEN has_clients AND NOT has_streams AND NOT EXISTS (TABLE outbox._live_jobs)
+                 THEN 'warning' ELSE 'error' END,
+            'not_preloaded', 'shared_preload_libraries', outbox._with_our_library('shared_preload_libraries'),
+            'pg_outbox is not preloaded, so streams, publishers, backfills and retention do not run');
+    ELSIF NOT current_setting('outbox.enabled')::boolean THEN
+        RETURN QUERY SELECT * FROM outbox._setting_problem('error', 'disabled', 'outbox.enabled', 'on',
+            'outbox.enabled is off, so nothing runs. Leave it so if this is a copy of a cluster that still publishes');
+    END IF;
+    -- Streams do not need it, and older minor versions do not have it.
+    IF plugins IS NOT NULL AND 'pg_outbox' <> ALL (outbox._list_entries(plugins))
+       AND (has_clients OR NOT has_streams) THEN
+        RETURN QUERY SELECT * FROM outbox._setting_problem(CASE WHEN has_clients THEN 'error' ELSE 'warning' END,
+            'plugin_not_allowed', 'output_plugin_libraries', outbox._with_our_library('output_plugin_libraries'),
+            'output_plugin_libraries lacks pg_outbox, so clients such as pg_recvlogical are refused. '
+            'Streams do not need it');
+    END IF;
+    -- A limit below what some slot keeps already would invalidate that slot.
+    IF current_setting('max_slot_wal_keep_size') = '-1' THEN
+        RETURN QUERY SELECT * FROM outbox._setting_problem('warning', 'unbounded_wal', 'max_slot_wal_keep_size',
+            (SELECT format('''%sGB''', greatest(10, ceil(2 * max(
+                        CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
+                        - restart_lsn) / 2 ^ 30)))
+             FROM pg_replication_slots),
+            'max_slot_wal_keep_size is unlimited, so a stream that cannot deliver keeps WAL until the disk is full. '
+            'Choose what the disk can spare; it applies to every slot');
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._capacity_problems() RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+DECLARE
+    spare CONSTANT integer := 2;
+    most_slots integer := current_setting('max_replication_slots');
+    most_workers integer := current_setting('max_worker_processes');
+    slots bigint := (SELECT count(*) FROM (SELECT slot_name::text FROM pg_replication_slots
+                                           UNION SELECT slot_name FROM outbox._live_states) wanted);
+    relays bigint := (SELECT count(*) FROM outbox._assignments WHERE runnable);
+    job_workers bigint := least((SELECT count(*) FROM outbox._live_jobs), 1);
+    -- This database's own workers count whether they run or not.
+    workers bigint := 2 + relays + job_workers + (
+        SELECT count(*) FROM pg_stat_activity
+        WHERE backend_type = 'logical replication launcher'
+           OR starts_with(backend_type, 'pg_outbox ') AND datname <> current_database());
+BEGIN
+    IF slots > most_slots THEN
+        RETURN QUERY SELECT * FROM outbox._setting_problem('error', 'too_few_slots', 'max_replication_slots',
+            (slots + spare)::text,
+            format('max_replication_slots is %s, but streams and other consumers need %s', most_slots, slots));
+    END IF;
+    -- Other extensions' workers cannot be counted, but show in what they leave.
+    IF outbox._obstacle() IS NULL AND relays + job_workers > 0
+       AND (workers > most_workers OR outbox._scheduler_is_starved()
+            OR EXISTS (SELECT FROM outbox.status WHERE last_error LIKE 'no background worker is free%')
+            OR EXISTS (SELECT FROM outbox._live_jobs HAVING count(worker_pid) = 0
+                                                        AND min(due_at) < clock_timestamp() - interval '30s')) THEN
+        RETURN QUERY SELECT * FROM outbox._setting_problem('error', 'too_few_workers', 'max_worker_processes',
+            (greatest(workers, most_workers + 1 + (SELECT count(*) FROM outbox.status
+                                                   WHERE state = 'starting' AND relay_pid IS NULL)) + spare)::text,
+            format('max_worker_processes is %s, which leaves no worker for some stream, publisher or backfill. '
+                   'Raise it on standbys first', most_workers));
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._installation_problems() RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+DECLARE
+    library text := outbox._library_version();
+    installed text := (SELECT extversion FROM pg_extension WHERE extname = 'pg_outbox');
+BEGIN
+    IF installed <> library THEN
+        RETURN NEXT ('error', 'version_mismatch', 'pg_outbox',
+            format('the library is version %s, but this database has the SQL of version %s', library, installed),
+            CASE WHEN library = (SELECT default_version FROM pg_available_extensions WHERE name = 'pg_outbox')
+                 THEN 'ALTER EXTENSION pg_outbox UPDATE;'
+                 ELSE E'-- Restart the server, which still runs an earlier library. Then:\n'
+                      'ALTER EXTENSION pg_outbox UPDATE;' END,
+            NULL)::outbox._problem;
+    END IF;
+    RETURN QUERY
+        SELECT 'error', 'disabled_trigger', evtname::text,
+               format('event trigger %I is disabled, so pg_outbox does not follow schema changes', evtname),
+               format('ALTER EVENT TRIGGER %I ENABLE ALWAYS;', evtname), NULL::oid
+        FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid
+        WHERE p.pronamespace = 'outbox'::regnamespace AND evtenabled NOT IN ('O', 'A');
+END $$;
