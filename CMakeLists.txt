@@ -80,6 +80,8 @@ target_link_options(client PRIVATE LINKER:--allow-shlib-undefined)
 target_compile_options(client PRIVATE -idirafter${pg_includedir} -idirafter/usr/include/postgresql)
 # Optimising CLI11 would take longer than compiling the rest of the client.
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+file(GLOB page_parts cli/monitor/page.*)
+set_source_files_properties(cli/monitor/page.cpp PROPERTIES OBJECT_DEPENDS "${page_parts}")
 
 add_library(pg_outbox MODULE ${server_sources})
 set_target_properties(pg_outbox PROPERTIES PREFIX "")

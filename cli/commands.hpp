@@ -30,11 +30,13 @@ struct StatusOptions {
     bool watch = false;
     bool strict = false;
     double interval_seconds = 2;
+    std::string max_lag = "1min";
 };
 
 struct ServeOptions {
     std::string listen = "127.0.0.1:9478";
     double interval_seconds = 5;
+    std::string max_lag = "1min";
 };
 
 int run_apply(Connector& connector, const ApplyOptions& options);

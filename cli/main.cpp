@@ -33,6 +33,12 @@ void add_interval(CLI::App& command, double& seconds) {
         ->capture_default_str();
 }
 
+void add_max_lag(CLI::App& command, std::string& interval) {
+    command.add_option("--max-lag", interval, "The lag from which a stream counts as unhealthy")
+        ->type_name("INTERVAL")
+        ->capture_default_str();
+}
+
 void add_options(CLI::App& command, ApplyOptions& options) {
     command.add_option("-f,--file", options.file, "The manifest, or - for standard input")
         ->type_name("FILE")
@@ -55,6 +61,7 @@ void add_options(CLI::App& command, StatusOptions& options) {
     command.add_flag("--watch", options.watch, "Keep refreshing");
     command.add_flag("--strict", options.strict, "Fail on warnings too");
     add_interval(command, options.interval_seconds);
+    add_max_lag(command, options.max_lag);
 }
 
 void add_options(CLI::App& command, ServeOptions& options) {
@@ -62,6 +69,7 @@ void add_options(CLI::App& command, ServeOptions& options) {
         ->type_name("HOST:PORT")
         ->capture_default_str();
     add_interval(command, options.interval_seconds);
+    add_max_lag(command, options.max_lag);
 }
 
 } // namespace

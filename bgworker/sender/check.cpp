@@ -6,6 +6,7 @@
 #include "bgworker/sender/body_rewriter.hpp"
 #include "bgworker/sender/descriptor.hpp"
 #include "bgworker/sender/sink_kinds.hpp"
+#include "bgworker/sender/sinks/connection_tests.hpp"
 #include "common/frames.hpp"
 
 namespace outbox {
@@ -37,6 +38,16 @@ std::string read_configuration(int socket) {
     }
 }
 
+void write_verdict(int socket, std::string_view verdict) {
+    for (std::string_view rest = verdict; !rest.empty();) {
+        wait_for(socket, POLLOUT);
+        const ssize_t count = write(socket, rest.data(), rest.size());
+        if (count < 0)
+            throw system_failure("write the result of the check");
+        rest.remove_prefix(static_cast<std::size_t>(count));
+    }
+}
+
 json check_sink(const frames::Configure& configure) {
     const SinkKind& kind = find_sink_kind(configure.kind);
     const EncryptionKeys keys(kind.name, configure.options);
@@ -63,14 +74,21 @@ std::string check_configuration(std::string_view configure_fields) {
 }
 
 void answer_check(int socket) {
-    const std::string verdict = check_configuration(read_configuration(socket));
-    for (std::string_view rest = verdict; !rest.empty();) {
-        wait_for(socket, POLLOUT);
-        const ssize_t count = write(socket, rest.data(), rest.size());
-        if (count < 0)
-            throw system_failure("write the result of the check");
-        rest.remove_prefix(static_cast<std::size_t>(count));
+    write_verdict(socket, check_configuration(read_configuration(socket)));
+}
+
+void answer_test(int socket, std::string_view topic) {
+    const std::string fields = read_configuration(socket);
+    frames::Configure configure;
+    json verdict;
+    try {
+        frames::read(fields, configure);
+        verdict = {{"ok", true},
+                   {"message", connection_test::try_sink(configure.kind, configure.options, topic)}};
+    } catch (const Error& error) {
+        verdict = {{"ok", false}, {"message", error.what()}};
     }
+    write_verdict(socket, verdict.dump(-1, ' ', false, json::error_handler_t::replace));
 }
 
 } // namespace outbox

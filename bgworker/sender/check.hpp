@@ -11,5 +11,7 @@ std::string check_configuration(std::string_view configure_fields);
 
 // Reads a configure frame from `socket`, and writes the verdict to it.
 void answer_check(int socket);
+// Likewise, but tries the sink's connection. The verdict is {"ok", "message"}.
+void answer_test(int socket, std::string_view topic);
 
 } // namespace outbox

@@ -146,6 +146,7 @@ private:
     void set_request() {
         set(CURLOPT_URL, request_.url.c_str());
         set(CURLOPT_USERAGENT, "pg_outbox/" PG_OUTBOX_VERSION);
+        set(CURLOPT_CUSTOMREQUEST, request_.method);
         if (request_.body) {
             set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request_.body->size()));
             set(CURLOPT_POSTFIELDS, request_.body->data());

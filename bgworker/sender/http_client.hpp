@@ -42,6 +42,7 @@ struct HttpRequest {
     std::string aws_scope = {}; // "<region>:<service>"
     // Masked in a refusal, which may echo the request.
     std::vector<std::string> secrets = {};
+    const char* method = nullptr; // in place of POST or GET
 };
 
 // Requests on the event loop, over kept-alive connections. It follows no redirect and retries nothing.

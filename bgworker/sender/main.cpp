@@ -20,6 +20,7 @@ The server starts it, and talks to it on descriptor 3.
 Usage:
   pg_outbox_sender --stream NAME   serve a relay; the name is only for ps
   pg_outbox_sender --check         validate a sink's or a stream's options
+  pg_outbox_sender --test [TOPIC]  try a sink's connection
   pg_outbox_sender --version
 )";
 
@@ -34,11 +35,15 @@ void keep_freed_memory() {
 }
 
 // It runs no destructor, as a network library may take long to shut down.
-[[noreturn]] void serve(bool check_only) {
+[[noreturn]] void serve(std::string_view mode, std::string_view argument) {
     try {
         const Descriptor terminate = signals::install();
-        if (check_only) {
+        if (mode == "--check") {
             answer_check(frames::sender_descriptor);
+            _exit(0);
+        }
+        if (mode == "--test") {
+            answer_test(frames::sender_descriptor, argument);
             _exit(0);
         }
         keep_freed_memory();
@@ -61,8 +66,8 @@ int main(int argc, char** argv) {
         return 0;
     }
     const bool connected = fcntl(frames::sender_descriptor, F_SETFD, FD_CLOEXEC) == 0;
-    if (connected && (mode.empty() || mode == "--stream" || mode == "--check"))
-        serve(mode == "--check");
+    if (connected && (mode.empty() || mode == "--stream" || mode == "--check" || mode == "--test"))
+        serve(mode, argc > 2 ? argv[2] : "");
 
     const bool asked = mode == "--help";
     std::fputs(usage, asked ? stdout : stderr);

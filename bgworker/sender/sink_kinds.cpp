@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "bgworker/sender/sinks/connection_tests.hpp"
 #include "bgworker/sender/sinks/file.hpp"
 #include "bgworker/sender/sinks/http.hpp"
 #include "bgworker/sender/sinks/kafka.hpp"
@@ -13,9 +14,9 @@ namespace outbox {
 
 const SinkKind& find_sink_kind(std::string_view name) {
     static const std::vector<SinkKind> kinds = {
-        {"file", check_file_sink, make_file_sink},
+        {"file", check_file_sink, make_file_sink, connection_test::try_file},
         http_sink_kind(),
-        {"kafka", check_kafka_sink, make_kafka_sink},
+        {"kafka", check_kafka_sink, make_kafka_sink, connection_test::try_kafka},
         nakadi_sink_kind(),
         sqs_sink_kind(),
     };

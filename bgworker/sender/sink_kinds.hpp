@@ -16,13 +16,15 @@ struct SinkContext {
     std::size_t batch_size = 0; // the stream's; 0 leaves it to the sink
 };
 
-// `options` is a JSON object. Both functions throw Error if it is not valid.
+// `options` is a JSON object. All functions throw Error if it is not valid.
 struct SinkKind {
     std::string_view name;
     // Returns the options with their secrets masked. Touches neither the network nor a secret's file.
     std::string (*check)(std::string_view options);
     // A failure is an outage: it is called again later.
     std::unique_ptr<Sink> (*make)(const SinkContext& context, std::string_view options);
+    // See sinks/connection_tests.hpp.
+    std::string (*test)(std::string_view options, std::string_view topic);
 };
 
 // Throws Error, with the nearest name, if there is no such kind.

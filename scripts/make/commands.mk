@@ -21,7 +21,7 @@ run_suites = $(AGAIN) WERROR=$(or $(WERROR),1) $(1) stage $(if $(filter unit,$(S
 export PYTEST_ARGS
 
 setup:
-	@scripts/setup build test kafka clang lint
+	@scripts/setup build test kafka browser clang lint
 	@$(with_server) $(AGAIN) $(VENV)/.tests
 
 demo:
@@ -29,7 +29,7 @@ demo:
 	+@$(with_server) $(AGAIN) run-demo
 
 test:
-	@scripts/setup build test kafka
+	@scripts/setup build test kafka browser
 	+@$(with_server) $(call run_suites)
 
 sanitize:

@@ -92,6 +92,7 @@ $(SENDER): $(call objects,$(COMMON_SOURCES) $(SENDER_SOURCES))
 $(BUILD)/obj/cli/%.o: OBJECT_FLAGS = $(CLIENT_FLAGS)
 # Optimising CLI11 would take longer than compiling the rest of the client.
 $(BUILD)/obj/cli/main.o: OBJECT_FLAGS = -O0
+$(BUILD)/obj/cli/monitor/page.o: $(addprefix cli/monitor/page.,html css js)
 
 $(CLIENT): $(call objects,$(COMMON_SOURCES) $(CLIENT_SOURCES))
 	$(call announce,link) $(LINK) -o $@ $^ $(CLIENT_LIBS)

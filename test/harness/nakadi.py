@@ -137,6 +137,8 @@ class Nakadi(Receiver):
         allowed = [f"Bearer {token}" for token in self.tokens.copy()]
         if (self.tokens or self.clients) and request.headers.get("Authorization") not in allowed:
             return problem(401, "Full authentication is required to access this resource")
+        if (request.method, request.path) == ("GET", "/event-types"):
+            return Reply(200, [each.description() for each in self.event_types.values()])
         match = _PATH.fullmatch(request.path)
         event_type = self.event_types.get(match[1]) if match else None
         if not match or not event_type:

@@ -4,6 +4,7 @@
 
 #include "bgworker/sender/http_headers.hpp"
 #include "bgworker/sender/http_url.hpp"
+#include "bgworker/sender/sinks/connection_tests.hpp"
 #include "bgworker/sender/sinks/request_sink.hpp"
 #include "bgworker/sender/sinks/webhook_signature.hpp"
 #include "common/limits.hpp"
@@ -53,6 +54,13 @@ public:
     // Being too heavy for any batch is what gets a message a request of its own.
     std::size_t weight(const Message& message) const override {
         return goes_in_array(message) ? Sink::weight(message) + 1 : batch_bytes + 1;
+    }
+
+    std::string test(std::string_view topic) override {
+        if (signing_secret_)
+            webhook_signature(signing_secret_->value(), {}, {}, {});
+        return connection_test::judge_http(
+            await_reply({.url = connection_test::url_for(url_, topic), .method = "OPTIONS"}));
     }
 
 private:
@@ -135,7 +143,7 @@ private:
 } // namespace
 
 SinkKind http_sink_kind() {
-    return {"http", check_request_sink<HttpSink>, make_request_sink<HttpSink>};
+    return {"http", check_request_sink<HttpSink>, make_request_sink<HttpSink>, test_request_sink<HttpSink>};
 }
 
 } // namespace outbox

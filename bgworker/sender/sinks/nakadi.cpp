@@ -5,6 +5,7 @@
 #include <set>
 
 #include "bgworker/sender/http_url.hpp"
+#include "bgworker/sender/sinks/connection_tests.hpp"
 #include "bgworker/sender/sinks/nakadi_replies.hpp"
 #include "bgworker/sender/sinks/request_sink.hpp"
 #include "common/ascii.hpp"
@@ -94,6 +95,15 @@ public:
         });
     }
 
+    std::string test(std::string_view topic) override {
+        if (!topic.empty() && !is_event_type_name(topic))
+            throw Error(sqlstate::invalid_parameter_value,
+                        "the topic is not a valid name for a Nakadi event type");
+        const HttpRequest request =
+            topic.empty() ? HttpRequest{url_ + "/event-types"} : request_for(topic, "");
+        return connection_test::judge_nakadi(topic, await_reply(request));
+    }
+
 private:
     void describe_with_partitions(std::string_view topic, nakadi::EventType type,
                                   const Described& described) {
@@ -143,7 +153,8 @@ private:
 } // namespace
 
 SinkKind nakadi_sink_kind() {
-    return {"nakadi", check_request_sink<NakadiSink>, make_request_sink<NakadiSink>};
+    return {"nakadi", check_request_sink<NakadiSink>, make_request_sink<NakadiSink>,
+            test_request_sink<NakadiSink>};
 }
 
 } // namespace outbox

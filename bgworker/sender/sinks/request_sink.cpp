@@ -12,8 +12,8 @@
 namespace outbox {
 
 RequestSink::RequestSink(const SinkContext& context, const Options& options, const Defaults& defaults)
-    : credentials_(options), client_(context.loop, HttpSettings(options, defaults.timeout)),
-      gzip_(options.boolean("gzip", false)),
+    : loop_(context.loop), credentials_(options),
+      client_(context.loop, HttpSettings(options, defaults.timeout)), gzip_(options.boolean("gzip", false)),
       requests_(static_cast<std::size_t>(
           options.integer("max_in_flight", static_cast<std::int64_t>(defaults.requests)))),
       batch_size_(context.batch_size) {}
@@ -55,6 +55,14 @@ void RequestSink::exchange(HttpRequest request, HttpClient::Done done) {
         request.headers.emplace_back("Content-Encoding", "gzip");
     }
     credentials_.start(client_, std::move(request), std::move(done));
+}
+
+HttpReply RequestSink::await_reply(HttpRequest request) {
+    std::optional<HttpReply> reply;
+    exchange(std::move(request), [&](const HttpReply& received) { reply = received; });
+    while (!reply)
+        loop_.run_once(never);
+    return *reply;
 }
 
 std::size_t RequestSink::batch_size(std::size_t usual, std::size_t most) const {

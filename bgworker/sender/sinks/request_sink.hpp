@@ -21,6 +21,8 @@ public:
     };
 
     void send(const Batch& batch, Completion complete) final;
+    // As SinkKind::test.
+    virtual std::string test(std::string_view topic) = 0;
 
 protected:
     RequestSink(const SinkContext& context, const Options& options, const Defaults& defaults);
@@ -33,6 +35,8 @@ protected:
     virtual std::vector<Outcome> classify(const Batch& batch, const HttpReply& reply) = 0;
 
     void exchange(HttpRequest request, HttpClient::Done done);
+    // Runs the loop until the reply is there, so it is only for test().
+    HttpReply await_reply(HttpRequest request);
     const HttpCredentials& credentials() const { return credentials_; }
     std::size_t requests_in_flight() const { return requests_; }
     // The stream's batch size if it has one, within `most`.
@@ -42,6 +46,7 @@ private:
     // Empty if every message can be sent.
     std::vector<Outcome> refusals(const Batch& batch) const;
 
+    EventLoop& loop_;
     HttpCredentials credentials_;
     HttpClient client_;
     bool gzip_;
@@ -61,6 +66,12 @@ std::string check_request_sink(std::string_view text) {
     const Options options(text, Kind::option_table());
     const Kind checked({.loop = idle, .stream = {}}, options);
     return options.public_json();
+}
+
+template <typename Kind>
+std::string test_request_sink(std::string_view options, std::string_view topic) {
+    EventLoop loop;
+    return Kind({.loop = loop, .stream = "test_sink"}, Options(options, Kind::option_table())).test(topic);
 }
 
 // The bodies, which are JSON, as one array.

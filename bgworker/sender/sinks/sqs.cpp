@@ -8,6 +8,7 @@
 
 #include "bgworker/sender/http_headers.hpp"
 #include "bgworker/sender/http_url.hpp"
+#include "bgworker/sender/sinks/connection_tests.hpp"
 #include "bgworker/sender/sinks/request_sink.hpp"
 #include "bgworker/sender/sinks/sqs_entries.hpp"
 #include "bgworker/sender/sinks/sqs_replies.hpp"
@@ -127,6 +128,12 @@ public:
 
     std::size_t weight(const Message& message) const override { return sqs::message_size(message); }
 
+    std::string test(std::string_view topic) override {
+        const std::string queue = connection_test::url_for(queue_, topic);
+        return connection_test::judge_sqs(
+            await_reply(request_for("GetQueueAttributes", connection_test::sqs_attributes_request(queue))));
+    }
+
 private:
     std::optional<std::string> refusal(const Message& message) const override {
         if (!message.body || message.body->empty() || !is_utf8(*message.body))
@@ -137,10 +144,14 @@ private:
     }
 
     HttpRequest build(const Batch& batch) override {
+        return request_for("SendMessageBatch", sqs::batch_request(queue_.for_topic(batch.topic), batch));
+    }
+
+    HttpRequest request_for(const std::string& action, std::string body) {
         HttpRequest request{.url = endpoint_,
                             .headers = {{"Content-Type", "application/x-amz-json-1.0"},
-                                        {"X-Amz-Target", "AmazonSQS.SendMessageBatch"}},
-                            .body = sqs::batch_request(queue_.for_topic(batch.topic), batch),
+                                        {"X-Amz-Target", "AmazonSQS." + action}},
+                            .body = std::move(body),
                             .aws_scope = scope_};
         aws_.add_to(request);
         return request;
@@ -159,7 +170,7 @@ private:
 } // namespace
 
 SinkKind sqs_sink_kind() {
-    return {"sqs", check_request_sink<SqsSink>, make_request_sink<SqsSink>};
+    return {"sqs", check_request_sink<SqsSink>, make_request_sink<SqsSink>, test_request_sink<SqsSink>};
 }
 
 } // namespace outbox
