@@ -44,6 +44,8 @@ constexpr std::pair<const char*, const char*> forced_settings[] = {
     {"output_plugin_libraries", "pg_outbox"},
 };
 
+std::string synchronous_commit_at_start;
+
 volatile sig_atomic_t stop_requested = false;
 volatile sig_atomic_t finishing = false;
 
@@ -157,6 +159,7 @@ void connect(Oid database) {
         BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
 
         StartTransactionCommand();
+        synchronous_commit_at_start = GetConfigOption("synchronous_commit", false, false);
         for (const auto& [name, value] : forced_settings)
             pg::force_setting(name, value);
         pgstat_report_appname(MyBgworkerEntry->bgw_name);
@@ -164,6 +167,10 @@ void connect(Oid database) {
     });
     if (OidIsValid(database))
         transaction(pg::prepare_conversions);
+}
+
+const std::string& configured_synchronous_commit() {
+    return synchronous_commit_at_start;
 }
 
 void unwind_on_terminate() {

@@ -51,6 +51,8 @@ private:
 
 // As the bootstrap superuser, with settings that no database owner can change. SIGTERM ends the process.
 void connect(Oid database);
+// What synchronous_commit was for this database, before connect() made it local.
+const std::string& configured_synchronous_commit();
 
 // From now on SIGTERM raises an error instead, so that the process can unwind and save its progress.
 void unwind_on_terminate();
