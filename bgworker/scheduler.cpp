@@ -39,6 +39,9 @@ struct Survey {
     std::vector<Assignment> assignments;
     std::vector<std::string> orphaned_slots;
     std::vector<QueuedJob> jobs;
+
+    // Then it stays true until someone wakes the scheduler.
+    bool is_settled() const { return !has_prepared_transactions && orphaned_slots.empty() && jobs.empty(); }
 };
 
 Assignment read_assignment(const pg::Row& row) {
@@ -87,10 +90,10 @@ public:
     // False once there is nothing left to do.
     bool step() {
         const bool changed = std::exchange(Locked()->find_database(MyDatabaseId)->changed, false);
-        Survey survey;
         pause_ = Milliseconds(200);
-        if (!worker::try_transaction([&] { survey = take_survey(); }))
+        if (!refresh_survey(changed))
             return true;
+        const Survey& survey = survey_;
 
         supervisor_.supervise(survey.assignments);
         for (const std::string& slot_name : survey.orphaned_slots)
@@ -106,9 +109,26 @@ public:
         return stays(has_work, survey);
     }
 
-    Milliseconds pause() const { return pause_; }
+    void wait() {
+        const auto due = Clock::now() + pause_;
+        worker::wait(pause_);
+        if (Clock::now() < due)
+            next_survey_ = {};
+    }
 
 private:
+    // An idle scheduler runs no query. Its empty transaction still takes in changes to roles.
+    bool refresh_survey(bool changed) {
+        if (changed)
+            next_survey_ = {};
+        return worker::try_transaction([&] {
+            if (Clock::now() < next_survey_ && !roles_changed)
+                return;
+            survey_ = take_survey();
+            next_survey_ = Clock::now() + std::chrono::seconds(survey_.is_settled() ? 10 : 0);
+        });
+    }
+
     void maintain(bool changed) {
         // Event triggers keep coverage current. This catches what they cannot see.
         if (changed || roles_changed || Clock::now() >= next_review_) {
@@ -117,6 +137,7 @@ private:
                 pg::query("SELECT outbox._review_coverage()");
                 retention_.reload();
             });
+            next_survey_ = {};
             next_review_ = Clock::now() + std::chrono::seconds(reviewed ? 30 : 1);
         }
         pause_ = std::min(pause_, retention_.step());
@@ -133,6 +154,8 @@ private:
         return database.wanted;
     }
 
+    Survey survey_;
+    Clock::time_point next_survey_;
     Supervisor supervisor_;
     JobPool jobs_;
     Retention retention_;
@@ -181,7 +204,7 @@ void run_scheduler(Oid database) {
         try {
             if (!scheduler.step())
                 return;
-            worker::wait(scheduler.pause());
+            scheduler.wait();
         } catch (...) {
             const std::string failure = worker::recover();
             if (MyReplicationSlot != nullptr)
