@@ -7,6 +7,8 @@
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" control/pg_outbox.control)
+
 include scripts/make/python.mk
 include scripts/make/commands.mk
 include scripts/make/chaos.mk
@@ -23,4 +25,5 @@ include scripts/make/product.mk
 include scripts/make/suites.mk
 include scripts/make/bench.mk
 include scripts/make/checks.mk
+include scripts/make/packages.mk
 endif

@@ -1,6 +1,6 @@
 # The targets that work on a new machine: each installs what is missing, then finds or fetches a server.
 
-COMMANDS := demo test sanitize test-versions bench fuzz lint format setup
+COMMANDS := demo test sanitize test-versions bench fuzz lint format setup deb dist test-packages
 .PHONY: $(COMMANDS)
 
 SINK ?= kafka
@@ -21,7 +21,7 @@ run_suites = $(AGAIN) WERROR=$(or $(WERROR),1) $(1) stage $(if $(filter unit,$(S
 export PYTEST_ARGS
 
 setup:
-	@scripts/setup build test kafka browser clang lint
+	@scripts/setup build test kafka browser deb clang lint
 	@$(with_server) $(AGAIN) $(VENV)/.tests
 
 demo:
@@ -50,6 +50,18 @@ test-versions:
 bench:
 	@scripts/setup build kafka
 	+@$(with_server) $(AGAIN) run-bench
+
+deb:
+	@scripts/setup build deb
+	+@$(call with_server,$(MAJOR)) $(AGAIN) build-deb
+
+dist:
+	@mkdir -p build
+	git archive --prefix=pg_outbox-$(EXTVERSION)/ --output=build/pg_outbox-$(EXTVERSION).zip HEAD
+
+test-packages:
+	@scripts/setup build deb test kafka
+	+@$(with_server) $(AGAIN) check-packages
 
 fuzz:
 	@scripts/setup build clang

@@ -6,7 +6,6 @@ ifeq ($(wildcard $(SERVER_HEADERS)/postgres.h),)
 $(error "$(PG_CONFIG)" leads to no server headers: install postgresql-server-dev-NN, or set PG_CONFIG)
 endif
 
-EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" control/pg_outbox.control)
 PG_MAJOR := $(shell $(PG_CONFIG) --version | sed 's/^PostgreSQL \([0-9]*\).*/\1/')
 
 # Code without server headers is compiled once, for all programs and all server versions.
