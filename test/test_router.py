@@ -1,10 +1,12 @@
 """What the payload format's options do where Debezium gives nothing to compare with."""
 
+import json
 import uuid
 
 import pytest
 from psycopg import errors
 
+from harness.changes import Slot
 from harness.streams import FileStream, call
 
 
@@ -106,3 +108,14 @@ def test_bad_options_are_refused(db, folder):
     ]:
         with pytest.raises(errors.InvalidParameterValue, match=message):
             call(db, "create_stream", "s", "file", "{*}", format="payload", options=options)
+
+
+def test_objects_with_too_many_different_members_stay_a_string(db):
+    slot = Slot(db)
+    call(db, "create_event_type", "e")
+    few, many = ({"a": [{f"k{i}": i} for i in range(count)]} for count in (200, 2000))
+    for payload in (few, many):
+        db.execute("SELECT outbox.emit('e', %s::json)", [json.dumps(payload)])
+    expanded, unexpanded = slot.events(format="payload", compat="debezium", expand_payload="true")
+    assert len(expanded["a"][0]) == 200
+    assert isinstance(unexpanded, str) and json.loads(unexpanded) == many

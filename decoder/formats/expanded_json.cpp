@@ -70,9 +70,18 @@ Type number_type(std::string_view text) {
     return std::in_range<std::int32_t>(whole_number(text)) ? Type::int32 : Type::int64;
 }
 
-void merge(Schema& into, Schema other);
+// Each object in an array gets the members of all others, which takes quadratic time and room.
+struct Inference : ExpansionRules {
+    std::size_t merges_left;
+};
+constexpr std::size_t spare_merges = std::size_t{1} << 18;
 
-void merge_members(Schema& into, Schema other) {
+void merge(Schema& into, Schema other, Inference& rules);
+
+void merge_members(Schema& into, Schema other, Inference& rules) {
+    if (into.parts.size() > rules.merges_left)
+        throw Conflict();
+    rules.merges_left -= into.parts.size();
     // The names must not move while the index views them.
     into.parts.reserve(into.parts.size() + other.parts.size());
     std::map<std::string_view, Schema*> known;
@@ -80,13 +89,13 @@ void merge_members(Schema& into, Schema other) {
         known.emplace(member.name, &member);
     for (Schema& member : other.parts) {
         if (const auto found = known.find(member.name); found != known.end())
-            merge(*found->second, std::move(member));
+            merge(*found->second, std::move(member), rules);
         else
             into.parts.push_back(std::move(member));
     }
 }
 
-void merge(Schema& into, Schema other) {
+void merge(Schema& into, Schema other, Inference& rules) {
     if (other.type <= Type::bytes) {
         into.type = std::max(into.type, other.type);
     } else if (into.type <= Type::bytes || (into.type == other.type && into.parts.empty())) {
@@ -96,16 +105,16 @@ void merge(Schema& into, Schema other) {
     } else if (into.type != other.type) {
         throw Conflict();
     } else if (into.type == Type::object) {
-        merge_members(into, std::move(other));
+        merge_members(into, std::move(other), rules);
     } else if (!other.parts.empty()) {
-        merge(into.parts.front(), std::move(other.parts.front()));
+        merge(into.parts.front(), std::move(other.parts.front()), rules);
     }
 }
 
-Schema infer(std::string_view value, ExpansionRules rules);
+Schema infer(std::string_view value, Inference& rules);
 
 // Debezium goes by the first element that is not null, and takes an empty array there for one of strings.
-Schema infer_first(std::string_view element, ExpansionRules rules) {
+Schema infer_first(std::string_view element, Inference& rules) {
     Schema schema = infer(element, rules);
     if (schema.type == Type::none)
         throw Conflict();
@@ -114,7 +123,7 @@ Schema infer_first(std::string_view element, ExpansionRules rules) {
     return schema;
 }
 
-Schema infer_array(std::string_view array, ExpansionRules rules) {
+Schema infer_array(std::string_view array, Inference& rules) {
     std::optional<Schema> first;
     Schema merged;
     bool has_nulls = false;
@@ -125,7 +134,7 @@ Schema infer_array(std::string_view array, ExpansionRules rules) {
         } else if (!first) {
             merged = first.emplace(infer_first(*element, rules));
         } else if (Schema next = infer(*element, rules); next != *first) {
-            merge(merged, std::move(next));
+            merge(merged, std::move(next), rules);
             // Debezium's union of different objects is not optional.
             merged.is_required = merged.type == Type::object;
         }
@@ -139,7 +148,7 @@ Schema infer_array(std::string_view array, ExpansionRules rules) {
     return schema;
 }
 
-Schema infer_object(std::string_view text, ExpansionRules rules) {
+Schema infer_object(std::string_view text, Inference& rules) {
     Schema schema{Type::object};
     const Object object(text);
     for (const auto* member : object.in_order) {
@@ -151,7 +160,7 @@ Schema infer_object(std::string_view text, ExpansionRules rules) {
     return schema;
 }
 
-Schema infer(std::string_view value, ExpansionRules rules) {
+Schema infer(std::string_view value, Inference& rules) {
     switch (value.front()) {
     case '{':
         return infer_object(value, rules);
@@ -270,7 +279,8 @@ bool write_expanded(std::string_view payload, ExpansionRules rules, Buffer& valu
     const std::size_t schema_start = schema != nullptr ? schema->size() : 0;
     try {
         json::check_depth(payload);
-        const Schema inferred = infer(payload, rules);
+        Inference inference{rules, payload.size() + spare_merges};
+        const Schema inferred = infer(payload, inference);
         write_value(value, payload, inferred);
         if (schema != nullptr)
             open_schema(*schema, inferred, std::string(name));
