@@ -84,19 +84,22 @@ bool Coverage::reload() {
     return any_pending;
 }
 
-bool Coverage::note_change(Oid outbox, Oid leaf, pg::FullXid transaction, pg::FullXid next_xid) {
+bool Coverage::note_change(const OutboxTable& table, pg::FullXid transaction, pg::FullXid next_xid) {
     former_types_ = nullptr;
-    if (!outboxes_.contains(outbox))
+    if (!outboxes_.contains(table.outbox))
         return false;
-    const auto found = leaves_.find(leaf);
-    if (found == leaves_.end())
-        return true;
+    const auto found = leaves_.find(table.leaf);
+    if (found == leaves_.end()) {
+        // The partition may have gone before its table joined.
+        const auto root = leaves_.find(table.outbox);
+        return !table.cdc || root == leaves_.end() || root->second.is_in_wal(transaction);
+    }
     const Leaf& known = found->second;
     if (!known.has_left)
-        behind_[leaf] = next_xid;
+        behind_[table.leaf] = next_xid;
     if (known.widened_at && known.widened_at->committed_before(transaction))
         former_types_ = &known.former_types;
-    return !known.caught_up_to || !known.caught_up_to->committed_before(transaction);
+    return known.is_in_wal(transaction);
 }
 
 void Coverage::store_horizon(pg::FullXid horizon) {

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "decoder/event_types.hpp"
+#include "decoder/outbox_table.hpp"
 #include "decoder/stored_event.hpp"
 #include "pg/boundary.hpp"
 #include "pg/query.hpp"
@@ -31,7 +32,7 @@ public:
 
     // Notes that a row changed, and says whether its event is this stream's to take from the WAL.
     // `next_xid` is from after the transaction ended.
-    bool note_change(Oid outbox, Oid leaf, pg::FullXid transaction, pg::FullXid next_xid);
+    bool note_change(const OutboxTable& table, pg::FullXid transaction, pg::FullXid next_xid);
 
     // Whether a replay has sent that change's event, because the stream has since gained its type.
     bool was_replayed(const StoredEvent& event) const {
@@ -48,9 +49,13 @@ private:
         std::uint64_t admission = 0;
         bool has_left = false;
         Oid file = InvalidOid;
-        std::optional<pg::Boundary> caught_up_to; // the WAL's events before it were sent from the table
+        std::optional<pg::Boundary> caught_up_to; // the WAL's events before it are not to be sent
         std::optional<pg::Boundary> widened_at;
         EventTypePatterns former_types;
+
+        bool is_in_wal(pg::FullXid transaction) const {
+            return !caught_up_to || !caught_up_to->committed_before(transaction);
+        }
     };
 
     static Leaf read_leaf(const pg::Row& row);

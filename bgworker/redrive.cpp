@@ -27,6 +27,14 @@ StoredEvent event_of(const pg::Row& letter) {
     return event;
 }
 
+// The debezium format would send a zero for the missing key, and so name another row.
+bool is_delete_of_unknown_row(const StoredEvent& event) {
+    const RowChange* change = event.change;
+    return event.op == Op::remove && change != nullptr && !change->key &&
+           RowShape::role_of(change->shape) == RowShape::Role::cdc &&
+           std::ranges::any_of(RowShape::parse(change->shape).key, &ColumnShape::is_required);
+}
+
 } // namespace
 
 void Redrive::run() {
@@ -65,6 +73,9 @@ void Redrive::send(const pg::Row& letter, bool as_notice) {
         if (letter["is_edited"].flag() && change.row.values.empty())
             change.row.exact = {};
         event.change = &change;
+        if (!is_forward(letter) && !letter["is_edited"].flag() && is_delete_of_unknown_row(event))
+            event.defect =
+                "the WAL lacked the key of the deleted row: redrive it with a payload that has the key";
     }
     if (as_notice) {
         event.payload_kind = PayloadKind::json;

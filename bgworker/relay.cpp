@@ -98,7 +98,7 @@ bool Relay::note_change(const OutboxTable& table, pg::FullXid transaction) {
         visible_transaction_ = transaction;
         next_xid_ = pg::next_xid();
     }
-    return coverage_.note_change(table.outbox, table.leaf, transaction, next_xid_);
+    return coverage_.note_change(table, transaction, next_xid_);
 }
 
 void Relay::consume(const StoredEvent& event) {

@@ -143,8 +143,9 @@ const StoredEvent& TableScan::read(const SortedRows::Row& row) {
     if (!row.table.cdc)
         return reader_.read(source);
     version_.clear();
-    for (const std::uint64_t part : {std::uint64_t{MyDatabaseId}, std::uint64_t{row.file},
-                                     row.place.version.xmin, row.place.version.location})
+    for (const std::uint64_t part :
+         {std::uint64_t{MyDatabaseId}, std::uint64_t{row.table.outbox}, std::uint64_t{row.file},
+          row.place.version.xmin, row.place.version.location})
         fields::put(version_, part);
     const SnapshotMark mark = std::exchange(next_mark_, SnapshotMark::middle);
     return changes_.read_snapshot(source, version_.view(), row.is_last ? last_mark_ : mark);

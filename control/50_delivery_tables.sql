@@ -84,7 +84,7 @@ CREATE TABLE outbox._horizons (
     slot_created_at text,
     file            oid,              -- the table's, before either; a rewrite voids both
     needs_joined_at boolean NOT NULL, -- the relay has passed over this table, so only it can say
-    caught_up_to    text,             -- then the catch-up also sends what the WAL has before this
+    caught_up_to    text,             -- what the WAL has before this is the catch-up's, or not wanted
     awaits_wal      boolean NOT NULL DEFAULT false, -- the catch-up must follow the changes that came before it
     cursor          bytea,            -- see bgworker/scan_cursor.hpp
     -- The slot was lost during a catch-up. That one is finished first, and another closes the gap.

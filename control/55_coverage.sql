@@ -79,24 +79,31 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     -- Rows that come with an attached partition are new to its outbox, whenever they were written.
     is_attached boolean := leaf_is_new AND EXISTS (SELECT FROM outbox._leaves WHERE leaf = its_outbox);
+    is_taking_over boolean := EXISTS (SELECT FROM outbox._takeovers WHERE stream = stream_name);
     -- Once a stream has taken over a slot, further tables join as under 'latest'.
     started text := (SELECT now FROM outbox._streams
-                     WHERE name = stream_name AND start <> 'initial' AND NOT is_attached
-                       AND name NOT IN (SELECT stream FROM outbox._takeovers));
+                     WHERE name = stream_name AND start <> 'initial' AND NOT is_attached AND NOT is_taking_over);
     -- The WAL may still have older changes to the same keys.
     is_cdc boolean := EXISTS (SELECT FROM outbox._outboxes WHERE relation = its_outbox AND cdc);
+    -- What was sent of this leaf before went under another table's name, or has since been disowned.
+    starts_over boolean := is_cdc AND leaf_is_new AND started IS NULL;
 BEGIN
+    -- A backlog may have changes to a CDC table from when the stream's owner could not read it.
     INSERT INTO outbox._horizons AS h
-        (stream, leaf, outbox, status, horizon, started_at, pending, joined_at, file, needs_joined_at, awaits_wal)
+        (stream, leaf, outbox, status, horizon, started_at, pending, joined_at, file, needs_joined_at, awaits_wal,
+         caught_up_to)
     VALUES (stream_name, new_leaf, its_outbox, 'covered', outbox._oldest_running(started), started,
             CASE WHEN leaf_is_new THEN pg_relation_size(new_leaf) > 0 ELSE true END,
             CASE WHEN leaf_is_new THEN now END, pg_relation_filenode(new_leaf), NOT leaf_is_new,
-            is_cdc AND is_attached)
+            is_cdc AND is_attached, CASE WHEN is_cdc AND NOT is_taking_over THEN now END)
     ON CONFLICT (stream, leaf) DO UPDATE
     SET admission = DEFAULT, outbox = excluded.outbox, status = 'covered', pending = excluded.pending,
         joined_at = excluded.joined_at, slot_created_at = NULL, file = excluded.file,
-        needs_joined_at = excluded.needs_joined_at, caught_up_to = NULL, cursor = NULL, must_repeat = false,
-        awaits_wal = is_cdc;
+        needs_joined_at = excluded.needs_joined_at, cursor = NULL, must_repeat = false, awaits_wal = is_cdc,
+        caught_up_to = CASE WHEN is_cdc THEN h.caught_up_to END,
+        started_at = CASE WHEN NOT starts_over THEN h.started_at END,
+        -- With no horizon this would pass for a first snapshot, which leaves out earlier deletes.
+        horizon = CASE WHEN starts_over OR is_cdc AND h.horizon IS NULL THEN '0' ELSE h.horizon END;
 END $$;
 
 CREATE FUNCTION outbox._lose_access(stream_name text, lost regclass) RETURNS void

@@ -151,12 +151,16 @@ BEGIN
     SELECT array_agg(admission) INTO joining FROM noted;
     now := outbox._boundary_now();
     -- Other tables may have events that only the WAL still holds, so there duplicates are the lesser evil.
-    -- The first snapshot of a CDC table makes all earlier changes needless.
+    -- The first snapshot of a CDC table makes all earlier changes needless, if the stream carries it.
     UPDATE outbox._horizons h
     SET needs_joined_at = false, joined_at = now,
-        caught_up_to = (SELECT now FROM outbox._outboxes o
-                        WHERE o.relation = h.outbox
-                          AND (o.append_only OR o.cdc AND h.horizon IS NULL AND 'insert' = ANY (o.operations)))
+        caught_up_to = (
+            SELECT CASE WHEN o.append_only THEN now
+                        WHEN o.cdc AND h.horizon IS NULL AND 'insert' = ANY (o.operations)
+                             AND outbox._matches(outbox._expand_event_type(o.event_type, 'snapshot'), s.event_types)
+                            THEN now
+                        WHEN o.cdc THEN h.caught_up_to END
+            FROM outbox._outboxes o, outbox._streams s WHERE o.relation = h.outbox AND s.name = h.stream)
     WHERE admission = ANY (joining);
 
     RETURN QUERY

@@ -140,7 +140,8 @@ const StoredEvent& ChangeReader::read(const OutboxRow& row) {
             return;
         }
         change_.key = new_key_;
-        event_.op = changes_key_ ? Op::create : event_.op;
+        if (changes_key_ && row.table.publishes(Op::create))
+            event_.op = Op::create;
         write_payload(layout, new_row_);
         if (changes_key_ && old_key_) {
             change_.other_key = old_key_;

@@ -8,7 +8,8 @@ namespace outbox {
 // the current memory context. A change that gives no event comes back with a defect.
 class ChangeReader {
 public:
-    // An insert, update or delete. An update of the key comes back as a create; see read_removal().
+    // An insert, update or delete. An update of the key comes back as a create, if the table has those;
+    // see read_removal().
     const StoredEvent& read(const OutboxRow& row);
     // For an update: the delete of the old key, or nullptr if the key has stayed.
     const StoredEvent* read_removal(const OutboxRow& row);

@@ -136,7 +136,7 @@ private:
         // The update may have changed the key, and then deletes the old one first.
         if (row.change == Op::update && row.old_tuple != nullptr) {
             row.position.ordinal = ++ordinal_;
-            if (wanted && consumer_.wants(row.position))
+            if (wanted && row.table.publishes(Op::remove) && consumer_.wants(row.position))
                 if (const StoredEvent* removal = changes().read_removal(row))
                     consumer_.consume(*removal);
         }

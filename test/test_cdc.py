@@ -279,3 +279,98 @@ def test_a_restored_dump_sends_a_snapshot_once_resumed(db, folder):
         assert brief(stream.written()) == [("snapshot", "7", {"id": 1, "n": 7})] * 2
     finally:
         restored.drop()
+
+
+@pytest.mark.parametrize(
+    ("operations", "expected"),
+    [
+        ("{insert,update}", [("create", "2")]),
+        ("{update,delete}", [("delete", "1"), ("update", "2")]),
+        ("{update}", [("update", "2")]),
+    ],
+)
+def test_a_key_change_gives_only_registered_operations(db, operations, expected):
+    db.execute("INSERT INTO t VALUES (1, 0)")
+    slot = Slot(db)
+    call(db, "register_cdc", "t", "t", operations)
+    db.execute("UPDATE t SET id = 2")
+    events = slot.events()
+    assert [(op, key) for op, key, _ in brief(events)] == expected
+    assert events[-1]["oldkey"] == "1"
+
+
+def test_a_partition_that_moves_to_another_table_is_sent_as_its_rows(db, folder):
+    db.execute("""
+        CREATE TABLE live (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE archive (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF live FOR VALUES IN (1); INSERT INTO live VALUES (1)""")
+    for table in ("live", "archive"):
+        call(db, "register_cdc", table, table)
+    stream = FileStream(db, folder).start()
+    db.execute(
+        "ALTER TABLE live DETACH PARTITION part; ALTER TABLE archive ATTACH PARTITION part FOR VALUES IN (1)"
+    )
+    events = stream.events()
+    assert [(event["op"], event["type"]) for event in events] == [
+        ("snapshot", "live"),
+        ("snapshot", "archive"),
+    ]
+    assert events[0]["id"] != events[1]["id"]
+
+
+def test_a_stream_without_snapshot_events_gets_each_change_since_it_gained_the_table(db, folder):
+    call(db, "register_cdc", "t", "t.{op}")
+    stream = FileStream(db, folder, "{other}").start()
+    stream.pause()
+    db.execute("INSERT INTO t VALUES (1, 0)")
+    call(db, "alter_stream", "s", event_types="{t.created,t.updated}")
+    db.execute("UPDATE t SET n = 1")
+    stream.resume()
+    assert brief(stream.events()) == [("update", "1", row(1, 1))]
+
+
+def test_a_table_that_comes_back_keeps_its_deletes(db, folder):
+    stream = FileStream(db, folder, "{t,u}").start()
+    db.execute("CREATE TABLE u (id int PRIMARY KEY)")
+    call(db, "register_cdc", "t", "t")
+    db.execute("INSERT INTO t VALUES (1, 0)")
+    stream.events()
+    stream.pause()
+    # As during its first snapshot.
+    db.execute("UPDATE outbox._horizons SET horizon = NULL; DELETE FROM t; INSERT INTO u VALUES (1)")
+    call(db, "alter_stream", "s", event_types="{u}")
+    call(db, "alter_stream", "s", event_types="{t,u}")
+    call(db, "register_cdc", "u", "u")
+    stream.resume()
+    assert [event["op"] for event in stream.events() if event["type"] == "t"] == ["create", "delete"]
+
+
+@pytest.mark.parametrize("start", ["initial", "latest"])
+def test_a_backlog_gives_no_rows_from_before_their_table_could_be_read(db, folder, start):
+    role = f"{db.name}_reader"
+    db.execute(f"""
+        CREATE ROLE {role};
+        CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE secret PARTITION OF p FOR VALUES IN (1); CREATE TABLE rest PARTITION OF p DEFAULT""")
+    call(db, "register_cdc", "p", "p")
+    stream = FileStream(db, folder, "{other}", start=start).start()
+    stream.pause()
+    call(db, "grant_sink", "s", role)
+    call(db, "alter_stream", "s", event_types="{p}", owner=role)
+    db.execute("INSERT INTO p VALUES (1), (2); DELETE FROM p")
+    db.execute("ALTER TABLE p DETACH PARTITION secret")
+    db.execute(f"GRANT SELECT ON p TO {role}")
+    db.execute("INSERT INTO p VALUES (3)")
+    stream.resume()
+    assert {event["data"]["id"] for event in stream.events()} == {3}
+
+
+def test_a_delete_without_its_key_is_not_redriven_as_that_of_another_row(db, folder):
+    call(db, "register_cdc", "t", "t")
+    stream = FileStream(db, folder, format="debezium", on_error="dead_letter").start()
+    db.execute("ALTER TABLE t REPLICA IDENTITY NOTHING; INSERT INTO t VALUES (1, 0); DELETE FROM t")
+    stream.events()
+    call(db, "redrive", "s")
+    assert [event["payload"]["op"] for event in stream.events()] == ["c"]
+    call(db, "redrive", "s", db.value("SELECT id FROM outbox.dead_letters"), {"id": 1})
+    assert stream.events()[-1]["payload"]["before"]["id"] == 1
