@@ -84,6 +84,31 @@ BEGIN
         outbox._key_list(key, 'concat(%I)'), outbox._key_list(key), relation, clauses)) result (parts text[]));
 END $$;
 
+-- The key of the nth row in (after, up_to], or NULL. Without a row comparison, an index scan starts only by the
+-- first column that is not fixed. So a chunk stays among the rows that share the cursor's first columns for as
+-- long as there are enough of them.
+CREATE FUNCTION outbox._nth_key(relation regclass, key outbox._key_column[], after text[], up_to text[], n bigint)
+RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    range text := outbox._key_range(key, after, up_to);
+    choice text := format('ORDER BY %s OFFSET %s', outbox._key_list(key), n - 1);
+    same text;
+    nth text[];
+BEGIN
+    IF after IS NOT NULL AND (SELECT count(DISTINCT operators) FROM unnest(key)) > 1 THEN
+        FOR fixed IN REVERSE cardinality(key) - 1 .. 1 LOOP
+            SELECT string_agg(outbox._key_comparison(key[i:i], '=', after[i:i]), ' AND ') INTO same
+            FROM generate_series(1, fixed) i;
+            nth := outbox._find_key(relation, key, format('WHERE %s AND %s AND %s %s', same,
+                outbox._key_comparison(key[fixed + 1:], '>', after[fixed + 1:]), range, choice));
+            IF nth IS NOT NULL THEN
+                RETURN nth;
+            END IF;
+        END LOOP;
+    END IF;
+    RETURN outbox._find_key(relation, key, format('WHERE %s %s', range, choice));
+END $$;
+
 CREATE FUNCTION outbox._chunk_sql(b outbox._backfills, key outbox._key_column[], range text, may_wait boolean)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -144,8 +169,7 @@ BEGIN
         scanned := 0;
     ELSE
         -- The bound comes first: a row that is locked may turn out to have another key by then.
-        up_to := outbox._find_key(b.relation, key.columns, format('WHERE %s ORDER BY %s OFFSET %s',
-            outbox._key_range(key.columns, b.done_key, b.last_key), outbox._key_list(key.columns), scanned - 1));
+        up_to := outbox._nth_key(b.relation, key.columns, b.done_key, b.last_key, scanned);
         job.chunk_rows := scanned;
         IF up_to IS NULL THEN
             up_to := b.last_key;

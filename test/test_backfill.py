@@ -82,6 +82,24 @@ def test_many_tables_with_any_key_are_each_emitted_once(db):
         assert emitted == db.column(f"SELECT n FROM {table} WHERE n <> 7 ORDER BY {key}"), table
 
 
+def test_a_key_with_types_from_two_schemas_is_not_read_again_for_each_chunk(db):
+    db.execute("""
+        CREATE EXTENSION citext;
+        CREATE TABLE items (a int, b citext, c int, PRIMARY KEY (a, b, c));
+        INSERT INTO items SELECT n / 1000, n / 300, n FROM generate_series(0, 1999) n;
+        SELECT outbox.capture('items', 'item')""")
+    with db.connection.transaction():
+        call(db, "backfill", "items", "item", chunk_size=30)
+        reads = "SELECT pg_stat_get_xact_tuples_returned('public.items_pkey'::regclass)"
+        before = db.value(reads)
+        db.execute("SET LOCAL search_path = pg_catalog")
+        while db.value("SELECT outbox._claim_job(id) FROM outbox._jobs"):
+            db.execute("SELECT outbox._run_job(id) FROM outbox._jobs")
+        assert db.value(reads) - before < 10 * 2000
+    emitted = db.column("SELECT (payload ->> 'c')::int FROM items_item_outbox ORDER BY seq")
+    assert emitted == db.column("SELECT c FROM items ORDER BY a, b, c")
+
+
 def test_captures_and_aggregates_can_ask_for_one(db):
     db.execute("""
         CREATE TABLE empty (id int PRIMARY KEY);
