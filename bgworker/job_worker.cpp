@@ -67,7 +67,13 @@ private:
         if (!is_claimed)
             return true;
         const worker::TimeLimit time_limit(limit);
-        return worker::try_transaction([&] { pg::query("SELECT outbox._run_job($1::bigint)", {id_}); });
+        return worker::try_transaction([&] {
+            // Events sent ahead of a synchronous standby would be made again after a failover, with other
+            // ids.
+            pg::query("SELECT set_config('synchronous_commit', $1, true)",
+                      {worker::configured_synchronous_commit()});
+            pg::query("SELECT outbox._run_job($1::bigint)", {id_});
+        });
     }
 
     void record(int code, const std::string& failure) const {

@@ -118,7 +118,8 @@ RETURN CASE WHEN outbox._obstacle() LIKE '%shared_preload_libraries%' THEN outbo
 -- An error from a user's SQL may quote a value. Those about privileges, resources, locks and time limits do not.
 CREATE FUNCTION outbox._failure_text(failure outbox._failure, owner regrole) RETURNS text
 LANGUAGE sql STABLE
-RETURN CASE WHEN left((failure).code, 2) IN ('42', '53', '55', '57') OR pg_has_role(owner::oid, 'USAGE')
+RETURN CASE WHEN (failure).code = '42501' OR left((failure).code, 2) IN ('53', '55', '57')
+                 OR pg_has_role(owner::oid, 'USAGE')
             THEN (failure).message
             ELSE 'error ' || (failure).code || ', whose message only the owner may read' END;
 

@@ -6,6 +6,7 @@ LANGUAGE sql IMMUTABLE RETURN interval '1s';
 
 -- Sessions that may yet commit a row of the application, and when their transaction began. One message may hold
 -- several transactions, which all get its time. With track_activities off a session shows no time at all.
+-- A parallel worker's leader stands for it.
 CREATE VIEW outbox._possible_writers AS
     SELECT pid, state = 'disabled' AS is_untracked,
            coalesce(xact_start, CASE WHEN state = 'active' AND backend_type = 'client backend' THEN query_start END)
@@ -13,7 +14,7 @@ CREATE VIEW outbox._possible_writers AS
     FROM pg_stat_activity
     WHERE datname = current_database()
       AND backend_type NOT IN ('autovacuum worker', 'walsender', 'pg_outbox scheduler', 'pg_outbox relay',
-                               'pg_outbox job')
+                               'pg_outbox job', 'parallel worker')
       AND (application_name <> 'pg_dump' OR backend_xid IS NOT NULL)
       AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum
                       UNION ALL SELECT pid FROM pg_stat_progress_create_index WHERE command LIKE '%CONCURRENTLY');

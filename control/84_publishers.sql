@@ -90,6 +90,13 @@ BEGIN
     IF NOT FOUND THEN
         RETURN outbox._create_outbox(wanted, NULL, '1 day', false);
     END IF;
+    -- Its owner reads the events, and with row security has its policies and triggers run as the publisher's.
+    IF pg_has_role(outbox._owner(chosen)::oid, outbox._caller()::oid, 'USAGE') THEN
+        RETURN chosen;
+    ELSIF NOT pg_has_role(outbox._caller()::oid, outbox._owner(chosen)::oid, 'USAGE') THEN
+        PERFORM outbox._refuse_if_taken(wanted);
+    END IF;
+    RAISE NOTICE 'the events go to outbox %, which belongs to role %', chosen, outbox._owner(chosen);
     RETURN chosen;
 END $$;
 

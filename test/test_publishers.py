@@ -1,10 +1,12 @@
 """Publishers run each window once, whatever commits late, fails or crashes."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import pytest
+from psycopg.errors import InsufficientPrivilege
 
 from harness import machine
 from harness.cluster import Cluster
@@ -303,3 +305,58 @@ def test_a_running_query_does_not_keep_its_database_from_being_dropped(cluster):
     with cluster.database() as admin:
         admin.execute(f'DROP DATABASE "{db.name}"')
         assert db.name not in admin.column("SELECT datname FROM pg_database")
+
+
+def test_a_window_waits_for_a_synchronous_standby_as_the_database_is_set_to(make_cluster):
+    cluster = make_cluster()
+    strict, lax = cluster.create_database(), cluster.create_database()
+    lax.execute(f'ALTER DATABASE "{lax.name}" SET synchronous_commit = local')
+    cluster.reload({"synchronous_standby_names": "absent"})
+    for db in [strict, lax]:
+        db.execute("SET synchronous_commit = local")
+        publish_hours(db)
+    assert finished(lax) == HOURS
+    state = wait_for_row(
+        strict,
+        "publishers",
+        "events > 0 OR worker_pid IN (SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep')",
+    )
+    assert state["events"] == 0
+    cluster.reload({"synchronous_standby_names": ""})
+    assert finished(strict) == HOURS
+
+
+def test_a_parallel_concurrent_index_build_does_not_stall_it(stamped):
+    db, gate = stamped, Gate(stamped)
+    db.execute("""
+        CREATE TABLE big WITH (parallel_workers = 1) AS SELECT generate_series(1, 2000) n;
+        CREATE FUNCTION slow(n int) RETURNS int IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql
+            AS 'BEGIN PERFORM public.gate(); RETURN n; END'""")
+    with ThreadPoolExecutor() as pool:
+        build = pool.submit(db.connect().execute, "CREATE INDEX CONCURRENTLY ON big (slow(n))")
+        try:
+            wait_until(lambda: len(gate.waiting()) == 2)
+            db.execute("INSERT INTO rows VALUES (1)")
+            wait_until(lambda: payloads(db) == [1], 10)
+        finally:
+            gate.open()
+        build.result()
+
+
+def test_it_does_not_take_the_outbox_that_a_stranger_has_laid_out(db):
+    db.execute("""
+        CREATE ROLE stranger LOGIN; CREATE ROLE author LOGIN; GRANT CREATE ON SCHEMA public TO PUBLIC;
+        SELECT outbox.grant_admin('stranger'), outbox.grant_admin('author')""")
+    # With row security, this outbox's policies and triggers would run as the publisher's owner.
+    db.connect("stranger").execute("""
+        SELECT outbox.create_event_type('p'); GRANT INSERT ON p_outbox TO PUBLIC;
+        ALTER TABLE p_outbox ENABLE ROW LEVEL SECURITY""")
+    with pytest.raises(InsufficientPrivilege, match="belongs to role stranger"):
+        publish_hours(db.connect("author"))
+
+
+def test_an_error_about_a_name_or_syntax_may_quote_a_value_too(db):
+    db.execute("CREATE TABLE t AS SELECT 'top secret' AS word; CREATE ROLE onlooker LOGIN IN ROLE pg_monitor")
+    publish_hours(db, f"{BOUNDS} FROM t WHERE numnode(to_tsquery(word)) > 0")
+    assert "top secret" in wait_for_row(db, "publishers", "failures > 0")["last_error"]
+    assert "secret" not in db.connect("onlooker").value("SELECT last_error FROM outbox.publishers")
