@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from bench.workload import PUBLICATION
 from harness.database import Database
 from harness.debezium import PRODUCTION, Connect, Connector
 from harness.kafka import Kafka
 
 FOLDER = Path(__file__).with_name("debezium")
-PUBLICATION = "orders"
 
 DEFAULT = ("default",)
 TUNED = (*DEFAULT, "tuned")
@@ -22,10 +22,6 @@ def worker(kafka: Kafka, files: tuple[str, ...]) -> Connect:
     """One worker serves all runs of a configuration, so that its code is compiled after the first."""
     flags = settings_in("tuned.jvm") if files == TUNED else PRODUCTION
     return Connect(kafka, jvm_flags=flags, properties={"offset.flush.interval.ms": 60_000})
-
-
-def publish(db: Database) -> None:
-    db.execute(f"CREATE PUBLICATION {PUBLICATION} FOR TABLE order_outbox")
 
 
 def connector(connect: Connect, db: Database, files: tuple[str, ...], topic: str) -> Connector:

@@ -165,7 +165,6 @@ def measure(options: Options) -> None:
         debezium_peer.worker(kafka, debezium_peer.TUNED) as tuned,
     ):
         race = Race(db, kafka, options)
-        debezium_peer.publish(db)
         contenders = {
             "pg_outbox": race.pg_outbox(),
             "Debezium, tuned": race.debezium(tuned, debezium_peer.TUNED),

@@ -93,7 +93,6 @@ def measure(options: Options) -> None:
         debezium_peer.worker(kafka, debezium_peer.LATENCY) as connect,
     ):
         call(db, "create_sink", "kafka", "kafka", {"bootstrap.servers": kafka.bootstrap})
-        debezium_peer.publish(db)
         relays: dict[str, Relay] = {
             "pg_outbox": partial(pg_outbox, db),
             "Debezium, tuned": partial(debezium, db, connect),

@@ -8,6 +8,7 @@ from harness.cluster import Cluster, Settings
 from harness.database import Database
 
 EVENT_TYPE = "order.created"
+PUBLICATION = "orders"
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def order_database(settings: Settings, plugins: Sequence[str] = ()) -> Iterator[
                                             key_column => 'key', time_column => 'occurred_at')""",
             [EVENT_TYPE],
         )
-        db.execute("CREATE PUBLICATION orders FOR TABLE order_outbox")
+        db.execute(f"CREATE PUBLICATION {PUBLICATION} FOR TABLE order_outbox")
         yield db
 
 
