@@ -57,7 +57,6 @@ BEGIN
                     FROM unnest(parameters) WITH ORDINALITY p (type, place))));
     END;
     INSERT INTO outbox._queries VALUES (name, used_by, hint, role);
-    PERFORM outbox._check_rights();
     RETURN name;
 END $$;
 

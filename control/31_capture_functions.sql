@@ -3,6 +3,8 @@
 -- Stores a new or changed capture. What `changes` does not name stays as it is, whatever was renamed since.
 CREATE FUNCTION outbox._configure_capture(capture outbox._captures, changes jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    known_gaps text[] := outbox._gaps_in_rights();
 BEGIN
     PERFORM outbox._lock_out_writers(capture.relation);
     PERFORM outbox._settle_aggregate(capture);
@@ -38,7 +40,7 @@ BEGIN
     IF capture.aggregate THEN
         PERFORM outbox._configure_aggregate(capture, changes);
     END IF;
-    PERFORM outbox._check_rights();
+    PERFORM outbox._check_rights(known_gaps);
     IF changes -> 'backfill' = 'true' THEN
         PERFORM outbox._backfill(capture.relation, capture.event_type, NULL, false);
     END IF;

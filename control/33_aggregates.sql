@@ -4,9 +4,10 @@
 CREATE FUNCTION outbox._prepare_aggregate(relation regclass, event_type text) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_prepare_aggregate';
 
--- Before a change of configuration or of a key's type, which what is pending would not survive.
-CREATE FUNCTION outbox._emit_pending_changes() RETURNS void
-LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_emit_pending_changes';
+-- Before a change of configuration or of a key's type, which what is pending would not survive. Their locks are
+-- kept, so first make sure that no writer of this aggregate can be committing.
+CREATE FUNCTION outbox._emit_pending_changes(relation regclass, event_type text) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_emit_pending_changes';
 
 CREATE FUNCTION outbox._settle_aggregate(capture outbox._captures) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -15,7 +16,7 @@ BEGIN
         -- A child may have changed hands. Its root's owner can still let go of it.
         PERFORM outbox._lock_out_writers(capture.relation);
         PERFORM outbox._lock_table(child, 'ShareRowExclusiveLock') FROM outbox._children(capture);
-        PERFORM outbox._emit_pending_changes();
+        PERFORM outbox._emit_pending_changes(capture.relation, capture.event_type);
     END IF;
 END $$;
 
@@ -154,6 +155,12 @@ BEGIN
                          format('That parameter is the root''s "%s".', name))
     FROM unnest(capture.key_columns) WITH ORDINALITY key (name, place), pg_proc
     WHERE oid = outbox._query_function(stored) AND prosqlbody::text !~ format(':paramkind 0 :paramid %s ', place);
+    -- Such a function takes the transaction's snapshot, which at REPEATABLE READ hides what others have committed.
+    PERFORM outbox._fail('42P13', format('invalid query of %s: function %s is VOLATILE', title, f.oid::regprocedure),
+                         format('It could read outdated rows. Run: ALTER FUNCTION %s STABLE;', f.oid::regprocedure))
+    FROM pg_proc q CROSS JOIN outbox._called_functions(q.prosqlbody) called
+    JOIN pg_proc f ON f.oid = called JOIN pg_language l ON l.oid = f.prolang
+    WHERE q.oid = outbox._query_function(stored) AND f.provolatile = 'v' AND lanname NOT IN ('c', 'internal');
     RETURN stored;
 END $$;
 

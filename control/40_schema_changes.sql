@@ -31,7 +31,7 @@ BEGIN
 END $$;
 
 -- The server refuses to drop or retype such a column too, but its hint is to use CASCADE.
-CREATE FUNCTION outbox._before_column_change(changed regclass, name name) RETURNS void
+CREATE FUNCTION outbox._before_column_change(changed regclass, name name, actor oid) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     PERFORM outbox._fail('2BP01', format('column "%s" of table %s is used by %s', name, attrelid::regclass, what), hint)
@@ -39,7 +39,7 @@ BEGIN
     JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum
     JOIN outbox._stored_code USING (classid, objid)
     WHERE attrelid = ANY (ARRAY(SELECT * FROM outbox._family(changed))) AND attname = name;
-    PERFORM outbox._before_key_change(changed, name);
+    PERFORM outbox._before_key_change(changed, name, actor);
 END $$;
 
 CREATE FUNCTION outbox._before_function_drop(doomed regprocedure) RETURNS void

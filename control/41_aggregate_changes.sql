@@ -9,13 +9,22 @@ BEGIN
                needed.relation, needed.event_type));
 END $$;
 
-CREATE FUNCTION outbox._before_key_change(changed regclass, name name) RETURNS void
+-- It takes the lock that the command is about to take, but not for a role that the command will refuse.
+CREATE FUNCTION outbox._before_key_change(changed regclass, name name, actor oid) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    keyed record;
 BEGIN
-    IF EXISTS (SELECT FROM outbox._captures WHERE relation = changed AND aggregate AND name = ANY (key_columns))
-       OR EXISTS (SELECT FROM outbox._aggregate_children WHERE child = changed AND name = ANY (link_columns)) THEN
-        PERFORM outbox._emit_pending_changes();
-    END IF;
+    FOR keyed IN
+        SELECT relation, event_type FROM outbox._captures
+        WHERE relation = changed AND aggregate AND name = ANY (key_columns)
+        UNION ALL
+        SELECT relation, event_type FROM outbox._aggregate_children WHERE child = changed AND name = ANY (link_columns)
+    LOOP
+        EXIT WHEN NOT pg_has_role(actor, outbox._owner(changed)::oid, 'USAGE');
+        PERFORM outbox._lock_table(changed, 'AccessExclusiveLock');
+        PERFORM outbox._emit_pending_changes(keyed.relation, keyed.event_type);
+    END LOOP;
 END $$;
 
 CREATE FUNCTION outbox._child_column_renamed(old_name name, new_name name) RETURNS void

@@ -165,6 +165,10 @@ void for_each_match(const AggregateTable& table, const PreparedQuery& query, con
     });
 }
 
+bool refers_to_nothing(const AggregateTable& table, const NullableDatum* link) {
+    return std::any_of(link, link + table.link.size(), [](NullableDatum value) { return value.isnull; });
+}
+
 // Adds an array for each child to the object that `out` ends with.
 void write_children(Buffer& out, const AggregateTable& parent, TupleTableSlot* parent_row) {
     const auto separate = [&](char opening) {
@@ -265,16 +269,19 @@ const AggregateTable* Aggregate::table(Oid oid) const {
     return found != tables_.end() && found->rows ? &*found : nullptr;
 }
 
-const NullableDatum* Aggregate::root_key(const AggregateTable& table, const NullableDatum* link) {
-    if (std::any_of(link, link + table.link.size(), [](NullableDatum value) { return value.isnull; }))
-        return nullptr;
+Aggregate::RootOfRow Aggregate::root_of(const AggregateTable& table, const NullableDatum* link) {
+    if (refers_to_nothing(table, link))
+        return {};
     if (!table.parent_row)
-        return link;
+        return {link};
 
     const AggregateTable& parent = *table.parent;
     TupleTableSlot* found = MakeSingleTupleTableSlot(parent.descriptor, &TTSOpsVirtual);
     for_each_match(parent, *table.parent_row, link, [&](TupleTableSlot* row) { ExecCopySlot(found, row); });
-    return TTS_EMPTY(found) ? nullptr : root_key(parent, column_values(found, parent.link));
+    if (TTS_EMPTY(found))
+        return {};
+    const NullableDatum* parent_link = column_values(found, parent.link);
+    return refers_to_nothing(parent, parent_link) ? RootOfRow{nullptr, true} : root_of(parent, parent_link);
 }
 
 bool Aggregate::read_root(const NullableDatum* key, TupleTableSlot* row) const {

@@ -37,8 +37,13 @@ public:
     const AggregateTable* table(Oid oid) const;
     bool has_query() const { return query_.has_value(); }
 
-    // The key of the root that a row with these `link` values belongs to, or null.
-    static const NullableDatum* root_key(const AggregateTable& table, const NullableDatum* link);
+    struct RootOfRow {
+        const NullableDatum* key = nullptr; // null if it has none
+        bool has_loose_ancestor = false;    // one whose foreign key is null
+    };
+
+    // The root that a row with these `link` values belongs to.
+    static RootOfRow root_of(const AggregateTable& table, const NullableDatum* link);
     // Stores the root's row in `row`, a virtual slot. False if there is none.
     bool read_root(const NullableDatum* key, TupleTableSlot* row) const;
     // False if the aggregate's query gives no document. Call it inside pg::run_as() of the root's owner.

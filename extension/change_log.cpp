@@ -8,8 +8,6 @@ extern "C" {
 namespace outbox {
 namespace {
 
-using Length = std::uint32_t;
-
 constexpr std::size_t bytes_in_memory = std::size_t{256} * 1024;
 
 } // namespace

@@ -27,6 +27,25 @@ public:
     bool has_untaken() const { return untaken_ < size(); }
     // The records since the last call. They stay readable.
     Range take();
+    // The same for those that `wanted` chooses. The others stay for a later call, in their order.
+    template <typename Wanted>
+    Range take_if(Wanted wanted) {
+        const Range all = take();
+        const auto append_again = [&](bool chosen) {
+            for (std::uint64_t position = all.begin; position < all.end;) {
+                CHECK_FOR_INTERRUPTS();
+                const std::uint64_t start = position + sizeof(Length);
+                char* record = read(position);
+                if (wanted(record) == chosen)
+                    append({record, position - start}, false);
+                pfree(record);
+            }
+        };
+        append_again(true);
+        const Range chosen = take();
+        append_again(false);
+        return chosen;
+    }
     // The record at `position`, in the current memory context. Moves `position` on to the next.
     char* read(std::uint64_t& position);
 
@@ -36,6 +55,8 @@ public:
     void close();
 
 private:
+    using Length = std::uint32_t;
+
     // How things stood before a subtransaction first changed them.
     struct Mark {
         SubTransactionId id;

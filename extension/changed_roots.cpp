@@ -59,7 +59,7 @@ ChangedRoots::ChangedRoots(Relation root, const Aggregate& aggregate, const Capt
       sorted_(sorted_row(aggregate.root())), input_(MakeSingleTupleTableSlot(sorted_, &TTSOpsVirtual)) {}
 
 std::uint32_t ChangedRoots::hash(const NullableDatum* key) const {
-    std::uint32_t hash = hash_bytes_uint32(aggregate_->root().table);
+    std::uint32_t hash = 0;
     for (int i = 0; i < key_size_; ++i) {
         Form_pg_attribute column = TupleDescAttr(sorted_, i);
         TypeCacheEntry* type = lookup_type_cache(column->atttypid, TYPECACHE_HASH_PROC_FINFO);

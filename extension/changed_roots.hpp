@@ -30,6 +30,7 @@ public:
     static ChangedRoots* open(Oid root, const char* event_type);
 
     const Aggregate& aggregate() const { return *aggregate_; }
+    Oid outbox() const { return run_.capture().outbox(); }
     // Equal keys have equal hashes.
     std::uint32_t hash(const NullableDatum* key) const;
 

@@ -67,8 +67,8 @@ void inspect(Calls& calls, const AlterTableStmt& alter) {
     for (int i = 0; i < list_length(alter.cmds); ++i) {
         const AlterTableCmd& command = *list_nth_node(AlterTableCmd, alter.cmds, i);
         if (command.subtype == AT_DropColumn || command.subtype == AT_AlterColumnType)
-            calls.add(psprintf("_before_column_change('%u', %s)", find_table(alter.relation),
-                               quote_literal_cstr(command.name)));
+            calls.add(psprintf("_before_column_change('%u', %s, '%u')", find_table(alter.relation),
+                               quote_literal_cstr(command.name), GetUserId()));
     }
 }
 

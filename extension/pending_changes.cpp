@@ -1,15 +1,16 @@
 #include "extension/pending_changes.hpp"
 
 #include <algorithm>
-#include <bitset>
 
 #include "extension/change_log.hpp"
-#include "pg/guard.hpp"
+#include "extension/root_locks.hpp"
+#include "pg/run_as.hpp"
 
 extern "C" {
 #include "access/xact.h"
-#include "storage/lock.h"
 #include "utils/datum.h"
+#include "utils/guc.h"
+#include "utils/portal.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 }
@@ -49,10 +50,24 @@ struct Pending {
     Buffer record;
 };
 
+// Users' code runs here after some of the server's own steps towards a commit.
+void finish_transaction(bool prepares) {
+    pg::run_trusted_as(GetUserId(), [] {
+        // A foreign data wrapper may have had its turn already, and postgres_fdw then panics after the
+        // commit.
+        constexpr const char* restriction = "restrict_nonsystem_relation_kind";
+        if (GetConfigOption(restriction, true, false) != nullptr)
+            pg::override_setting(restriction, "foreign-table");
+        emit_pending_changes();
+    });
+    // A cursor that a function left open must not outlive its resources.
+    PreCommit_Portals(prepares);
+}
+
 void before_commit(XactEvent event, void* /*argument*/) {
     if (pending == nullptr || (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE))
         return;
-    pg::entry(emit_pending_changes);
+    pg::entry([&] { finish_transaction(event == XACT_EVENT_PRE_PREPARE); });
     pending->log.close();
 }
 
@@ -105,43 +120,6 @@ NullableDatum read_value(char*& record) {
     return value;
 }
 
-// Whoever holds a root's lock sees all that was committed before, and commits before the next holder reads.
-// The set is fixed, so a million roots fit in the lock table. It is taken in one order and after all of the
-// application's locks, so it is no part of any cycle.
-class RootLocks {
-public:
-    // False if that lock is not held yet.
-    bool want(std::uint32_t hash) {
-        wanted_.set(hash % count);
-        return held_.test(hash % count);
-    }
-
-    void acquire_wanted() {
-        for_each(held_, [](const LOCKTAG& tag) { LockRelease(&tag, ExclusiveLock, false); });
-        for_each(wanted_, [](const LOCKTAG& tag) { LockAcquire(&tag, ExclusiveLock, false, false); });
-        held_ = wanted_;
-    }
-
-private:
-    static constexpr std::size_t count = 256;
-    // pg_advisory_lock() has 1 and 2 there, so users cannot take these.
-    static constexpr std::uint16_t lock_space = 28514;
-
-    template <typename Act>
-    static void for_each(const std::bitset<count>& locks, Act act) {
-        for (std::uint32_t i = 0; i < count && locks.any(); ++i) {
-            if (!locks[i])
-                continue;
-            LOCKTAG tag;
-            SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, i, lock_space);
-            act(tag);
-        }
-    }
-
-    std::bitset<count> wanted_;
-    std::bitset<count> held_;
-};
-
 // Turns one range of the log into events. Plain data that lives in the current memory context.
 class Emitter {
 public:
@@ -154,9 +132,7 @@ public:
     std::uint64_t run() {
         // The first pass opens the tables and learns which locks it takes.
         PushActiveSnapshot(GetLatestSnapshot());
-        for_each_root([&](ChangedRoots& roots, const NullableDatum* key, std::uint64_t, const RootChange&) {
-            locks_.want(roots.hash(key));
-        });
+        for_each_root([](ChangedRoots&, const NullableDatum*, std::uint64_t, const RootChange&) {});
         // Meanwhile someone may have moved a changed row's parent to another root.
         do {
             PopActiveSnapshot();
@@ -185,13 +161,9 @@ private:
     bool gather_under_locks() {
         for (int i = 0; i < list_length(opened_); ++i)
             opened_at(i).restart();
-        bool all_locked = true;
-        for_each_root(
-            [&](ChangedRoots& roots, const NullableDatum* key, std::uint64_t at, const RootChange& change) {
-                all_locked = locks_.want(roots.hash(key)) && all_locked;
-                roots.add(key, at, change);
-            });
-        return all_locked;
+        for_each_root([&](ChangedRoots& roots, const NullableDatum* key, std::uint64_t at,
+                          const RootChange& change) { roots.add(key, at, change); });
+        return locks_.holds_wanted();
     }
 
     ChangedRoots* open_aggregate(std::size_t number) {
@@ -241,10 +213,17 @@ private:
             change.old_key = read_value(record);
             change.old_payload = read_value(record);
         }
-        if (const NullableDatum* key = Aggregate::root_key(*to.table, link))
-            visit(*to.roots, key, position, change);
+        const Aggregate::RootOfRow root = Aggregate::root_of(*to.table, link);
+        // Someone may be about to commit any root for that ancestor, in an event that lacks this change.
+        if (root.has_loose_ancestor)
+            locks_.want_all(to.roots->outbox());
+        if (root.key == nullptr)
+            return;
+        locks_.want(to.roots->outbox(), to.roots->hash(root.key));
+        visit(*to.roots, root.key, position, change);
     }
 
+    // Also notes the locks that they need.
     template <typename Visit>
     void for_each_root(Visit visit) {
         MemoryContextSwitchTo(scratch_);
@@ -265,6 +244,46 @@ private:
     List* opened_ = NIL;
     RootLocks locks_;
 };
+
+// A trigger on an outbox, or a function in a query, may change an aggregate in its turn.
+template <typename Take>
+std::uint64_t emit_in_rounds(Take take) {
+    constexpr int most_rounds = 100;
+    std::uint64_t events = 0;
+    for (int round = 0; pending != nullptr && pending->log.has_untaken(); ++round) {
+        const ChangeLog::Range range = take();
+        if (range.begin == range.end)
+            break;
+        if (round == most_rounds)
+            ereport(ERROR, errcode(ERRCODE_STATEMENT_TOO_COMPLEX),
+                    errmsg("adding the events of aggregates keeps changing aggregates"),
+                    errhint("Look for a trigger on an outbox, or a query, that writes to their tables."));
+        CommandCounterIncrement();
+        MemoryContext memory =
+            AllocSetContextCreate(CurrentMemoryContext, "pg_outbox aggregates", ALLOCSET_DEFAULT_SIZES);
+        MemoryContext outer = MemoryContextSwitchTo(memory);
+        events += Emitter(range).run();
+        MemoryContextSwitchTo(outer);
+        MemoryContextDelete(memory);
+    }
+    return events;
+}
+
+// The other aggregates wait for the commit. Their locks, held from now on, could deadlock with their writers.
+void emit_changes_of(Oid root, std::string_view event_type) {
+    const auto is_chosen = [&](const Source& source) {
+        return source.root == root && source.event_type == event_type;
+    };
+    if (pending == nullptr || std::ranges::none_of(pending->sources, is_chosen))
+        return;
+    emit_in_rounds([&] {
+        return pending->log.take_if([&](const char* record) {
+            Header header{};
+            memcpy(&header, record, sizeof(header));
+            return is_chosen(pending->sources[header.source]);
+        });
+    });
+}
 
 // A row of outbox._aggregate_children, for one table or partition.
 struct ChildLink {
@@ -349,28 +368,12 @@ void ChangeRecorder::add_snapshot(TupleTableSlot* row) const {
 }
 
 std::uint64_t emit_pending_changes() {
-    // A trigger on an outbox, or a function in a query, may change an aggregate in its turn.
-    constexpr int most_rounds = 100;
-    std::uint64_t events = 0;
-    for (int round = 0; pending != nullptr && pending->log.has_untaken(); ++round) {
-        if (round == most_rounds)
-            ereport(ERROR, errcode(ERRCODE_STATEMENT_TOO_COMPLEX),
-                    errmsg("adding the events of aggregates keeps changing aggregates"),
-                    errhint("Look for a trigger on an outbox, or a query, that writes to their tables."));
-        CommandCounterIncrement();
-        MemoryContext memory =
-            AllocSetContextCreate(CurrentMemoryContext, "pg_outbox aggregates", ALLOCSET_DEFAULT_SIZES);
-        MemoryContext outer = MemoryContextSwitchTo(memory);
-        events += Emitter(pending->log.take()).run();
-        MemoryContextSwitchTo(outer);
-        MemoryContextDelete(memory);
-    }
-    return events;
+    return emit_in_rounds([] { return pending->log.take(); });
 }
 
 } // namespace outbox
 
 PG_OUTBOX_FUNCTION(outbox_emit_pending_changes) {
-    outbox::emit_pending_changes();
+    outbox::emit_changes_of(PG_GETARG_OID(0), text_to_cstring(PG_GETARG_TEXT_PP(1)));
     PG_RETURN_VOID();
 }

@@ -3,6 +3,8 @@
 #include "pg/guard.hpp"
 
 extern "C" {
+#include "catalog/pg_class.h"
+#include "utils/lsyscache.h"
 #include "utils/plancache.h"
 }
 
@@ -56,6 +58,19 @@ ParamListInfo bind(SPIPlanPtr plan, const NullableDatum* values) {
     return parameters;
 }
 
+// Their wrappers end remote transactions in callbacks of their own, which may run before ours.
+void refuse_foreign_tables(const PlannedStmt& plan) {
+    for (int i = 0; i < list_length(plan.rtable); ++i) {
+        const RangeTblEntry& table = *list_nth_node(RangeTblEntry, plan.rtable, i);
+        if (table.rtekind == RTE_RELATION && table.relkind == RELKIND_FOREIGN_TABLE)
+            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                    errmsg("an aggregate cannot read foreign table %s",
+                           quote_qualified_identifier(get_namespace_name(get_rel_namespace(table.relid)),
+                                                      get_rel_name(table.relid))),
+                    errhint("Its events are built during the commit. Read a local copy."));
+    }
+}
+
 } // namespace
 
 PreparedQuery::PreparedQuery(const char* text, std::span<Oid> parameter_types, RowSecurity row_security)
@@ -79,7 +94,9 @@ PreparedQuery::PreparedQuery(const char* text, std::span<Oid> parameter_types, R
 void PreparedQuery::lock_tables() const {
     const int outer = apply(row_security_);
     SPI_connect();
-    ReleaseCachedPlan(SPI_plan_get_cached_plan(plan_), CurrentResourceOwner);
+    CachedPlan* cached = SPI_plan_get_cached_plan(plan_);
+    refuse_foreign_tables(*linitial_node(PlannedStmt, cached->stmt_list));
+    ReleaseCachedPlan(cached, CurrentResourceOwner);
     SPI_finish();
     set_security_context(outer);
 }

@@ -23,7 +23,7 @@ class PreparedQuery {
 public:
     PreparedQuery(const char* text, std::span<Oid> parameter_types, RowSecurity row_security);
 
-    // Takes the locks that running it needs.
+    // Takes the locks that running it needs. Fails if it could not run at commit.
     void lock_tables() const;
 
     // Under the active snapshot. `visit` runs in a memory context that is emptied after each row.

@@ -38,15 +38,20 @@ void warn_of_partitions(const TruncateStmt& truncate) {
     }
 }
 
-void check_rights() {
+// The first value of a query of the extension's own, or null where that is not installed.
+const char* ask_extension(const char* query) {
     const Oid registry = pg::find_registry();
     if (!OidIsValid(registry))
-        return;
+        return nullptr;
     CommandCounterIncrement();
-    pg::run_trusted_as(table_owner(registry), [] {
+    MemoryContext memory = CurrentMemoryContext;
+    return pg::run_trusted_as(table_owner(registry), [&]() -> const char* {
         SPI_connect();
-        SPI_execute("SELECT outbox._check_rights()", false, 0);
+        SPI_execute(query, false, 0);
+        const char* value =
+            MemoryContextStrdup(memory, SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1));
         SPI_finish();
+        return value;
     });
 }
 
@@ -58,12 +63,17 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
     const bool truncates = IsA(command, TruncateStmt);
     const bool takes_rights = IsA(command, ReassignOwnedStmt) ||
                               (IsA(command, GrantRoleStmt) && !castNode(GrantRoleStmt, command)->is_grant);
+    const char* known_gaps = nullptr;
+    if (takes_rights)
+        pg::entry([&] { known_gaps = ask_extension("SELECT outbox._gaps_in_rights()"); });
     (next_hook != nullptr ? next_hook : standard_ProcessUtility)(
         plan, text, read_only_tree, context, parameters, environment, destination, completion);
     if (truncates)
         pg::entry([&] { warn_of_partitions(*castNode(TruncateStmt, command)); });
-    if (takes_rights)
-        pg::entry(check_rights);
+    if (known_gaps != nullptr)
+        pg::entry([&] {
+            ask_extension(psprintf("SELECT outbox._check_rights(%s)", quote_literal_cstr(known_gaps)));
+        });
 }
 
 } // namespace

@@ -60,11 +60,11 @@ SELECT refused($$ SELECT outbox.capture_aggregate('orders', 'bad', '{secrets}') 
 SELECT refused(format($$ SELECT outbox.alter_aggregate('orders', 'order', query => %L) $$, query)) FROM unnest(ARRAY[
     'SELECT to_json(id) FROM secrets WHERE id = $1', 'SELECT to_json(rolpassword || $1) FROM pg_authid',
     'SELECT to_json(pg_read_file($1::text))']) query;
-CREATE FUNCTION who(amount int) RETURNS text LANGUAGE plpgsql AS $$
+CREATE FUNCTION who(amount int) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM set_config('work_mem', '1234kB', false);
     IF amount = 0 THEN
-        RESET ROLE;
+        PERFORM set_config('role', 'none', false);
     END IF;
     RETURN current_user;
 END $$;

@@ -177,7 +177,7 @@ def test_racing_writers_leave_consumers_with_the_tables(shop):
 
 def test_many_roots_take_bounded_memory_and_locks(shop):
     shop.execute("""
-        CREATE FUNCTION measure(id int) RETURNS json LANGUAGE sql AS $$
+        CREATE FUNCTION measure(id int) RETURNS json LANGUAGE sql STABLE AS $$
             SELECT CASE WHEN id % 15000 = 0 THEN json_build_array(
                 (SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name !~ '^AfterTrigger'),
                 (SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory')) END
@@ -189,7 +189,7 @@ def test_many_roots_take_bounded_memory_and_locks(shop):
     shop.execute("INSERT INTO orders VALUES (15000)")
     shop.execute("INSERT INTO orders SELECT generate_series(15001, 60000)")
     (alone, _), *many = shop.column("SELECT payload FROM orders_size_outbox ORDER BY seq")
-    assert [locks for _, locks in many] == [256] * 3
+    assert [locks for _, locks in many] == [1] * 3
     assert max(size for size, _ in many) - alone < 1_500_000
 
 

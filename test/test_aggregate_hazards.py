@@ -1,0 +1,197 @@
+"""What the code that runs at commit, its locks and its guards must not do to others."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from harness.waiting import wait_until
+from test_aggregates import SHOP, assert_consumers_have_the_tables, begin, commit_behind, stall
+
+
+@pytest.fixture
+def shop(db):
+    db.execute(SHOP)
+    db.execute("UPDATE orders SET note = 'known'")
+    return db
+
+
+def test_a_grandchild_is_not_lost_while_its_parent_gets_a_root(shop):
+    shop.execute("UPDATE lines SET order_id = NULL WHERE id = 10")
+    writer = begin(shop, "UPDATE options SET n = 1 WHERE line_id = 10")
+    commit_behind(shop, [writer], stall(shop, "UPDATE lines SET order_id = 2 WHERE id = 10"))
+    assert_consumers_have_the_tables(shop)
+
+
+def test_a_prepared_transaction_holds_up_only_its_own_roots(shop):
+    shop.execute("""
+        CREATE TABLE others (id int PRIMARY KEY);
+        SELECT outbox.capture_aggregate('others', 'other');
+        SET lock_timeout = '1s';
+        SET synchronous_commit = off
+    """)
+    release = stall(shop, "INSERT INTO orders SELECT generate_series(11, 30)")
+    try:
+        for first in range(100, 300, 20):
+            shop.execute(f"INSERT INTO orders SELECT generate_series({first}, {first} + 19)")
+        shop.execute("INSERT INTO others SELECT generate_series(1, 2000)")
+    finally:
+        release()
+
+
+@pytest.mark.parametrize("many_first", [True, False])
+def test_many_roots_and_one_of_them_take_turns(shop, many_first):
+    many = "INSERT INTO orders SELECT generate_series(100, 200); UPDATE lines SET n = 1 WHERE id = 10"
+    one = "UPDATE lines SET n = 2 WHERE id = 11"
+    first, second = (many, one) if many_first else (one, many)
+    commit_behind(shop, [begin(shop, second)], stall(shop, first))
+    assert_consumers_have_the_tables(shop)
+
+
+def test_a_migration_that_first_locks_out_writers_does_not_deadlock(shop):
+    writer = begin(shop, "UPDATE lines SET n = 1 WHERE id = 10")
+    migration = shop.connect()
+    pid = migration.connection.info.backend_pid
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(
+            migration.execute,
+            """BEGIN; LOCK orders, lines, options IN SHARE ROW EXCLUSIVE MODE;
+               ALTER TABLE orders ADD a int; ALTER TABLE lines ADD b int; COMMIT""",
+        )
+        try:
+            wait_until(lambda: shop.value("SELECT pg_blocking_pids(%s)", [pid]))
+        finally:
+            writer.execute("COMMIT")
+        done.result(timeout=30)
+
+
+def test_a_cursor_left_open_at_commit_is_closed(shop):
+    shop.execute("""
+        CREATE FUNCTION first_line(root int) RETURNS json LANGUAGE plpgsql STABLE AS $$
+        DECLARE
+            ids CURSOR FOR SELECT id FROM public.lines WHERE order_id = root ORDER BY id;
+            first int;
+        BEGIN
+            OPEN ids;
+            FETCH ids INTO first;
+            RETURN to_json(first);
+        END $$;
+        SELECT outbox.alter_aggregate('orders', 'order', query => 'SELECT first_line($1)')
+    """)
+    writer = shop.connect()
+    writer.execute("BEGIN; DECLARE kept CURSOR WITH HOLD FOR SELECT 1; UPDATE lines SET n = 1 WHERE id = 10")
+    writer.execute("COMMIT")
+    assert writer.column("SELECT name FROM pg_cursors WHERE name <> ''") == ["kept"]
+    stall(writer, "UPDATE lines SET n = 1 WHERE id = 20")()
+    assert writer.column("SELECT payload FROM orders_order_outbox ORDER BY seq")[-2:] == [10, 20]
+
+
+def test_a_volatile_function_would_read_an_old_snapshot(shop):
+    shop.execute("""
+        CREATE FUNCTION total(root int) RETURNS json
+            RETURN (SELECT to_json(sum(n)) FROM lines WHERE order_id = root)
+    """)
+    change = (
+        "SELECT outbox.alter_aggregate('orders', 'order', query => 'SELECT total($1) WHERE random() < 2')"
+    )
+    with pytest.raises(psycopg.errors.InvalidFunctionDefinition, match=r"total\(integer\) is VOLATILE"):
+        shop.execute(change)
+    shop.execute(f"ALTER FUNCTION total STABLE; {change}")
+    second = begin(shop, "UPDATE lines SET n = 2 WHERE id = 11", "REPEATABLE READ")
+    shop.execute("UPDATE lines SET n = 1 WHERE id = 10")
+    second.execute("COMMIT")
+    assert shop.value("SELECT payload FROM orders_order_outbox ORDER BY seq DESC") == 3
+
+
+def test_one_owner_cannot_block_the_ddl_of_others(shop):
+    shop.execute("""
+        CREATE ROLE saboteur LOGIN;
+        CREATE ROLE bystander;
+        SELECT outbox.grant_admin('saboteur');
+        CREATE SCHEMA own AUTHORIZATION saboteur
+    """)
+    shop.connect("saboteur").execute("""
+        CREATE TABLE own.things (id int PRIMARY KEY);
+        SELECT outbox.capture_aggregate('own.things', 'thing');
+        SET check_function_bodies = off;
+        REVOKE SELECT ON own.things FROM saboteur
+    """)
+    shop.execute("ALTER TABLE orders ADD a int")
+    shop.execute("GRANT saboteur TO bystander; REVOKE saboteur FROM bystander")
+    shop.execute("SELECT outbox.capture_aggregate('orders', 'id', query => 'SELECT to_json($1)')")
+    shop.execute("REVOKE INSERT ON own.things FROM saboteur")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        shop.execute("ALTER SCHEMA own OWNER TO bystander")
+
+
+def test_a_reader_cannot_keep_its_privilege_with_a_publisher(shop):
+    shop.execute("""
+        CREATE ROLE lodger LOGIN;
+        SELECT outbox.grant_admin('lodger');
+        CREATE SCHEMA lodger AUTHORIZATION lodger;
+        GRANT SELECT ON orders TO lodger
+    """)
+    shop.connect("lodger").execute("""
+        SELECT outbox.create_event_type('copy');
+        SELECT outbox.create_publisher('copy', 'copy',
+            'SELECT id AS key, to_jsonb(o) AS payload FROM orders o WHERE $1 < $2', '2999-01-01', '1 day')
+    """)
+    shop.execute("REVOKE SELECT ON orders FROM lodger")
+    assert not shop.value("SELECT has_table_privilege('lodger', 'orders', 'SELECT')")
+
+
+def test_a_foreign_table_is_not_read_at_commit(shop):
+    if not shop.value("SELECT count(*) FROM pg_available_extensions WHERE name = 'postgres_fdw'"):
+        pytest.skip("needs postgres_fdw")
+    info = shop.connection.info
+    shop.execute(f"""
+        CREATE EXTENSION postgres_fdw;
+        CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw
+            OPTIONS (host '{info.host}', port '{info.port}', dbname '{info.dbname}');
+        CREATE USER MAPPING FOR CURRENT_USER SERVER here OPTIONS (user '{info.user}');
+        CREATE FOREIGN TABLE far (id int) SERVER here OPTIONS (table_name 'orders');
+        CREATE FUNCTION far_rows(root int) RETURNS json LANGUAGE plpgsql STABLE AS
+            'BEGIN RETURN (SELECT to_json(count(*)) FROM public.far WHERE id = root); END';
+        SELECT outbox.alter_aggregate('orders', 'order', query => 'SELECT far_rows($1)')
+    """)
+    if shop.value("SELECT current_setting('restrict_nonsystem_relation_kind', true)") is not None:
+        with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="foreign table"):
+            shop.connect().execute("UPDATE orders SET note = 'far'")
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match=r"foreign table public\.far"):
+        shop.execute("""
+            CREATE VIEW near AS TABLE far;
+            SELECT outbox.alter_aggregate('orders', 'order',
+                query => 'SELECT to_json(id) FROM near WHERE id = $1')
+        """)
+
+
+def test_altering_one_aggregate_leaves_the_others_for_the_commit(shop):
+    shop.execute("""
+        CREATE TABLE others (id int PRIMARY KEY);
+        SELECT outbox.capture_aggregate('others', 'other');
+        SET lock_timeout = '5s'
+    """)
+    migration = begin(
+        shop,
+        """UPDATE lines SET n = 1 WHERE id = 10; INSERT INTO others VALUES (1);
+           SAVEPOINT s; SELECT outbox.drop_aggregate('others', 'other'); ROLLBACK TO s;
+           SELECT outbox.drop_aggregate('others', 'other')""",
+    )
+    shop.execute("UPDATE lines SET n = 2 WHERE id = 11")
+    migration.execute("COMMIT")
+    assert shop.column("SELECT key FROM others_other_outbox") == ["1"]
+    assert_consumers_have_the_tables(shop)
+
+
+def test_retyping_a_key_does_not_deadlock_with_a_writer_of_the_same_root(shop):
+    writer = begin(shop, "UPDATE lines SET n = 2 WHERE id = 11")
+    migration = begin(shop, "UPDATE lines SET n = 1 WHERE id = 10")
+    pid = migration.connection.info.backend_pid
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(migration.execute, "ALTER TABLE lines ALTER order_id TYPE bigint; COMMIT")
+        try:
+            wait_until(lambda: shop.value("SELECT pg_blocking_pids(%s)", [pid]))
+        finally:
+            writer.execute("COMMIT")
+        done.result(timeout=30)
+    assert_consumers_have_the_tables(shop)
