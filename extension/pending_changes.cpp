@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "extension/change_log.hpp"
+#include "extension/foreign_tables.hpp"
 #include "extension/root_locks.hpp"
-#include "pg/run_as.hpp"
+#include "pg/guard.hpp"
 
 extern "C" {
 #include "access/xact.h"
 #include "utils/datum.h"
-#include "utils/guc.h"
 #include "utils/portal.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -52,14 +52,7 @@ struct Pending {
 
 // Users' code runs here after some of the server's own steps towards a commit.
 void finish_transaction(bool prepares) {
-    pg::run_trusted_as(GetUserId(), [] {
-        // A foreign data wrapper may have had its turn already, and postgres_fdw then panics after the
-        // commit.
-        constexpr const char* restriction = "restrict_nonsystem_relation_kind";
-        if (GetConfigOption(restriction, true, false) != nullptr)
-            pg::override_setting(restriction, "foreign-table");
-        emit_pending_changes();
-    });
+    without_foreign_tables([] { emit_pending_changes(); });
     // A cursor that a function left open must not outlive its resources.
     PreCommit_Portals(prepares);
 }

@@ -1,10 +1,9 @@
 #include "extension/query_rows.hpp"
 
+#include "extension/foreign_tables.hpp"
 #include "pg/guard.hpp"
 
 extern "C" {
-#include "catalog/pg_class.h"
-#include "utils/lsyscache.h"
 #include "utils/plancache.h"
 }
 
@@ -56,19 +55,6 @@ ParamListInfo bind(SPIPlanPtr plan, const NullableDatum* values) {
         parameters->params[i] = {values[i].value, values[i].isnull, PARAM_FLAG_CONST,
                                  SPI_getargtypeid(plan, i)};
     return parameters;
-}
-
-// Their wrappers end remote transactions in callbacks of their own, which may run before ours.
-void refuse_foreign_tables(const PlannedStmt& plan) {
-    for (int i = 0; i < list_length(plan.rtable); ++i) {
-        const RangeTblEntry& table = *list_nth_node(RangeTblEntry, plan.rtable, i);
-        if (table.rtekind == RTE_RELATION && table.relkind == RELKIND_FOREIGN_TABLE)
-            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                    errmsg("an aggregate cannot read foreign table %s",
-                           quote_qualified_identifier(get_namespace_name(get_rel_namespace(table.relid)),
-                                                      get_rel_name(table.relid))),
-                    errhint("Its events are built during the commit. Read a local copy."));
-    }
 }
 
 } // namespace

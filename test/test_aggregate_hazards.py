@@ -154,9 +154,16 @@ def test_a_foreign_table_is_not_read_at_commit(shop):
             'BEGIN RETURN (SELECT to_json(count(*)) FROM public.far WHERE id = root); END';
         SELECT outbox.alter_aggregate('orders', 'order', query => 'SELECT far_rows($1)')
     """)
+    with pytest.raises(psycopg.Error, match="foreign table"):
+        shop.connect().execute("UPDATE orders SET note = 'far'")
+    # The function's plan is cached, and the wrapper's callback is the later one, so it runs first.
+    writer = begin(shop, "UPDATE orders SET note = 'far'; SELECT far_rows(1); ROLLBACK")
+    with pytest.raises(psycopg.Error, match="foreign table"):
+        writer.execute("UPDATE orders SET note = 'far'")
     if shop.value("SELECT current_setting('restrict_nonsystem_relation_kind', true)") is not None:
-        with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="foreign table"):
-            shop.connect().execute("UPDATE orders SET note = 'far'")
+        shop.execute("ALTER FUNCTION far_rows SET restrict_nonsystem_relation_kind = ''")
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="foreign table"):
+        shop.connect().execute("UPDATE orders SET note = 'far'")
     with pytest.raises(psycopg.errors.FeatureNotSupported, match=r"foreign table public\.far"):
         shop.execute("""
             CREATE VIEW near AS TABLE far;
