@@ -1,10 +1,11 @@
-"""What the README and the package metadata say is true."""
+"""What the README, the reference and the package metadata say is true."""
 
 import json
 import re
 
 from harness import machine
 from harness.machine import ROOT
+from scripts import sql_reference
 
 
 def sql_blocks():
@@ -40,6 +41,10 @@ def test_every_place_names_one_version(db):
     meta = json.loads((ROOT / "META.json").read_text())
     assert (meta["version"], meta["provides"]["pg_outbox"]["version"]) == (version, version)
     assert version in machine.run(machine.program("pg_outbox"), "--version")
+
+
+def test_the_sql_reference_is_current(db):
+    assert sql_reference.PAGE.read_text() == sql_reference.render(db), "run make reference"
 
 
 def test_links_between_pages_lead_somewhere():

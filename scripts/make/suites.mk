@@ -22,7 +22,7 @@ export ASAN_OPTIONS := detect_leaks=0:abort_on_error=1:detect_stack_use_after_re
 export UBSAN_OPTIONS := print_stacktrace=1:abort_on_error=1
 endif
 
-.PHONY: stage unit-program unit regress pytest run-demo
+.PHONY: stage unit-program unit regress pytest reference run-demo
 
 stage: all
 	@scripts/stage '$(PG_CONFIG)' $(SERVER_BUILD)
@@ -50,6 +50,9 @@ regress: stage
 
 pytest: stage $(VENV)/.tests
 	$(VENV)/bin/pytest $(PYTEST_ARGS)
+
+reference: stage $(VENV)/.clients
+	@PYTHONPATH=test $(VENV)/bin/python scripts/sql_reference.py
 
 run-demo: stage $(VENV)/.clients
 	@PYTHONPATH=test $(VENV)/bin/python scripts/demo.py $(SINK)
