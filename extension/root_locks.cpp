@@ -54,8 +54,8 @@ void RootLocks::want_all(Oid aggregate) {
         return;
     note(aggregates_, aggregate);
     note(whole_, aggregate);
-    root_count_ -=
-        std::ranges::remove(std::span(roots_.data(), root_count_), aggregate, &Root::aggregate).size();
+    const auto is_covered = [&](const Root& root) { return root.aggregate == aggregate; };
+    root_count_ = std::remove_if(roots_.begin(), roots_.begin() + root_count_, is_covered) - roots_.begin();
 }
 
 void RootLocks::acquire_wanted() {
