@@ -1,6 +1,31 @@
 -- What outbox.diagnose() finds wrong with the server.
 --
--- A fix is SQL that people paste. So it quotes every name, and its comments hold none.
+-- A fix is SQL that people paste. So it quotes every name, and its comments hold none. It names the schema of each
+-- function, since others may own one that is a closer match.
+
+-- Escapes control characters in quoted names and values. A terminal would obey them, and could erase an opening quote.
+CREATE FUNCTION outbox._pasteable(fix text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    token text;
+    lead_in text;
+    pasteable text := '';
+BEGIN
+    FOR token IN SELECT (regexp_matches(fix, $re$--[^\n]*|"(?:[^"]|"")*"|E?'(?:[^']|'')*'|.$re$, 'g'))[1] LOOP
+        IF token ~ $re$^E?["'].*[\x01-\x1f\x7f]$re$ THEN
+            lead_in := CASE WHEN starts_with(token, '"') THEN chr(92) ELSE chr(92) || 'u' END;
+            -- A literal that has a backslash is an escape string already.
+            token := CASE left(token, 1) WHEN '"' THEN 'U&' || replace(token, chr(92), repeat(chr(92), 2))
+                                         WHEN 'E' THEN token ELSE 'E' || token END;
+            FOR code IN 1..127 LOOP
+                CONTINUE WHEN code BETWEEN 32 AND 126;
+                token := replace(token, chr(code), lead_in || lpad(to_hex(code), 4, '0'));
+            END LOOP;
+        END IF;
+        pasteable := pasteable || token;
+    END LOOP;
+    RETURN pasteable;
+END $$;
 
 CREATE TYPE outbox._problem AS (
     severity text, -- error: events do not flow, or are being missed. warning: anything else
@@ -20,7 +45,7 @@ BEGIN ATOMIC
     SELECT severity, problem, $3, message,
            format(E'ALTER SYSTEM SET %s = %s;\n%s', $3, value,
                   CASE context WHEN 'postmaster' THEN '-- Then restart the server.'
-                               ELSE 'SELECT pg_reload_conf();' END),
+                               ELSE 'SELECT pg_catalog.pg_reload_conf();' END),
            NULL::oid
     FROM pg_settings WHERE name = $3;
 END;

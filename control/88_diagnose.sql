@@ -19,6 +19,8 @@ BEGIN
         CASE WHEN sink_name IS NULL THEN
             E'-- Put in your broker, or choose another kind of sink:\n'
             'SELECT outbox.create_sink(''bus'', ''kafka'', ''{"bootstrap.servers": "HOST:PORT"}'');\n' END,
+        CASE WHEN pattern = '*' THEN
+            E'-- This sends every outbox that you may read. Narrow it to this one''s types:\n' END,
         format('SELECT outbox.create_stream(%L, %L, %L);', stream_name, coalesce(sink_name, 'bus'), ARRAY[pattern]));
 END $$;
 
@@ -90,7 +92,7 @@ CREATE FUNCTION outbox._restart_fix(s outbox._stream_overview) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE
     WHEN NOT EXISTS (SELECT FROM pg_roles WHERE oid = (s).owner) THEN
-        format('SELECT outbox.alter_stream(%L, owner => quote_ident(current_user)::regrole); '
+        format('SELECT outbox.alter_stream(%L, owner => pg_catalog.quote_ident(current_user)::pg_catalog.regrole); '
                '-- or another role', (s).name)
     WHEN ((s).sink, (s).owner::oid) NOT IN (TABLE outbox._sink_users) THEN
         format('SELECT outbox.grant_sink(%L, %L);', (s).sink, (s).owner)
@@ -160,7 +162,7 @@ END $$;
 CREATE VIEW outbox._open_writers AS
     SELECT backend_xid AS transaction, xact_start AS began_at,
            format('the transaction of process %s in database %I', pid, datname) AS title,
-           format(E'-- Let it end, or roll it back:\nSELECT pg_terminate_backend(%s);', pid) AS fix
+           format(E'-- Let it end, or roll it back:\nSELECT pg_catalog.pg_terminate_backend(%s);', pid) AS fix
     FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND datname IS NOT NULL AND pid <> pg_backend_pid()
     UNION ALL
     SELECT transaction, prepared, format('prepared transaction %L in database %I', gid, database),
@@ -210,8 +212,8 @@ BEGIN
                format('publisher "%s" is %s: %s', p.name, CASE p.state WHEN 'stopped' THEN 'stopped' ELSE 'failing' END,
                       outbox._job_error('publishers', format('name = %L', p.name))),
                CASE WHEN p.owner::oid NOT IN (SELECT oid FROM pg_roles) THEN
-                        format('SELECT outbox.alter_publisher(%L, owner => quote_ident(current_user)::regrole); '
-                               '-- or another role', p.name)
+                        format('SELECT outbox.alter_publisher(%L, owner => '
+                               'pg_catalog.quote_ident(current_user)::pg_catalog.regrole); -- or another role', p.name)
                     ELSE concat(CASE p.state WHEN 'retrying' THEN E'-- Remove the cause, or alter the publisher.\n' END,
                                 format('SELECT outbox.resume_publisher(%L);', p.name)) END,
                p.owner::oid
@@ -222,7 +224,8 @@ BEGIN
                format('publisher "%s" cannot end its window until the transaction of process %s ends, '
                       'which has been open for %s',
                       p.name, a.pid, date_trunc('second', clock_timestamp() - a.xact_start)),
-               format(E'-- Let it end, or roll it back:\nSELECT pg_terminate_backend(%s);', a.pid), p.owner::oid
+               format(E'-- Let it end, or roll it back:\nSELECT pg_catalog.pg_terminate_backend(%s);', a.pid),
+               p.owner::oid
         FROM outbox.publishers p JOIN pg_stat_activity a ON p.waiting_for = 'the transaction of process ' || a.pid
         WHERE clock_timestamp() - a.xact_start > max_lag AND a.pid <> pg_backend_pid();
 
@@ -258,7 +261,7 @@ BEGIN
     RETURN QUERY
         SELECT p.severity, p.problem, p.object, p.message,
                -- The server's fixes quote settings that only pg_monitor may read.
-               CASE WHEN is_monitor OR p.owner IS NOT NULL THEN p.fix
+               CASE WHEN is_monitor OR p.owner IS NOT NULL THEN outbox._pasteable(p.fix)
                     ELSE '-- Ask a superuser, to whom outbox.diagnose() shows the fix.' END
         FROM (SELECT * FROM outbox._installation_problems()
               UNION ALL SELECT * FROM outbox._setting_problems()

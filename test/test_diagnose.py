@@ -141,6 +141,25 @@ def test_disabled_triggers(db, stream):
     cure(db, "disabled_trigger")
 
 
+def test_a_fix_holds_no_control_character_of_a_name(db, stream):
+    table = '"a\x15\\b\r\n--\'""\x1b"'
+    db.execute(f"CREATE TABLE {table} (id int PRIMARY KEY)")
+    call(db, "capture", table, "b")
+    db.execute(f"ALTER TABLE {table} DISABLE TRIGGER ALL")
+    as_name = cure(db, "disabled_trigger")["fix"]
+    db.execute(f"ALTER TABLE {table} ADD n int")
+    as_literal = cure(db, "unpublished_columns")["fix"]
+    for fix in (as_name, as_literal):
+        statement, comment = fix.split("\n")
+        assert statement.isprintable() and comment.startswith("-- ")
+
+
+def test_a_suggested_stream_says_when_it_takes_every_outbox(db):
+    db.execute("CREATE TABLE t (id int, kind text, payload json)")
+    call(db, "register_table", "t", type_column="kind")
+    assert "every outbox" in find(db, "no_stream")["fix"]
+
+
 def test_cdc_without_a_key(db, stream):
     db.execute("CREATE TABLE t (id int PRIMARY KEY)")
     call(db, "register_cdc", "t", "b")
@@ -165,9 +184,11 @@ def test_a_blocked_stream_and_its_dead_letter(db, receiver):
 def test_an_outage_a_pause_and_lag(db, receiver):
     receiver.rule = Reply(503)
     emit_numbers(db, "a", 1, 1)
-    assert "HTTP 503" in find(db, "stream_retrying")["message"]
+    retrying = find(db, "stream_retrying")
+    assert "HTTP 503" in retrying["message"]
     receiver.rule = None
-    cure(db, "stream_retrying")
+    paste(db, retrying)
+    assert_healthy(db)
 
     call(db, "pause_stream", "s")
     cure(db, "stream_paused")
@@ -214,6 +235,8 @@ def test_stopped_streams(db, folder):
     paste(db, find(db, "outbox_unreadable"))
     cure(db, "stream_stopped")
     db.execute("DROP OWNED BY app; DROP ROLE app")
+    # A closer match than the catalog's, which anyone who may create in the schema could leave there.
+    db.execute("CREATE FUNCTION public.quote_ident(name) RETURNS text LANGUAGE sql RETURN 'not_ours'")
     paste(db, find(db, "stream_stopped"))
     assert "may no longer read" in cure(db, "stream_stopped")["message"]
     stream.start()
