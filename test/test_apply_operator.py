@@ -247,6 +247,23 @@ def test_a_moved_file_takes_its_objects_along(db, file, sample, folder):
     assert db.value("SELECT topic FROM outbox.streams") == "by-hand"
 
 
+def test_a_listed_table_that_the_streams_owner_cannot_read_is_a_mistake(db, file):
+    db.execute("""
+        CREATE ROLE team;
+        CREATE TABLE own (id int, payload json);
+        ALTER TABLE own OWNER TO team;
+        SELECT outbox.grant_admin('team'), outbox.grant_sink('bus', 'team')""")
+    file.apply(entry(db, {"own": "e"}))
+    call(db, "alter_stream", "app", owner="team")
+    both = entry(db, {"own": "e", "sales.pallets_outbox": "e"})
+    assert "would not send sales.pallets_outbox" in file.mistake(both)
+    db.execute("GRANT USAGE ON SCHEMA sales TO team; GRANT SELECT ON sales.pallets_outbox TO team")
+    file.apply(both)
+    db.wait_for_delivery("app")
+    db.execute("INSERT INTO sales.pallets_outbox VALUES (1, '1')")
+    assert delivered(file, "app") == [("e", 1)]
+
+
 def test_several_databases(db, file, cluster):
     second = cluster.create_database("host=x 'y'")
     try:

@@ -162,6 +162,17 @@ def test_metadata_and_encryption_reach_kafka(db, file, kafka):
     assert {name: dict(record.headers)[name] for name in expected} == expected
 
 
+def test_a_stream_that_would_send_encrypted_events_in_the_clear_is_reported(db, file, kafka):
+    keys = {"main": base64.b64encode(bytes(32)).decode()}
+    call(db, "create_sink", "safe", "kafka", {"bootstrap.servers": kafka.bootstrap, "encryption_keys": keys})
+    text = instance({}, destinationName="safe", encryptionEnabled=True, encryptionKeyName="main")
+    file.apply(text, "--dry-run")
+    assert file.warnings == ""
+    call(db, "create_stream", "all", "bus", ["*"])
+    file.apply(text, "--dry-run")
+    assert 'stream "all" takes these events too, and does not encrypt them' in file.warnings
+
+
 def test_a_mistake_has_its_line_and_changes_nothing(file, sample):
     for old, new, message in [
         ("destinationName: bus", "destinationName: buss", 'sink "buss" does not exist'),

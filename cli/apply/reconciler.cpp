@@ -56,9 +56,42 @@ void Reconciler::run(Plan plan, bool is_chosen) {
             throw Mistake(line_to_blame(declared, error), error);
         }
     }
-    for (const Declaration& declared : plan)
+    for (const Declaration& declared : plan) {
         if (declared.object.kind == Kind::table && created_.contains(declared.object))
             warn_of_other_streams(declared, plan);
+        if (declared.object.kind == Kind::stream) {
+            require_carried(declared);
+            warn_of_plain_copies(declared);
+        }
+    }
+}
+
+// A stream that exists keeps its owner, and passes over what that role may not read.
+void Reconciler::require_carried(const Declaration& stream) {
+    for (const auto& [outbox, event_type] : stream.outboxes) {
+        const Result owner = connection_.query(R"(
+            SELECT owner FROM outbox.streams JOIN outbox.status ON stream = name
+            WHERE name = $1 AND $2::regclass <> ALL (outboxes) AND state <> 'stopped')",
+                                               {stream.object.name, outbox});
+        if (owner.rows() != 0)
+            throw Mistake(stream.line,
+                          "stream " + in_quotes(stream.object.name) + " would not send " + outbox +
+                              ", which its owner " + owner.text() + " may not read",
+                          "Let that role read the table, or give the stream another owner with "
+                          "outbox.alter_stream().");
+    }
+}
+
+// Encryption is a setting of the stream, so another that takes the same outbox knows nothing of it.
+void Reconciler::warn_of_plain_copies(const Declaration& stream) {
+    const Result others = connection_.query(R"(
+        SELECT other.name FROM outbox.streams own JOIN outbox.streams other ON other.outboxes && own.outboxes
+        WHERE own.name = $1 AND own.options ? 'encryption_key' AND NOT other.options ? 'encryption_key'
+        ORDER BY other.name)",
+                                            {stream.object.name});
+    for (const std::string& other : first_column(others))
+        warnings_.push_back({stream.line, "stream " + in_quotes(other) +
+                                              " takes these events too, and does not encrypt them"});
 }
 
 // A stream's settings apply to its backlog, so the events of a table or a type that it gives up would be

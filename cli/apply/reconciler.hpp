@@ -22,6 +22,8 @@ public:
 
 private:
     void require_delivered(const Declaration& stream);
+    void require_carried(const Declaration& stream);
+    void warn_of_plain_copies(const Declaration& stream);
     void prune(const Plan& plan, bool is_chosen);
     void exclude_unlisted(Declaration& stream);
     void reconcile(const Declaration& declared);
