@@ -234,7 +234,7 @@ def test_stopped_streams(db, folder):
     db.execute("REVOKE SELECT ON t FROM app")
     paste(db, find(db, "outbox_unreadable"))
     cure(db, "stream_stopped")
-    db.execute("DROP OWNED BY app; DROP ROLE app")
+    db.execute("REVOKE SELECT ON t FROM app; DROP OWNED BY app; DROP ROLE app")
     # A closer match than the catalog's, which anyone who may create in the schema could leave there.
     db.execute("CREATE FUNCTION public.quote_ident(name) RETURNS text LANGUAGE sql RETURN 'not_ours'")
     paste(db, find(db, "stream_stopped"))
