@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "bgworker/sender/sinks/kafka_properties.hpp"
+#include "bgworker/sender/sinks/kafka_threads.hpp"
 
 namespace {
 
@@ -38,6 +39,7 @@ void produce_all(const char* options, const char* topic_name, const char* type, 
     outbox::KafkaConf conf = outbox::KafkaProperties(options).make_conf();
     rd_kafka_conf_set_opaque(conf.get(), &failure);
     rd_kafka_conf_set_dr_msg_cb(conf.get(), note_failure);
+    outbox::tame_kafka_threads(*conf);
     const outbox::KafkaClient producer = outbox::make_producer(std::move(conf));
     const std::unique_ptr<rd_kafka_topic_t, outbox::KafkaDeleter<rd_kafka_topic_destroy>> topic(
         rd_kafka_topic_new(producer.get(), topic_name, nullptr));

@@ -1,5 +1,7 @@
 #include "bgworker/sender/sinks/kafka_threads.hpp"
 
+#include <cstdlib>
+
 #include <poll.h>
 
 #include "bgworker/sender/signals.hpp"
@@ -46,6 +48,16 @@ int calm_poll(pollfd* descriptors, nfds_t count, int timeout) {
     else if (fruitless_polls < (longest_wait - 1) * polls_per_step)
         ++fruitless_polls;
     return ready;
+}
+
+// What a library built with _FORTIFY_SOURCE calls instead, as Debian's is.
+[[gnu::visibility("default")]] int calm_checked_poll(pollfd* descriptors, nfds_t count, int timeout,
+                                                     std::size_t room) __asm__("__poll_chk");
+
+int calm_checked_poll(pollfd* descriptors, nfds_t count, int timeout, std::size_t room) {
+    if (room / sizeof(pollfd) < count)
+        std::abort();
+    return calm_poll(descriptors, count, timeout);
 }
 
 } // namespace outbox
