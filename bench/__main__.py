@@ -35,7 +35,9 @@ def main() -> None:
 
     options = Options(arguments.events, arguments.rounds, arguments.receiver)
     print(describe_machine())
-    print(f"{options.events:,} events; medians of {options.rounds} interleaved rounds (lowest to highest)")
+    print(
+        f"{options.events:,} events; medians of up to {options.rounds} interleaved rounds (lowest to highest)"
+    )
     for name in arguments.measures or measures:
         measures[name](options)
     print(f"\nFigures are in {RESULTS}, and drawn in {chart.draw()}")

@@ -11,7 +11,7 @@ class Usage:
     """`running` exist already, and count from now on. Those that `sample` adds count from their start."""
 
     def __init__(self, running: Iterable[int] = ()) -> None:
-        self._before = {pid: _ticks(pid) for pid in running}
+        self._before = {pid: cpu_ticks(pid) for pid in running}
         self._ticks = dict(self._before)
         self.peak_bytes = 0
 
@@ -19,8 +19,8 @@ class Usage:
         size = 0
         for pid in {*self._ticks, *started}:
             with suppress(FileNotFoundError, ProcessLookupError):
-                self._ticks[pid] = _ticks(pid)
-                size += _private_bytes(pid)
+                self._ticks[pid] = cpu_ticks(pid)
+                size += private_bytes(pid)
         self.peak_bytes = max(self.peak_bytes, size)
 
     @property
@@ -28,11 +28,11 @@ class Usage:
         return (sum(self._ticks.values()) - sum(self._before.values())) / os.sysconf("SC_CLK_TCK")
 
 
-def _ticks(pid: int) -> int:
+def cpu_ticks(pid: int) -> int:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return int(fields[11]) + int(fields[12])
 
 
-def _private_bytes(pid: int) -> int:
+def private_bytes(pid: int) -> int:
     private = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     return int(private[1]) * 1024 if private else 0

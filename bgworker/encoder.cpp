@@ -46,8 +46,7 @@ bool Encoder::passes_filter(const Event& event, const TablePolicy& policy) {
 }
 
 std::string_view Encoder::dead_letter_topic_of(const Event& event, std::string_view topic_template) {
-    Buffer scratch;
-    const std::string text(pg::to_utf8(topic_template, scratch));
+    const std::string text = pg::utf8_copy(topic_template);
     return dead_letter_topics_.try_emplace(text, text, sink_kind_).first->second.topic_of(event);
 }
 

@@ -8,11 +8,6 @@
 namespace outbox {
 namespace {
 
-std::string utf8(const pg::Value& value) {
-    Buffer scratch;
-    return std::string(pg::to_utf8(value.text(), scratch));
-}
-
 TablePolicy read_policy(const pg::Row& row) {
     const std::string& on_error = row["on_error"].text();
     TablePolicy policy;
@@ -46,12 +41,12 @@ StreamConfig StreamConfig::load(const std::string& slot_name) {
     config.slot_name = slot_name;
     config.revision = row["revision"].number();
     config.sink_kind = row["sink_kind"].text();
-    config.sink_options = utf8(row["sink_options"]);
+    config.sink_options = pg::utf8_copy(row["sink_options"].text());
     config.batch_size = static_cast<std::uint32_t>(row["batch_size"].number());
     config.event_types = row["event_types"].text();
     config.format = row["format"].text();
-    config.body_options = utf8(row["body_options"]);
-    config.topic = utf8(row["topic"]);
+    config.body_options = pg::utf8_copy(row["body_options"].text());
+    config.topic = pg::utf8_copy(row["topic"].text());
     config.policy = read_policy(row);
     config.skip_id = row["skip_id"].optional();
     config.skip_reason = row["skip_reason"].text();

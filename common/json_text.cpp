@@ -282,4 +282,18 @@ std::optional<Member> Members::next() {
     return member;
 }
 
+std::string quoted(std::string_view text) {
+    Buffer out;
+    write_string(out, text);
+    return std::string(out.view());
+}
+
+std::string unescaped(std::string_view string) {
+    if (string.find('\\') == std::string_view::npos)
+        return std::string(string.substr(1, string.size() - 2));
+    Buffer text;
+    write_unescaped(text, string);
+    return std::string(text.view());
+}
+
 } // namespace outbox::json

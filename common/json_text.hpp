@@ -12,6 +12,7 @@ namespace outbox::json {
 
 // With its quotes, escaped as the server escapes.
 void write_string(Buffer& out, std::string_view text);
+std::string quoted(std::string_view text);
 
 // Throws BadEvent unless `text` is one JSON value within limits::nesting_depth.
 void validate(std::string_view text);
@@ -27,6 +28,7 @@ void write_ascii(Buffer& out, std::string_view text);
 
 // The text of a valid JSON string, given with its quotes, in UTF-8. Throws BadEvent on a lone surrogate.
 void write_unescaped(Buffer& out, std::string_view string);
+std::string unescaped(std::string_view string);
 
 struct Member {
     std::string_view name;  // as written, with its quotes

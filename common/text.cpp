@@ -7,6 +7,7 @@
 
 #include <openssl/sha.h>
 
+#include "common/ascii.hpp"
 #include "common/byte_block.hpp"
 #include "common/error.hpp"
 
@@ -112,6 +113,16 @@ void write_timestamp(Buffer& out, std::int64_t unix_microseconds) {
     if (!write_date_time(out, unix_microseconds))
         throw BadEvent("the event's time is outside the years 1 to 9999");
     out.append('Z');
+}
+
+std::optional<std::string> parse_hex(std::string_view text) {
+    if (text.size() % 2 != 0 || !std::ranges::all_of(text, ascii::is_hex_digit))
+        return std::nullopt;
+    const auto nibble = [](char digit) { return (digit & 0xf) + (digit > '9' ? 9 : 0); };
+    std::string bytes(text.size() / 2, '\0');
+    for (std::size_t i = 0; i < bytes.size(); ++i)
+        bytes[i] = static_cast<char>(nibble(text[2 * i]) << 4 | nibble(text[2 * i + 1]));
+    return bytes;
 }
 
 bool is_utf8(std::string_view bytes) {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <charconv>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "common/buffer.hpp"
@@ -17,6 +19,15 @@ void write_timestamp(Buffer& out, std::int64_t unix_microseconds);
 // The same as "2024-02-29T23:59:59.000000", without a zone. Outside those years it writes nothing and says
 // so.
 bool write_date_time(Buffer& out, std::int64_t unix_microseconds);
+
+// Nothing unless all of the text is a number that fits.
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text) {
+    Number value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+std::optional<std::string> parse_hex(std::string_view text);
 
 bool is_utf8(std::string_view bytes);
 

@@ -4,6 +4,7 @@
 #include "common/json_text.hpp"
 #include "common/text.hpp"
 #include "decoder/column_shape.hpp"
+#include "pg/encoding.hpp"
 
 extern "C" {
 #include "utils/lsyscache.h"
@@ -203,8 +204,8 @@ const StoredEvent& ChangeReader::read_truncate(const OutboxRow& row, Relation pa
     if (event_.change != nullptr) {
         try {
             RowShape shape = RowShape::parse(change_.shape);
-            shape.schema = utf8_copy(schema);
-            shape.table = utf8_copy(RelationGetRelationName(partition));
+            shape.schema = pg::utf8_copy(schema);
+            shape.table = pg::utf8_copy(RelationGetRelationName(partition));
             partition_shape_ = shape.bytes();
             change_.shape = partition_shape_;
         } catch (const BadEvent& problem) {

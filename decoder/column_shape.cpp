@@ -165,27 +165,22 @@ void read_default(TupleDesc descriptor, int index, ColumnShape& column, Buffer& 
 
 } // namespace
 
-std::string utf8_copy(std::string_view server_text) {
-    Buffer scratch;
-    return std::string(pg::to_utf8(server_text, scratch));
-}
-
 ColumnShape shape_of_column(TupleDesc descriptor, int index) {
     const FormData_pg_attribute& attribute = *TupleDescAttr(descriptor, index);
     ColumnShape column;
-    column.name = utf8_copy(NameStr(attribute.attname));
+    column.name = pg::utf8_copy(NameStr(attribute.attname));
     column.is_required = attribute.attnotnull;
     Oid scalar_type = InvalidOid;
     pg::call([&] { read_type(attribute, column, scalar_type); });
     if (column.kind == Kind::enumeration)
-        column.labels = utf8_copy(labels_of(scalar_type));
+        column.labels = pg::utf8_copy(labels_of(scalar_type));
     // Debezium gives these no default.
     if (attribute.atttypid != scalar_type || scalar_type == OIDOID)
         return column;
     try {
         Buffer value;
         pg::call([&] { read_default(descriptor, index, column, value); });
-        column.default_value = utf8_copy(value.view());
+        column.default_value = pg::utf8_copy(value.view());
     } catch (const BadEvent&) {
         column.default_value.clear();
     }

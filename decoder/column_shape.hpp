@@ -13,6 +13,4 @@ namespace outbox {
 // From the catalogs, which may be historic. Throws BadEvent if a name or a label is not valid text.
 ColumnShape shape_of_column(TupleDesc descriptor, int index);
 
-std::string utf8_copy(std::string_view server_text);
-
 } // namespace outbox

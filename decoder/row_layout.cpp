@@ -5,6 +5,7 @@
 #include "common/json_text.hpp"
 #include "decoder/column_shape.hpp"
 #include "pg/datum.hpp"
+#include "pg/encoding.hpp"
 #include "pg/guard.hpp"
 
 extern "C" {
@@ -95,15 +96,12 @@ int index_of(TupleDesc descriptor, std::string_view name) {
     return -1;
 }
 
-bool is_stored(const FormData_pg_attribute& attribute) {
-    return !attribute.attisdropped && attribute.attgenerated != 'v';
-}
-
 RowShape empty_shape(Relation relation, RowShape::Role role) {
     RowShape shape;
     shape.role = role;
-    shape.schema = utf8_copy(pg::call([&] { return get_namespace_name(RelationGetNamespace(relation)); }));
-    shape.table = utf8_copy(RelationGetRelationName(relation));
+    shape.schema =
+        pg::utf8_copy(pg::call([&] { return get_namespace_name(RelationGetNamespace(relation)); }));
+    shape.table = pg::utf8_copy(RelationGetRelationName(relation));
     return shape;
 }
 
@@ -147,7 +145,7 @@ void RowLayout::describe_capture(Relation source, const pg::Registration& regist
         ColumnShape column = shape_of_column(descriptor, index);
         for (std::size_t i = 0; i + 1 < renamed.size(); i += 2)
             if (renamed[i] == NameStr(TupleDescAttr(descriptor, index)->attname))
-                column.name = utf8_copy(renamed[i + 1]);
+                column.name = pg::utf8_copy(renamed[i + 1]);
         return column;
     };
     // A renamed column comes first, in case another has since taken its name.
@@ -155,7 +153,7 @@ void RowLayout::describe_capture(Relation source, const pg::Registration& regist
         if (const int index = index_of(descriptor, renamed[i]); index >= 0)
             row.columns.push_back(as_in_payload(index));
     for (int index = 0; index < descriptor->natts; ++index)
-        if (is_stored(*TupleDescAttr(descriptor, index)))
+        if (pg::is_stored(TupleDescAttr(descriptor, index)))
             row.columns.push_back(as_in_payload(index));
     for (const std::string& name : registration.key_columns.value_or(Names()))
         if (const int index = index_of(descriptor, name); index >= 0)
@@ -169,9 +167,9 @@ void RowLayout::describe_rows(Relation leaf, Relation table, const pg::Registrat
     logs_whole_row = leaf->rd_rel->relreplident == REPLICA_IDENTITY_FULL;
     const Names identity = identity_columns(leaf);
     RowShape row = empty_shape(table, registration.cdc ? RowShape::Role::cdc : RowShape::Role::outbox);
-    row.id_column = utf8_copy(registration.id_column);
-    row.payload_column = utf8_copy(registration.payload_column);
-    row.time_column = utf8_copy(registration.time_column);
+    row.id_column = pg::utf8_copy(registration.id_column);
+    row.payload_column = pg::utf8_copy(registration.payload_column);
+    row.time_column = pg::utf8_copy(registration.time_column);
 
     // In the order of the registered table, which its partitions need not share.
     Names names;
@@ -179,7 +177,7 @@ void RowLayout::describe_rows(Relation leaf, Relation table, const pg::Registrat
     for (int i = 0; i < descriptor->natts; ++i) {
         const std::string name = NameStr(TupleDescAttr(descriptor, i)->attname);
         const int index = index_of(RelationGetDescr(leaf), name);
-        if (!is_stored(*TupleDescAttr(descriptor, i)) || index < 0)
+        if (!pg::is_stored(TupleDescAttr(descriptor, i)) || index < 0)
             continue;
         const ColumnShape& column = row.columns.emplace_back(shape_of_column(descriptor, i));
         const Oid type = TupleDescAttr(RelationGetDescr(leaf), index)->atttypid;

@@ -7,11 +7,7 @@ namespace outbox {
 namespace {
 
 std::string text_of(std::string_view value) {
-    if (value.front() != '"')
-        return std::string(value);
-    Buffer text;
-    json::write_unescaped(text, value);
-    return std::string(text.view());
+    return value.front() == '"' ? json::unescaped(value) : std::string(value);
 }
 
 } // namespace

@@ -5,6 +5,7 @@
 
 #include "common/error.hpp"
 #include "common/spelling.hpp"
+#include "common/topic_names.hpp"
 
 namespace outbox {
 namespace {
@@ -29,21 +30,6 @@ const Placeholder& find_placeholder(std::string_view name) {
         names.push_back(placeholder.name);
     }
     throw unknown_name("placeholder", name, names);
-}
-
-constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-constexpr std::string_view name_characters =
-    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
-
-bool is_plain_name(std::string_view name, std::size_t longest) {
-    return !name.empty() && name.size() <= longest &&
-           name.find_first_not_of(name_characters) == std::string_view::npos;
-}
-
-bool is_nakadi_name(std::string_view name) {
-    const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
-    return is_plain_name(name, 255) && letters.find(name.front()) != std::string_view::npos &&
-           name.back() != '.' && !has("..") && !has(".-") && !has("._");
 }
 
 } // namespace
@@ -86,13 +72,12 @@ void TopicTemplate::expand(const Event& event) {
 
 const char* TopicTemplate::broken_rule() const {
     const std::string_view name = topic_.view();
-    const bool is_path_step = name == "." || name == "..";
-    if (sink_kind_ == "kafka" && (!is_plain_name(name, 249) || is_path_step))
+    if (sink_kind_ == "kafka" && !is_kafka_topic_name(name))
         return "A Kafka topic has 1 to 249 letters, digits, dots, underscores and hyphens.";
-    if (sink_kind_ == "nakadi" && !is_nakadi_name(name))
+    if (sink_kind_ == "nakadi" && !is_nakadi_event_type(name))
         return "A Nakadi event type has up to 255 letters, digits, dots, underscores and hyphens; "
                "it starts with a letter, and a letter or digit follows each dot.";
-    if (name.empty() || name.size() > 255 || is_path_step)
+    if (name.empty() || name.size() > 255 || name == "." || name == "..")
         return "A topic has 1 to 255 bytes, and is neither \".\" nor \"..\".";
     return nullptr;
 }

@@ -85,4 +85,9 @@ std::string_view from_utf8(std::string_view utf8_text, Buffer& scratch) {
     return utf8_text;
 }
 
+std::string utf8_copy(std::string_view server_text) {
+    Buffer scratch;
+    return std::string(to_utf8(server_text, scratch));
+}
+
 } // namespace outbox::pg

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "common/buffer.hpp"
@@ -17,5 +18,7 @@ void prepare_conversions();
 // A SQL_ASCII database is taken to hold UTF-8, which is checked.
 std::string_view to_utf8(std::string_view server_text, Buffer& scratch);
 std::string_view from_utf8(std::string_view utf8_text, Buffer& scratch);
+
+std::string utf8_copy(std::string_view server_text);
 
 } // namespace outbox::pg

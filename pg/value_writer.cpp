@@ -83,11 +83,6 @@ void unquote(Buffer& out, std::size_t start) {
     out.append(from_utf8(text.view(), converted));
 }
 
-bool is_stored(Form_pg_attribute column) {
-    constexpr char virtual_column = 'v';
-    return !column->attisdropped && column->attgenerated != virtual_column;
-}
-
 std::span<const RowWriter::Member> stored_columns(TupleDesc descriptor) {
     auto* members = allocate<RowWriter::Member>(CurrentMemoryContext, descriptor->natts);
     std::size_t count = 0;

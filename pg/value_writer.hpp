@@ -17,6 +17,11 @@ extern "C" {
 // A value of type json is copied as it was written, line breaks included.
 namespace outbox::pg {
 
+inline bool is_stored(const FormData_pg_attribute* column) {
+    constexpr char virtual_column = 'v';
+    return !column->attisdropped && column->attgenerated != virtual_column;
+}
+
 // The contents of a text, json, bytea or other variable-length value.
 inline std::string_view varlena_bytes(Datum value) {
     auto* stored = reinterpret_cast<varlena*>(DatumGetPointer(value));

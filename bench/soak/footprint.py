@@ -1,11 +1,10 @@
 """Watches the private memory and the CPU time of a stream's relay and sender."""
 
 import os
-import re
 import threading
 import time
-from pathlib import Path
 
+from bench.usage import cpu_ticks, private_bytes
 from harness.database import Database
 
 INTERVAL = 0.02
@@ -60,7 +59,5 @@ class Footprint:
                 return
 
     def _sample(self, pid: int) -> int:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        self._ticks[pid] = int(fields[11]) + int(fields[12])
-        private = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-        return int(private[1]) * 1024 if private else 0
+        self._ticks[pid] = cpu_ticks(pid)
+        return private_bytes(pid)

@@ -1,7 +1,6 @@
 #include "bgworker/sender/byte_text.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include <openssl/evp.h>
 
@@ -25,18 +24,6 @@ std::optional<std::string> from_base64(std::string_view text) {
     EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()), as_bytes(digits),
                     static_cast<int>(digits.size()));
     bytes.resize(size);
-    return bytes;
-}
-
-std::optional<std::string> from_hex(std::string_view text) {
-    if (text.size() % 2 != 0 || !std::ranges::all_of(text, ascii::is_hex_digit))
-        return std::nullopt;
-    std::string bytes;
-    for (std::size_t at = 0; at < text.size(); at += 2) {
-        unsigned char byte = 0;
-        std::from_chars(text.data() + at, text.data() + at + 2, byte, 16);
-        bytes += static_cast<char>(byte);
-    }
     return bytes;
 }
 

@@ -4,12 +4,11 @@
 #include <string>
 #include <string_view>
 
-// Bytes that options give as text. Each function returns nothing if the text is malformed.
+// Bytes that options give as text.
 namespace outbox {
 
-// The padding is optional, and line breaks are ignored.
+// Nothing if it is malformed. The padding is optional, and line breaks are ignored.
 std::optional<std::string> from_base64(std::string_view text);
-std::optional<std::string> from_hex(std::string_view text);
 
 inline const unsigned char* as_bytes(std::string_view text) {
     return reinterpret_cast<const unsigned char*>(text.data());

@@ -8,6 +8,7 @@
 #include "bgworker/sender/options.hpp"
 #include "common/ascii.hpp"
 #include "common/spelling.hpp"
+#include "common/text.hpp"
 
 namespace outbox {
 namespace {
@@ -71,7 +72,7 @@ Secret EncryptionKeys::find(std::string_view id) const {
 }
 
 std::string decode_encryption_key(std::string_view id, std::string_view text) {
-    const std::optional<std::string> key = text.size() == 2 * key_bytes ? from_hex(text) : from_base64(text);
+    const std::optional<std::string> key = text.size() == 2 * key_bytes ? parse_hex(text) : from_base64(text);
     if (!key || key->size() != key_bytes)
         throw invalid_option(std::string(option) + "." + std::string(id), "is not 32 bytes in base64 or hex",
                              "Make a key with: openssl rand -base64 32");

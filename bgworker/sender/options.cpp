@@ -1,11 +1,11 @@
 #include "bgworker/sender/options.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include <nlohmann/json.hpp>
 
 #include "common/spelling.hpp"
+#include "common/text.hpp"
 
 namespace outbox {
 namespace {
@@ -13,11 +13,7 @@ namespace {
 using nlohmann::json;
 
 std::optional<std::int64_t> as_integer(const json& value) {
-    const std::string digits = value.is_string() ? value.get<std::string>() : value.dump();
-    const char* end = digits.data() + digits.size();
-    std::int64_t number = 0;
-    const auto parsed = std::from_chars(digits.data(), end, number);
-    return parsed.ec == std::errc() && parsed.ptr == end ? std::optional(number) : std::nullopt;
+    return parse_number<std::int64_t>(value.is_string() ? value.get<std::string>() : value.dump());
 }
 
 std::optional<bool> as_boolean(const json& value) {

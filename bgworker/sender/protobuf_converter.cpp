@@ -17,6 +17,7 @@
 #include "common/limits.hpp"
 #include "common/protobuf_wire.hpp"
 #include "common/spelling.hpp"
+#include "common/text.hpp"
 
 namespace outbox {
 namespace {
@@ -59,7 +60,7 @@ void check_names(const Declarations& declarations, std::size_t prefix) {
 
 pb::FileDescriptorSet parse_set(std::string_view text) {
     const std::optional<std::string> bytes =
-        text.starts_with("\\x") ? from_hex(text.substr(2)) : from_base64(text);
+        text.starts_with("\\x") ? parse_hex(text.substr(2)) : from_base64(text);
     if (bytes && bytes->size() > largest_set)
         throw bad_set("is larger than 2 MB", "Leave out --include_source_info, and unrelated files.");
     pb::FileDescriptorSet set;

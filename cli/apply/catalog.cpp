@@ -3,6 +3,7 @@
 #include <array>
 
 #include "cli/apply/quoting.hpp"
+#include "common/json_text.hpp"
 
 namespace outbox::cli {
 namespace {
@@ -45,9 +46,9 @@ Settings to_arguments(const Object& object, const Settings& settings) {
         else if (name == "event_types")
             arguments[name] = "{" + value + "}";
         else if (value.empty())
-            append(options, json_string(name) + ": null");
+            append(options, json::quoted(name) + ": null");
         else
-            append(options, json_string(name) + ": " + (name == "batch_size" ? value : json_string(value)));
+            append(options, json::quoted(name) + ": " + (name == "batch_size" ? value : json::quoted(value)));
     }
     arguments["options"] = "{" + options + "}";
     return arguments;

@@ -1,10 +1,10 @@
 #include "cli/apply/node.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "common/ascii.hpp"
 #include "common/spelling.hpp"
+#include "common/text.hpp"
 
 namespace outbox::cli {
 namespace {
@@ -88,11 +88,9 @@ std::optional<bool> Node::boolean() const {
 std::optional<int> Node::positive_integer(int most) const {
     if (!text())
         return std::nullopt;
-    int value = 0;
-    const char* end = scalar.data() + scalar.size();
+    const int value = parse_number<int>(scalar).value_or(0);
     // YAML 1.1 reads 010 as eight, and 1.2 as ten.
-    if (std::from_chars(scalar.data(), end, value).ptr != end || scalar[0] == '0' || value < 1 ||
-        value > most)
+    if (scalar[0] == '0' || value < 1 || value > most)
         throw Mistake(line,
                       title(*this) + " must be a whole number from 1 to " + std::to_string(most) + ", not " +
                           in_quotes(scalar),

@@ -101,11 +101,11 @@ private:
         if (other.type == Type::operation) {
             if (!operations.contains(value.text))
                 fail("@.op is one of 'c', 'u', 'd' and 'r', never " + in_quotes(value.text));
-            return json_string(operations.at(value.text));
+            return json::quoted(operations.at(value.text));
         }
         if (other.is_path && other.type != Type::any && other.type != value.type)
             fail(value.text + " is compared with a " + (other.type == Type::number ? "number" : "string"));
-        return value.type == Type::string ? json_string(value.text) : value.text;
+        return value.type == Type::string ? json::quoted(value.text) : value.text;
     }
 
     std::string membership(const Operand& left) {
@@ -134,8 +134,8 @@ private:
         const std::string flags = take_while(ascii::is_letter);
         if (flags.find_first_not_of("ism") != std::string::npos)
             fail("a regular expression takes only the flags i, s and m");
-        return left.text + " like_regex " + json_string("\\A(?:" + pattern + ")\\Z") +
-               (flags.empty() ? "" : " flag " + json_string(flags));
+        return left.text + " like_regex " + json::quoted("\\A(?:" + pattern + ")\\Z") +
+               (flags.empty() ? "" : " flag " + json::quoted(flags));
     }
 
     Operand operand() {
@@ -205,7 +205,7 @@ private:
     static std::string member(const std::string& name) {
         const bool is_plain =
             !name.empty() && ascii::is_letter(name[0]) && std::ranges::all_of(name, ascii::is_alphanumeric);
-        return "." + (is_plain ? name : json_string(name));
+        return "." + (is_plain ? name : json::quoted(name));
     }
 
     bool at_string() {

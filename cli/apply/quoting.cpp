@@ -22,16 +22,10 @@ std::string sql_literal(std::string_view text) {
     return (text.find('\\') == std::string_view::npos ? "" : "E") + enclose('\'', text, "'\\");
 }
 
-std::string json_string(std::string_view text) {
-    Buffer out;
-    json::write_string(out, text);
-    return std::string(out.view());
-}
-
 std::string json_object(const std::map<std::string, std::string>& strings) {
     std::string members;
     for (const auto& [name, value] : strings)
-        append(members, json_string(name) + ": " + json_string(value));
+        append(members, json::quoted(name) + ": " + json::quoted(value));
     return "{" + members + "}";
 }
 

@@ -11,7 +11,6 @@ std::string sql_identifier(std::string_view name);
 // Whatever standard_conforming_strings says.
 std::string sql_literal(std::string_view text);
 
-std::string json_string(std::string_view text);
 std::string json_object(const std::map<std::string, std::string>& strings);
 
 // Adds to a list.

@@ -1,6 +1,5 @@
 // pg_outbox serve. One thread looks at the server, and requests get what it last saw, so that no number of
 // them adds load to the database.
-#include <charconv>
 #include <csignal>
 #include <iostream>
 #include <mutex>
@@ -14,6 +13,7 @@
 #include "cli/monitor/page.hpp"
 #include "cli/terminal.hpp"
 #include "common/error.hpp"
+#include "common/text.hpp"
 
 namespace outbox::cli {
 namespace {
@@ -89,10 +89,8 @@ struct Address {
 // Returns the port, which the system chooses if it is 0.
 int bind_to(httplib::Server& server, const std::string& text) {
     const Address address(text);
-    const char* end = address.port.data() + address.port.size();
-    std::uint16_t port = 0;
-    const auto parsed = std::from_chars(address.port.data(), end, port);
-    if (address.host.empty() || parsed.ec != std::errc() || parsed.ptr != end)
+    const int port = parse_number<int>(address.port).value_or(-1);
+    if (address.host.empty() || port < 0 || port > UINT16_MAX)
         throw Error(sqlstate::invalid_parameter_value, "invalid --listen \"" + text + "\"",
                     "Write it as 127.0.0.1:9478, [::1]:9478 or, for every interface, 0.0.0.0:9478.");
 

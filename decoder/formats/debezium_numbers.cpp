@@ -15,8 +15,9 @@ namespace {
 
 template <typename Float>
 bool parse_float(std::string_view text, Float& value) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    return error == std::errc() && end == text.data() + text.size();
+    const std::optional<Float> parsed = parse_number<Float>(text);
+    value = parsed.value_or(0);
+    return parsed.has_value();
 }
 
 template <typename Float>

@@ -4,6 +4,7 @@
 
 #include "common/ascii.hpp"
 #include "common/json_text.hpp"
+#include "common/topic_names.hpp"
 
 namespace outbox::formats::debezium {
 namespace {
@@ -32,12 +33,6 @@ constexpr std::string_view envelope_fields =
     R"({"type":"string","optional":false,"field":"op"},{"type":"int64","optional":true,"field":"ts_ms"},)"
     R"({"type":"int64","optional":true,"field":"ts_us"},{"type":"int64","optional":true,"field":"ts_ns"})";
 
-std::string quoted(std::string_view text) {
-    Buffer out;
-    json::write_string(out, text);
-    return std::string(out.view());
-}
-
 std::string escaped_as_jackson(std::string_view text) {
     Buffer out;
     out.append(text);
@@ -47,7 +42,6 @@ std::string escaped_as_jackson(std::string_view text) {
 
 // An underscore for each UTF-16 unit that Kafka does not allow.
 std::string topic_name(std::string_view name) {
-    constexpr std::size_t longest = 249;
     std::string topic;
     for (const char byte : name) {
         const auto value = static_cast<unsigned char>(byte);
@@ -56,14 +50,14 @@ std::string topic_name(std::string_view name) {
         else if (value < 0x80 || value >= 0xc0)
             topic.append(value >= 0xf0 ? 2 : 1, '_');
     }
-    return topic.substr(0, longest);
+    return topic.substr(0, longest_kafka_topic);
 }
 
 std::vector<Field> fields_of(const std::vector<ColumnShape>& columns) {
     std::vector<Field> fields;
     fields.reserve(columns.size());
     for (const ColumnShape& column : columns)
-        fields.push_back({column, quoted(column.name)});
+        fields.push_back({column, json::quoted(column.name)});
     return fields;
 }
 
@@ -92,21 +86,21 @@ Table::Table(RowShape row_shape, std::string_view database, const Settings& sett
     key_fields = fields_of(shape.key);
 
     if (settings.has_key_schema)
-        key_opening = R"({"schema":)" + open_struct(key_fields, false, settings) + quoted(topic + ".Key") +
-                      R"(},"payload":)";
+        key_opening = R"({"schema":)" + open_struct(key_fields, false, settings) +
+                      json::quoted(topic + ".Key") + R"(},"payload":)";
     if (settings.has_value_schema) {
-        const std::string row = open_struct(fields, true, settings) + quoted(topic + ".Value");
+        const std::string row = open_struct(fields, true, settings) + json::quoted(topic + ".Value");
         value_opening = R"({"schema":{"type":"struct","fields":[)" + row + R"(,"field":"before"},)" + row +
                         R"(,"field":"after"},)" + std::string(envelope_fields) +
-                        R"(],"optional":false,"name":)" + quoted(topic + ".Envelope") +
+                        R"(],"optional":false,"name":)" + json::quoted(topic + ".Envelope") +
                         R"(,"version":2},"payload":)";
     }
     source_opening =
-        escaped_as_jackson(R"(,"source":{"version":)" + quoted(version) +
-                           R"(,"connector":"postgresql","name":)" + quoted(prefix) + R"(,"ts_ms":)");
-    source_database = escaped_as_jackson(R"(,"db":)" + quoted(database));
-    source_table =
-        escaped_as_jackson(R"(,"schema":)" + quoted(shape.schema) + R"(,"table":)" + quoted(shape.table));
+        escaped_as_jackson(R"(,"source":{"version":)" + json::quoted(version) +
+                           R"(,"connector":"postgresql","name":)" + json::quoted(prefix) + R"(,"ts_ms":)");
+    source_database = escaped_as_jackson(R"(,"db":)" + json::quoted(database));
+    source_table = escaped_as_jackson(R"(,"schema":)" + json::quoted(shape.schema) + R"(,"table":)" +
+                                      json::quoted(shape.table));
 }
 
 const Table& Table::loosened(const Field& field, bool for_null, const Settings& settings) const {

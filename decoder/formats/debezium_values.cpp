@@ -1,9 +1,7 @@
 #include "decoder/formats/debezium_values.hpp"
 
 #include <algorithm>
-#include <charconv>
 
-#include "common/ascii.hpp"
 #include "common/json_text.hpp"
 #include "common/text.hpp"
 
@@ -31,10 +29,9 @@ void write_as_string(Buffer& out, std::string_view value) {
 
 template <typename Integer>
 bool write_whole(Buffer& out, std::string_view text) {
-    Integer value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    write_integer(out, value);
-    return error == std::errc() && end == text.data() + text.size();
+    const std::optional<Integer> value = parse_number<Integer>(text);
+    write_integer(out, value.value_or(0));
+    return value.has_value();
 }
 
 bool write_boolean(Buffer& out, std::string_view text) {
@@ -44,15 +41,11 @@ bool write_boolean(Buffer& out, std::string_view text) {
 }
 
 bool write_bytea(Buffer& out, std::string_view text) {
-    if (!text.starts_with("\\x") || text.size() % 2 != 0 ||
-        !std::ranges::all_of(text.substr(2), ascii::is_hex_digit))
-        return false;
-    const auto nibble = [](char digit) { return (digit & 0xf) + (digit > '9' ? 9 : 0); };
-    std::string bytes(text.size() / 2 - 1, '\0');
-    for (std::size_t i = 0; i < bytes.size(); ++i)
-        bytes[i] = static_cast<char>(nibble(text[2 * i + 2]) << 4 | nibble(text[2 * i + 3]));
-    write_bytes(out, bytes);
-    return true;
+    const std::optional<std::string> bytes =
+        text.starts_with("\\x") ? parse_hex(text.substr(2)) : std::nullopt;
+    if (bytes)
+        write_bytes(out, *bytes);
+    return bytes.has_value();
 }
 
 bool write_bits(Buffer& out, std::string_view text) {

@@ -34,20 +34,13 @@ struct Conflict : BadEvent {
     Conflict() : BadEvent("the payload fits no schema") {}
 };
 
-std::string unescaped(std::string_view string) {
-    if (string.find('\\') == std::string_view::npos)
-        return std::string(string.substr(1, string.size() - 2));
-    Buffer text;
-    json::write_unescaped(text, string);
-    return std::string(text.view());
-}
-
 // A name that is given twice has its first place and its last value.
 struct Object {
     explicit Object(std::string_view text) {
         json::Members members(text);
         while (const std::optional<json::Member> member = members.next()) {
-            const auto [place, is_new] = values.insert_or_assign(unescaped(member->name), member->value);
+            const auto [place, is_new] =
+                values.insert_or_assign(json::unescaped(member->name), member->value);
             if (is_new)
                 in_order.push_back(&*place);
         }
@@ -233,7 +226,7 @@ void write_value(Buffer& out, std::string_view value, const Schema& schema) {
     else if (value.front() == '{')
         write_object(out, value, schema);
     else if (value.front() == '"' && value.find('\\') != std::string_view::npos)
-        json::write_string(out, unescaped(value));
+        json::write_string(out, json::unescaped(value));
     else if (schema.type == Type::float64 && value != "null")
         write_fraction(out, value);
     else

@@ -1,10 +1,10 @@
 // Writes outbox.v1.Event of control/pg_outbox.proto, or leaves the payload for the sender to convert.
 #include <array>
-#include <charconv>
 
 #include "common/error.hpp"
 #include "common/protobuf_wire.hpp"
 #include "common/spelling.hpp"
+#include "common/text.hpp"
 #include "decoder/formats/formats.hpp"
 
 namespace outbox::formats {
@@ -103,9 +103,8 @@ std::optional<std::uint32_t> find_schema_id(const FormatOptions& options) {
     const std::optional<std::string_view> text = find_option(options, "schema_id");
     if (!text)
         return std::nullopt;
-    const char* end = text->data() + text->size();
-    std::int32_t id = 0;
-    if (std::from_chars(text->data(), end, id).ptr != end || id < 1)
+    const std::int32_t id = parse_number<std::int32_t>(*text).value_or(0);
+    if (id < 1)
         throw Error(sqlstate::invalid_parameter_value, "invalid schema_id " + in_quotes(*text),
                     "Use the id that the schema registry gave, from 1 to 2147483647.");
     return id;

@@ -1,11 +1,11 @@
 #include "decoder/formats/routed_row.hpp"
 
-#include <charconv>
 #include <utility>
 
 #include "common/error.hpp"
 #include "common/json_text.hpp"
 #include "common/spelling.hpp"
+#include "common/text.hpp"
 
 namespace outbox::formats {
 namespace {
@@ -15,13 +15,6 @@ using debezium::Decimals;
 // The value is not quoted, because pg_monitor may read this.
 BadEvent unfit(const debezium::Field& field, std::string_view expected) {
     return BadEvent("column " + in_quotes(field.column.name) + " does not hold " + std::string(expected));
-}
-
-template <typename Integer>
-std::optional<Integer> parse_integer(std::string_view text) {
-    Integer value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
 } // namespace
@@ -117,7 +110,7 @@ std::optional<std::string_view> RoutedRow::text(const Field& field, Buffer& text
 
 std::optional<std::int32_t> RoutedRow::int32(const Field& field) {
     const std::string_view value = values_.find(field.label).value_or("");
-    const std::optional<std::int32_t> number = parse_integer<std::int32_t>(value);
+    const std::optional<std::int32_t> number = parse_number<std::int32_t>(value);
     if (!number && value != "null")
         throw unfit(field, "a 32-bit integer");
     return number;
@@ -140,7 +133,7 @@ std::optional<std::int64_t> RoutedRow::milliseconds(const Field& field) {
             !local.ends_with("infinity") && debezium::write_temporal(scratch_, in_microseconds, local);
         value = fits ? scratch_.view() : "";
     }
-    const std::optional<std::int64_t> number = parse_integer<std::int64_t>(value);
+    const std::optional<std::int64_t> number = parse_number<std::int64_t>(value);
     if (!number || (!is_time && kind != ColumnKind::int64))
         throw unfit(field, "a finite timestamp, or a bigint of milliseconds");
     return is_time ? *number / 1000 : *number;

@@ -16,7 +16,7 @@ using namespace outbox;
 void check_decoding(std::string_view bytes) {
     Buffer text;
     write_base64(text, bytes);
-    if (from_base64(text.view()) != bytes || from_hex(bytes).value_or("").size() > bytes.size() / 2)
+    if (from_base64(text.view()) != bytes || parse_hex(bytes).value_or("").size() > bytes.size() / 2)
         std::abort();
 }
 

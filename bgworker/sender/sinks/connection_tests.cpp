@@ -14,6 +14,7 @@
 #include "bgworker/sender/sinks/nakadi_replies.hpp"
 #include "bgworker/sender/sinks/sqs_replies.hpp"
 #include "common/spelling.hpp"
+#include "common/topic_names.hpp"
 
 namespace outbox::connection_test {
 namespace {

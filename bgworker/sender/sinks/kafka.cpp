@@ -6,6 +6,7 @@
 
 #include "bgworker/sender/sinks/kafka_errors.hpp"
 #include "bgworker/sender/sinks/kafka_producer.hpp"
+#include "common/topic_names.hpp"
 
 namespace outbox {
 namespace {

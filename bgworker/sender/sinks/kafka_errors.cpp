@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "common/ascii.hpp"
 #include "common/spelling.hpp"
 
 namespace outbox {
@@ -54,13 +53,6 @@ std::string kafka_connection_cause(std::string_view error) {
             .append(rd_kafka_version_str())
             .append(")");
     return cause;
-}
-
-bool is_kafka_topic_name(std::string_view name) {
-    constexpr std::size_t longest = 249;
-    const auto allowed = [](char c) { return ascii::is_alphanumeric(c) || c == '.' || c == '_' || c == '-'; };
-    return !name.empty() && name.size() <= longest && name != "." && name != ".." &&
-           std::ranges::all_of(name, allowed);
 }
 
 } // namespace outbox

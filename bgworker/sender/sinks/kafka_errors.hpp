@@ -18,6 +18,4 @@ Outcome kafka_outcome(rd_kafka_resp_err_t error, rd_kafka_resp_err_t fatal, cons
 // A connection error without its timings and counts, which differ on every attempt.
 std::string kafka_connection_cause(std::string_view error);
 
-bool is_kafka_topic_name(std::string_view name);
-
 } // namespace outbox

@@ -8,9 +8,9 @@
 #include "bgworker/sender/sinks/connection_tests.hpp"
 #include "bgworker/sender/sinks/nakadi_replies.hpp"
 #include "bgworker/sender/sinks/request_sink.hpp"
-#include "common/ascii.hpp"
 #include "common/limits.hpp"
 #include "common/percent_encoding.hpp"
+#include "common/topic_names.hpp"
 
 namespace outbox {
 namespace {
@@ -20,20 +20,6 @@ constexpr std::size_t largest_batch = 10000;
 constexpr std::size_t batch_bytes = 2 * limits::mebibyte;
 // Nakadi itself may wait 35 s for Kafka, after 40 s for a change of storage.
 constexpr std::chrono::seconds patience{90};
-
-bool is_event_type_name(std::string_view name) {
-    constexpr std::size_t longest = 255;
-    if (name.empty() || name.size() > longest || !ascii::is_letter(name.front()))
-        return false;
-    char previous = '\0';
-    for (const char byte : name) {
-        const bool is_punctuation = byte == '-' || byte == '_' || byte == '.';
-        if (!ascii::is_alphanumeric(byte) && (!is_punctuation || previous == '.'))
-            return false;
-        previous = byte;
-    }
-    return previous != '.';
-}
 
 std::string base_url(const Options& options) {
     const std::string url = HttpUrl(options, "url").text();
@@ -80,7 +66,7 @@ public:
 
     void describe(std::string_view topic, Described described) override {
         // No such type can ever exist, so its events must not wait for it: send() rejects them.
-        if (!is_event_type_name(topic)) {
+        if (!is_nakadi_event_type(topic)) {
             described({});
             return;
         }
@@ -96,7 +82,7 @@ public:
     }
 
     std::string test(std::string_view topic) override {
-        if (!topic.empty() && !is_event_type_name(topic))
+        if (!topic.empty() && !is_nakadi_event_type(topic))
             throw Error(sqlstate::invalid_parameter_value,
                         "the topic is not a valid name for a Nakadi event type");
         const HttpRequest request =
@@ -123,7 +109,7 @@ private:
     }
 
     std::optional<std::string> refusal(const Message& message) const override {
-        if (!is_event_type_name(message.topic))
+        if (!is_nakadi_event_type(message.topic))
             return "the topic is not a valid name for a Nakadi event type";
         if (!message.body || message.body->empty())
             return "a Nakadi event needs a body";
