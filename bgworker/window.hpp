@@ -37,7 +37,7 @@ public:
     };
 
     static constexpr std::size_t most_entries = 50'000;
-    static constexpr std::size_t most_bytes = std::size_t{8} * 1024 * 1024;
+    static constexpr std::size_t most_bytes = std::size_t{4} * 1024 * 1024;
 
     // The number that the next entry gets.
     std::uint64_t next_number() const { return first_number_ + entries_.size(); }
