@@ -61,7 +61,7 @@ def report(
     """Prints a figure per round and contender, and stores it. A ratio is taken within each round."""
     print(f"\n{title}")
     for name, values in figures.items():
-        line = f"  {name:<28}{_summary(values, unit):<46}"
+        line = f"  {name:<33}{_summary(values, unit):<46}"
         if baseline and name != baseline and all(figures[baseline]):
             ratios = [own / base for own, base in zip(values, figures[baseline], strict=True)]
             line += _summary(ratios, f"x {baseline}")

@@ -4,7 +4,7 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from bench.contest import Options, compare, require_all
+from bench.contest import Options, report, require_all, take_turns
 from bench.workload import load_orders, order_database
 from harness.database import Database
 
@@ -45,9 +45,9 @@ def is_installed(db: Database, library: str) -> bool:
     return db.value(query, [f"/{library}.so"]) is not None
 
 
-def measure(options: Options) -> None:
+def compare_plugins(title: str, options: Options, env: dict[str, str]) -> None:
     libraries = [plugin.library for plugin in (OURS, PGOUTPUT, WAL2JSON, EMPTY)]
-    with order_database(SETTINGS, plugins=libraries) as db:
+    with order_database(SETTINGS, plugins=libraries, env=env) as db:
         installed = [library for library in libraries if is_installed(db, library)]
         for library in installed:
             create_slot(db, library)
@@ -69,4 +69,18 @@ def measure(options: Options) -> None:
             for name, plugin in plugins.items()
             if plugin.library in installed
         }
-        compare("Decoding", "events/s", contenders, options, baseline="pgoutput")
+        rates = take_turns(contenders, options)
+    report(title, "events/s", rates, baseline="pgoutput")
+    if "wal2json (format 2)" in rates:
+        ours = {name: own for name, own in rates.items() if name.startswith(("pg_outbox", "wal2json"))}
+        report(f"{title}, beside wal2json", "events/s", ours, baseline="wal2json (format 2)")
+
+
+def measure(options: Options) -> None:
+    compare_plugins("Decoding", options, {})
+    # Otherwise every call has the kernel clear new pages for its result, which no plugin can help.
+    compare_plugins(
+        "Decoding into memory that is kept",
+        options,
+        {"MALLOC_TRIM_THRESHOLD_": str(4 << 30), "MALLOC_MMAP_MAX_": "0"},
+    )

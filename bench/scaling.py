@@ -32,10 +32,10 @@ SIZED_PAYLOAD = """
 LOAD = """
     DO $$ BEGIN
         SET synchronous_commit = off;
-        FOR first IN 1 .. {events} BY {size} LOOP
+        FOR low IN 1 .. {events} BY {size} LOOP
             INSERT INTO order_outbox (key, payload)
             SELECT i % 1000, order_payload(i)
-            FROM generate_series(first, least(first + {size} - 1, {events})) i;
+            FROM generate_series(low, least(low + {size} - 1, {events})) i;
             COMMIT;
         END LOOP;
     END $$"""

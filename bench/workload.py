@@ -1,6 +1,6 @@
 """A cluster that holds workload.sql, with its outbox registered."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,11 +12,13 @@ PUBLICATION = "orders"
 
 
 @contextmanager
-def order_database(settings: Settings, plugins: Sequence[str] = ()) -> Iterator[Database]:
+def order_database(
+    settings: Settings, plugins: Sequence[str] = (), env: Mapping[str, str] | None = None
+) -> Iterator[Database]:
     # Vacuum and checkpoints would land in one contender's turn.
     quiet = {"autovacuum": "off", "checkpoint_timeout": "1h", "max_wal_size": "20GB"}
     realistic = {"fsync": "on", "shared_buffers": "256MB"}
-    with Cluster({**quiet, **realistic, **settings}, plugins=plugins) as cluster:
+    with Cluster({**quiet, **realistic, **settings}, plugins=plugins, env=env) as cluster:
         db = cluster.create_database()
         db.execute(Path(__file__).with_name("workload.sql").read_text())
         db.execute(

@@ -13,11 +13,15 @@ extern "C" {
 namespace outbox {
 namespace {
 
+[[noreturn]] void refuse_size(const char* part, std::size_t size, std::size_t limit) {
+    throw BadEvent(std::string(part) + " of " + std::to_string(size) + " bytes is over the limit of " +
+                       std::to_string(limit),
+                   sqlstate::program_limit_exceeded);
+}
+
 void check_size(const char* part, std::size_t size, std::size_t limit) {
-    if (size > limit)
-        throw BadEvent(std::string(part) + " of " + std::to_string(size) + " bytes is over the limit of " +
-                           std::to_string(limit),
-                       sqlstate::program_limit_exceeded);
+    if (size > limit) [[unlikely]]
+        refuse_size(part, size, limit);
 }
 
 } // namespace

@@ -49,12 +49,25 @@ Decimal read_decimal(std::uint16_t header, std::string_view rest) {
             header & ~form_mask, rest.substr(sizeof(std::int16_t))};
 }
 
+constexpr auto digit_pairs = [] {
+    std::array<std::array<char, 2>, 100> pairs{};
+    for (std::size_t value = 0; value < pairs.size(); ++value)
+        pairs.at(value) = {static_cast<char>('0' + value / 10), static_cast<char>('0' + value % 10)};
+    return pairs;
+}();
+
 char* put_group(char* at, unsigned group) {
-    at[0] = static_cast<char>('0' + group / 1000);
-    at[1] = static_cast<char>('0' + group / 100 % 10);
-    at[2] = static_cast<char>('0' + group / 10 % 10);
-    at[3] = static_cast<char>('0' + group % 10);
+    std::memcpy(at, digit_pairs[group / 100 % 100].data(), 2);
+    std::memcpy(at + 2, digit_pairs[group % 100].data(), 2);
     return at + group_digits;
+}
+
+// Without its leading zeros, and without a branch to mispredict. It may fill the room of a whole group.
+char* put_first_group(char* at, unsigned group) {
+    constexpr std::array<unsigned, group_digits> to_the_left = {1000, 100, 10, 1};
+    const int more_digits = int{group >= 10} + int{group >= 100} + int{group >= 1000};
+    put_group(at, group * to_the_left[more_digits]);
+    return at + 1 + more_digits;
 }
 
 void write_non_finite(Buffer& out, bool infinite, bool negative) {
@@ -126,7 +139,7 @@ void write_numeric(Buffer& out, std::string_view stored) {
     char* at = start;
     if (number.negative)
         *at++ = '-';
-    at = std::to_chars(at, at + group_digits, number.weight < 0 ? 0 : number.group(0)).ptr;
+    at = put_first_group(at, number.weight < 0 ? 0 : number.group(0));
     for (int index = 1; index <= number.weight; ++index)
         at = put_group(at, number.group(index));
     if (number.scale > 0) {

@@ -131,7 +131,7 @@ public:
         }
         if (start_missing(out, R"("occurred_at")")) {
             out.append('"');
-            write_timestamp(out, event.time);
+            out.append(timestamp_of(event.time));
             out.append("\",");
         }
         write_placement(out, event, type);
@@ -157,6 +157,16 @@ private:
         out.append(name);
         out.append(':');
         return true;
+    }
+
+    // The events of one transaction mostly share their time.
+    std::string_view timestamp_of(std::int64_t time) {
+        if (time != time_ || timestamp_.empty()) {
+            timestamp_.clear();
+            write_timestamp(timestamp_, time);
+            time_ = time;
+        }
+        return timestamp_.view();
     }
 
     void write_eid(Buffer& out, const Event& event) {
@@ -211,6 +221,8 @@ private:
 
     std::string_view given_;
     Buffer name_;
+    std::int64_t time_ = 0;
+    Buffer timestamp_;
     std::vector<Header> span_;
 };
 
