@@ -1,5 +1,6 @@
 """Draws the latest result of each measure."""
 
+import textwrap
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -50,7 +51,7 @@ def draw_curves(axes: Any, steps: dict[str, Any]) -> None:
     if axes.get_yscale() == "linear":
         axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(ticker.EngFormatter(sep=""))
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="lower left", fontsize=7)
 
 
 def draw() -> Path:
@@ -61,7 +62,7 @@ def draw() -> Path:
         steps = {
             name.partition(": ")[2]: own for name, own in results.items() if name.startswith(f"{title}: ")
         }
-        axes.set_title(title.replace(", started", ",\nstarted"), loc="left", fontsize=9)
+        axes.set_title(textwrap.fill(title, 32), loc="left", fontsize=9)
         axes.spines[["top", "right"]].set_visible(False)
         if title in results:
             draw_bars(axes, results[title])
