@@ -6,10 +6,10 @@
 #include "common/error.hpp"
 #include "pg/compat.hpp"
 #include "pg/encoding.hpp"
+#include "pg/query.hpp"
 
 extern "C" {
 #include "access/xact.h"
-#include "commands/extension.h"
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "storage/latch.h"
@@ -91,8 +91,9 @@ bool is_from_dropped_extension(int code) {
         code != ERRCODE_UNDEFINED_SCHEMA)
         return false;
     bool is_dropped = false;
+    // By query: 18 caches extensions, and a commit wakes workers before it invalidates caches.
     transaction(
-        [&] { is_dropped = !OidIsValid(pg::call([] { return get_extension_oid("pg_outbox", true); })); });
+        [&] { is_dropped = pg::query("SELECT FROM pg_extension WHERE extname = 'pg_outbox'").empty(); });
     return is_dropped;
 }
 
