@@ -12,7 +12,6 @@
 #include "pg/settings.hpp"
 
 extern "C" {
-#include "commands/extension.h"
 #include "replication/slot.h"
 #include "storage/ipc.h"
 #include "utils/inval.h"
@@ -66,7 +65,7 @@ Survey take_survey() {
         survey.orphaned_slots.push_back(row["slot_name"].text());
 
     pg::call(AcceptInvalidationMessages);
-    survey.is_installed = OidIsValid(pg::call([] { return get_extension_oid("pg_outbox", true); }));
+    survey.is_installed = worker::is_installed();
     if (survey.is_installed)
         for (const pg::Row& row : pg::query("SELECT * FROM outbox._assignments")) {
             survey.assignments.push_back(read_assignment(row));

@@ -91,9 +91,7 @@ bool is_from_dropped_extension(int code) {
         code != ERRCODE_UNDEFINED_SCHEMA)
         return false;
     bool is_dropped = false;
-    // By query: 18 caches extensions, and a commit wakes workers before it invalidates caches.
-    transaction(
-        [&] { is_dropped = pg::query("SELECT FROM pg_extension WHERE extname = 'pg_outbox'").empty(); });
+    transaction([&] { is_dropped = !is_installed(); });
     return is_dropped;
 }
 
@@ -281,6 +279,11 @@ bool try_transaction(const std::function<void()>& body) {
 void transaction(const std::function<void()>& body) {
     while (!try_transaction(body))
         wait(Milliseconds(100));
+}
+
+// By query: 18 caches extensions, and a commit wakes workers before it invalidates caches.
+bool is_installed() {
+    return !pg::query("SELECT FROM pg_extension WHERE extname = 'pg_outbox'").empty();
 }
 
 std::string recover() {

@@ -96,4 +96,7 @@ void transaction(const std::function<void()>& body);
 // Inside a handler: rolls back, and gives the error's message and hint. Empty if it only meant "stop".
 std::string recover();
 
+// Inside a transaction.
+bool is_installed();
+
 } // namespace outbox::worker
