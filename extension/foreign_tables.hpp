@@ -13,7 +13,7 @@ namespace outbox {
 // Inside pg::call().
 void refuse_foreign_tables(const PlannedStmt& plan);
 
-// Runs `body` inside pg::call(). Any query in it that uses a foreign table fails.
+// Runs `body` inside pg::call(). Whatever in it uses a foreign table or server fails.
 void without_foreign_tables(void (*body)());
 
 } // namespace outbox

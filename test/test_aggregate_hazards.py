@@ -140,36 +140,87 @@ def test_a_reader_cannot_keep_its_privilege_with_a_publisher(shop):
     assert not shop.value("SELECT has_table_privilege('lodger', 'orders', 'SELECT')")
 
 
-def test_a_foreign_table_is_not_read_at_commit(shop):
+@pytest.fixture
+def far_shop(shop):
+    """With a foreign table `far`, which is a partition of `anywhere`."""
     if not shop.value("SELECT count(*) FROM pg_available_extensions WHERE name = 'postgres_fdw'"):
         pytest.skip("needs postgres_fdw")
     info = shop.connection.info
     shop.execute(f"""
         CREATE EXTENSION postgres_fdw;
         CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw
-            OPTIONS (host '{info.host}', port '{info.port}', dbname '{info.dbname}');
+            OPTIONS (host '{info.host}', port '{info.port}', dbname '{info.dbname}',
+                     use_remote_estimate 'true');
         CREATE USER MAPPING FOR CURRENT_USER SERVER here OPTIONS (user '{info.user}');
-        CREATE FOREIGN TABLE far (id int) SERVER here OPTIONS (table_name 'orders');
-        CREATE FUNCTION far_rows(root int) RETURNS json LANGUAGE plpgsql STABLE AS
-            'BEGIN RETURN (SELECT to_json(count(*)) FROM public.far WHERE id = root); END';
-        SELECT outbox.alter_aggregate('orders', 'order', query => 'SELECT far_rows($1)')
+        CREATE SCHEMA remote;
+        CREATE TABLE remote.rows (id int);
+        CREATE TABLE anywhere (id int) PARTITION BY LIST (id);
+        CREATE FOREIGN TABLE far PARTITION OF anywhere DEFAULT
+            SERVER here OPTIONS (schema_name 'remote', table_name 'rows')
     """)
-    with pytest.raises(psycopg.Error, match="foreign table"):
-        shop.connect().execute("UPDATE orders SET note = 'far'")
-    # The function's plan is cached, and the wrapper's callback is the later one, so it runs first.
-    writer = begin(shop, "UPDATE orders SET note = 'far'; SELECT far_rows(1); ROLLBACK")
-    with pytest.raises(psycopg.Error, match="foreign table"):
-        writer.execute("UPDATE orders SET note = 'far'")
-    if shop.value("SELECT current_setting('restrict_nonsystem_relation_kind', true)") is not None:
-        shop.execute("ALTER FUNCTION far_rows SET restrict_nonsystem_relation_kind = ''")
-    with pytest.raises(psycopg.errors.FeatureNotSupported, match="foreign table"):
-        shop.connect().execute("UPDATE orders SET note = 'far'")
+    return shop
+
+
+def test_a_query_on_a_foreign_table_is_refused(far_shop):
     with pytest.raises(psycopg.errors.FeatureNotSupported, match=r"foreign table public\.far"):
-        shop.execute("""
+        far_shop.execute("""
             CREATE VIEW near AS TABLE far;
             SELECT outbox.alter_aggregate('orders', 'order',
                 query => 'SELECT to_json(id) FROM near WHERE id = $1')
         """)
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize(
+    "use",
+    [
+        "PERFORM FROM public.far",
+        "EXECUTE 'EXPLAIN TABLE public.far'",
+        "INSERT INTO public.anywhere VALUES (1)",
+        "ANALYZE public.far",
+        "TRUNCATE public.far",
+        "IMPORT FOREIGN SCHEMA remote FROM SERVER here INTO public",
+    ],
+)
+def test_a_foreign_server_is_not_reached_at_commit(far_shop, use):
+    """If it were, postgres_fdw would make the server panic, even though the function catches every error."""
+    far_shop.execute(f"""
+        CREATE TABLE outcomes (code text);
+        CREATE FUNCTION use_far() RETURNS void LANGUAGE plpgsql AS $$ BEGIN {use}; END $$;
+        CREATE FUNCTION try_far() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN
+            PERFORM set_config(name, '', true) FROM pg_settings
+            WHERE name = 'restrict_nonsystem_relation_kind';
+            PERFORM public.use_far();
+            RETURN NEW;
+        EXCEPTION WHEN OTHERS THEN
+            INSERT INTO public.outcomes VALUES (SQLSTATE);
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER far BEFORE INSERT ON orders_order_outbox FOR EACH ROW EXECUTE FUNCTION try_far()
+    """)
+    update = "UPDATE orders SET note = 'far' WHERE id = 1"
+    writer = far_shop.connect()
+    writer.execute(update)
+    # Now plans and the wrapper's functions are cached, and its callback is the later one, so it runs first.
+    writer.execute("BEGIN; SELECT use_far(); ROLLBACK")
+    writer.execute(update)
+    assert far_shop.column("TABLE outcomes") == ["0A000", "0A000"]
+    # The application's own use is not affected.
+    writer.execute(f"INSERT INTO far VALUES (7); {update}")
+    assert writer.column("TABLE far") == [7]
+
+
+def test_a_foreign_table_newer_than_the_session_is_not_reached_at_commit(far_shop):
+    far_shop.execute("""
+        CREATE FUNCTION count_later(root int) RETURNS json LANGUAGE plpgsql STABLE AS
+            'BEGIN RETURN (SELECT to_json(count(*)) FROM public.later); END';
+        CREATE FOREIGN TABLE later (id int) SERVER here OPTIONS (schema_name 'remote', table_name 'rows');
+        SELECT count_later(1);
+        SELECT outbox.alter_aggregate('orders', 'order', query => 'SELECT count_later($1)')
+    """)
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="cannot use a foreign table"):
+        far_shop.execute("UPDATE orders SET note = 'far'")
 
 
 def test_altering_one_aggregate_leaves_the_others_for_the_commit(shop):
