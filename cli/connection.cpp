@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <libpq-fe.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "cli/terminal.hpp"
@@ -85,7 +86,8 @@ std::string Result::text(int row, int column) const {
     return value ? value : "";
 }
 
-Connection::Connection(pg_conn* connection) : connection_(connection, PQfinish) {
+Connection::Connection(pg_conn* connection, std::chrono::seconds patience)
+    : connection_(connection, PQfinish), patience_(patience) {
     if (PQstatus(connection) != CONNECTION_OK)
         throw ConnectionError(last_error(connection));
     PQsetNoticeReceiver(connection, print_notice, nullptr);
@@ -97,9 +99,35 @@ Result Connection::query(const std::string& sql, const Parameters& parameters) {
     std::vector<const char*> values;
     for (const auto& parameter : parameters)
         values.push_back(parameter ? parameter->c_str() : nullptr);
-    PGresult* answer = PQexecParams(connection_.get(), sql.c_str(), static_cast<int>(values.size()), nullptr,
-                                    values.data(), nullptr, nullptr, 0);
-    return checked(connection_.get(), answer);
+    PGconn* connection = connection_.get();
+    if (PQsendQueryParams(connection, sql.c_str(), static_cast<int>(values.size()), nullptr, values.data(),
+                          nullptr, nullptr, 0) == 0)
+        throw_failure(connection, nullptr);
+    // The last one counts, as in PQexec(): a commit can fail after its statement has answered.
+    std::unique_ptr<PGresult, decltype(&PQclear)> last(nullptr, PQclear);
+    while (PGresult* result = next_result()) {
+        last.reset(result);
+        if (PQstatus(connection) == CONNECTION_BAD)
+            break;
+    }
+    return checked(connection, last.release());
+}
+
+PGresult* Connection::next_result() {
+    PGconn* connection = connection_.get();
+    pollfd socket{PQsocket(connection), POLLIN, 0};
+    const auto deadline = std::chrono::steady_clock::now() + patience_;
+    while (patience_.count() > 0 && PQisBusy(connection) == 1) {
+        if (std::chrono::steady_clock::now() >= deadline)
+            throw ConnectionError("the server did not answer within " + std::to_string(patience_.count()) +
+                                  " seconds");
+        // Briefly, since the rest of the answer may be waiting in the TLS library.
+        constexpr int milliseconds = 100;
+        poll(&socket, 1, milliseconds);
+        if (PQconsumeInput(connection) == 0)
+            throw ConnectionError(last_error(connection));
+    }
+    return PQgetResult(connection);
 }
 
 Result Connection::describe(const std::string& sql, const std::vector<unsigned>& parameter_types) {
@@ -155,7 +183,7 @@ Connection Connector::connect(const std::string& database) {
         PQfinish(connection);
         connection = open_connection(database);
     }
-    return Connection(connection);
+    return {connection, patience_};
 }
 
 // Only ever from the terminal: standard input may hold a manifest.

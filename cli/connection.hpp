@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -51,7 +52,8 @@ using Parameters = std::vector<std::optional<std::string>>;
 // A session in UTF-8 whose search_path is pg_catalog alone. For one thread at a time.
 class Connection {
 public:
-    explicit Connection(pg_conn* connection);
+    // query() gives up after `patience`, unless that is zero.
+    Connection(pg_conn* connection, std::chrono::seconds patience);
 
     // One statement.
     Result query(const std::string& sql, const Parameters& parameters = {});
@@ -63,7 +65,10 @@ public:
     const std::string& users_search_path() const { return users_search_path_; }
 
 private:
+    pg_result* next_result();
+
     std::unique_ptr<pg_conn, void (*)(pg_conn*)> connection_;
+    std::chrono::seconds patience_;
     std::string users_search_path_;
 };
 
@@ -89,6 +94,7 @@ public:
     bool names_database() const;
     // Unless the user has set connect_timeout.
     void set_default_timeout(int seconds) { default_timeout_ = std::to_string(seconds); }
+    void set_patience(std::chrono::seconds patience) { patience_ = patience; }
 
 private:
     pg_conn* open_connection(const std::string& database) const;
@@ -97,6 +103,7 @@ private:
     ConnectionOptions options_;
     std::string password_;
     std::string default_timeout_;
+    std::chrono::seconds patience_{0};
 };
 
 } // namespace outbox::cli

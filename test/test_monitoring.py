@@ -2,9 +2,12 @@
 
 import html
 import json
+import os
 import re
 import shutil
+import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -124,6 +127,22 @@ def test_exit_status(scene):
         (run("status", "--json", "-h", "127.0.0.1", "-p", str(machine.free_port())), 2, '"unreachable"'),
     ]:
         assert result.returncode == code and words in result.stdout + result.stderr, result
+
+
+def test_a_frozen_server_fails_the_health_check(db):
+    waiting = "SELECT pid FROM pg_locks WHERE NOT granted AND relation = 'outbox._streams'::regclass"
+    waiting += " AND pid IN (SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend')"
+    with db.connect() as locker, ThreadPoolExecutor() as pool:
+        locker.execute("BEGIN; LOCK outbox._streams")
+        check = pool.submit(run, "status", "-d", db.dsn)
+        backend = wait_until(lambda: db.column(waiting))[0]
+        os.kill(backend, signal.SIGSTOP)
+        try:
+            result = check.result()
+        finally:
+            os.kill(backend, signal.SIGCONT)
+    assert result.returncode == 1
+    assert "the server did not answer within 12 seconds" in result.stdout
 
 
 def test_watch_measures_rates(scene):

@@ -9,6 +9,8 @@ namespace outbox::cli {
 namespace {
 
 constexpr int connect_timeout_seconds = 5;
+// Longer than statement_timeout, which a frozen server or a broken network cannot enforce.
+constexpr std::chrono::seconds patience{12};
 constexpr std::chrono::minutes rediscovery_interval{1};
 
 constexpr const char* session_settings = R"(
@@ -131,6 +133,7 @@ void check_max_lag(Connection& connection, const std::string& max_lag) {
 Observer::Observer(Connector& connector, std::string max_lag)
     : connector_(connector), max_lag_(std::move(max_lag)) {
     connector_.set_default_timeout(connect_timeout_seconds);
+    connector_.set_patience(patience);
 }
 
 Json Observer::observe() {
