@@ -162,6 +162,22 @@ const Layout& layout_of(Relation outbox) {
     return cached(RelationGetRelid(outbox), "", [&] { return read_layout(outbox); });
 }
 
+// Refuses what is beyond common/limits.hpp, and headers that are not an object.
+void check_event(const NewEvent& event) {
+    check_size("key", event.key, limits::key_bytes);
+    check_size("payload", event.payload, limits::payload_bytes);
+    check_size("old row", event.payload_before, limits::payload_bytes);
+    if (!event.payload.isnull)
+        json::check_depth(pg::varlena_bytes(event.payload.value));
+    if (event.headers.isnull)
+        return;
+    const NullableDatum headers = written([&](Buffer& out) { pg::write_jsonb(out, event.headers.value); });
+    check_size("set of headers", headers, limits::header_bytes);
+    if (!json::is_object(pg::varlena_bytes(headers.value)))
+        throw BadEvent("event's headers are not a JSON object", sqlstate::invalid_parameter_value,
+                       R"(Give a member for each header, as in '{"traceparent": "..."}'.)");
+}
+
 // `indexes` may be null.
 Datum insert_event(Relation outbox, const NewEvent& event, Oid role, CatalogIndexState indexes) {
     check_event(event);
@@ -197,21 +213,6 @@ Buffer& detail::cleared_scratch() {
     static Buffer scratch;
     scratch.clear();
     return scratch;
-}
-
-void check_event(const NewEvent& event) {
-    check_size("key", event.key, limits::key_bytes);
-    check_size("payload", event.payload, limits::payload_bytes);
-    check_size("old row", event.payload_before, limits::payload_bytes);
-    if (!event.payload.isnull)
-        json::check_depth(pg::varlena_bytes(event.payload.value));
-    if (event.headers.isnull)
-        return;
-    const NullableDatum headers = written([&](Buffer& out) { pg::write_jsonb(out, event.headers.value); });
-    check_size("set of headers", headers, limits::header_bytes);
-    if (!json::is_object(pg::varlena_bytes(headers.value)))
-        throw BadEvent("event's headers are not a JSON object", sqlstate::invalid_parameter_value,
-                       R"(Give a member for each header, as in '{"traceparent": "..."}'.)");
 }
 
 Datum add_event(Relation outbox, const NewEvent& event, Oid role) {

@@ -24,9 +24,6 @@ struct NewEvent {
     NullableDatum payload_before = null_value; // json; kept if the outbox has that column
 };
 
-// Refuses what is beyond common/limits.hpp, and headers that are not an object.
-void check_event(const NewEvent& event);
-
 // Checks the event but no privilege, and returns its id. Triggers, constraints and the like that were added
 // to the table run as `role`.
 Datum add_event(Relation outbox, const NewEvent& event, Oid role);

@@ -2,38 +2,18 @@
 
 #include <algorithm>
 
-#include "extension/change_log.hpp"
+#include "extension/change_emitter.hpp"
 #include "extension/foreign_tables.hpp"
-#include "extension/root_locks.hpp"
 #include "pg/guard.hpp"
 
 extern "C" {
 #include "access/xact.h"
-#include "utils/datum.h"
 #include "utils/portal.h"
 #include "utils/rel.h"
-#include "utils/snapmgr.h"
 }
 
 namespace outbox {
 namespace {
-
-// A table of an aggregate, and the types that its link had when its changes were noted.
-struct Source {
-    Oid root;
-    std::string event_type;
-    Oid table;
-    std::vector<Oid> types;
-
-    bool operator==(const Source&) const = default;
-};
-
-// A record is this, then the link's values, then a removal's old key and payload.
-struct Header {
-    std::uint32_t source;
-    std::int16_t kind;
-    std::int16_t presence;
-};
 
 struct Pending;
 Pending* pending = nullptr;
@@ -46,7 +26,7 @@ struct Pending {
     ~Pending() { pending = nullptr; }
 
     ChangeLog log;
-    std::vector<Source> sources;
+    std::vector<ChangeSource> sources;
     Buffer record;
 };
 
@@ -87,7 +67,7 @@ void start_pending() {
 std::size_t source_number(Oid root, const char* event_type, Oid table, std::span<const int> link,
                           TupleDesc descriptor) {
     start_pending();
-    Source source{root, event_type, table, {}};
+    ChangeSource source{root, event_type, table, {}};
     for (const int index : link)
         source.types.push_back(TupleDescAttr(descriptor, index)->atttypid);
     auto& sources = pending->sources;
@@ -96,147 +76,6 @@ std::size_t source_number(Oid root, const char* event_type, Oid table, std::span
         sources.push_back(std::move(source));
     return number;
 }
-
-void write_value(Buffer& out, NullableDatum value, bool by_value, int length) {
-    // A pointer into a TOAST table could outlast that table.
-    if (!value.isnull && length == -1)
-        value.value = PointerGetDatum(PG_DETOAST_DATUM_PACKED(value.value));
-    const Size size = datumEstimateSpace(value.value, value.isnull, by_value, length);
-    char* room = out.room(size);
-    datumSerialize(value.value, value.isnull, by_value, length, &room);
-    out.advance(size);
-}
-
-NullableDatum read_value(char*& record) {
-    NullableDatum value{};
-    value.value = datumRestore(&record, &value.isnull);
-    return value;
-}
-
-// Turns one range of the log into events. Plain data that lives in the current memory context.
-class Emitter {
-public:
-    explicit Emitter(ChangeLog::Range range)
-        : range_(range), memory_(CurrentMemoryContext),
-          scratch_(AllocSetContextCreate(memory_, "pg_outbox change", ALLOCSET_DEFAULT_SIZES)),
-          source_count_(pending->sources.size()),
-          targets_(static_cast<Target*>(palloc0(source_count_ * sizeof(Target)))) {}
-
-    std::uint64_t run() {
-        // The first pass opens the tables and learns which locks it takes.
-        PushActiveSnapshot(GetLatestSnapshot());
-        for_each_root([](ChangedRoots&, const NullableDatum*, std::uint64_t, const RootChange&) {});
-        // Meanwhile someone may have moved a changed row's parent to another root.
-        do {
-            PopActiveSnapshot();
-            locks_.acquire_wanted();
-            // Whatever the isolation level, the last event must hold what others have committed.
-            PushActiveSnapshot(GetLatestSnapshot());
-        } while (!gather_under_locks());
-
-        auto* document = pg::make_in<Buffer>(memory_);
-        std::uint64_t events = 0;
-        for (int i = 0; i < list_length(opened_); ++i)
-            events += opened_at(i).finish(*document);
-        PopActiveSnapshot();
-        return events;
-    }
-
-private:
-    struct Target {
-        bool known;
-        ChangedRoots* roots;
-        const AggregateTable* table; // null if it has left the aggregate
-    };
-
-    ChangedRoots& opened_at(int i) const { return *static_cast<ChangedRoots*>(list_nth(opened_, i)); }
-
-    bool gather_under_locks() {
-        for (int i = 0; i < list_length(opened_); ++i)
-            opened_at(i).restart();
-        for_each_root([&](ChangedRoots& roots, const NullableDatum* key, std::uint64_t at,
-                          const RootChange& change) { roots.add(key, at, change); });
-        return locks_.holds_wanted();
-    }
-
-    ChangedRoots* open_aggregate(std::size_t number) {
-        const auto& sources = pending->sources;
-        for (std::size_t other = 0; other < source_count_; ++other)
-            if (targets_[other].known && sources[other].root == sources[number].root &&
-                sources[other].event_type == sources[number].event_type)
-                return targets_[other].roots;
-        MemoryContext outer = MemoryContextSwitchTo(memory_);
-        ChangedRoots* roots =
-            ChangedRoots::open(sources[number].root, pstrdup(sources[number].event_type.c_str()));
-        if (roots != nullptr)
-            opened_ = lappend(opened_, roots);
-        MemoryContextSwitchTo(outer);
-        return roots;
-    }
-
-    const Target& target(std::size_t number) {
-        Target& found = targets_[number];
-        if (found.known)
-            return found;
-        ChangedRoots* roots = open_aggregate(number);
-        const Source& source = pending->sources[number];
-        found = {true, roots, roots != nullptr ? roots->aggregate().table(source.table) : nullptr};
-        const auto type = [&](int index) { return TupleDescAttr(found.table->descriptor, index)->atttypid; };
-        if (found.table != nullptr && !std::ranges::equal(source.types, found.table->link, {}, {}, type))
-            ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-                    errmsg("a key of aggregate \"%s\" was altered after its rows were changed",
-                           source.event_type.c_str()),
-                    errhint("Use two transactions."));
-        return found;
-    }
-
-    template <typename Visit>
-    void visit_record(char* record, std::uint64_t position, Visit visit) {
-        Header header{};
-        memcpy(&header, record, sizeof(header));
-        record += sizeof(header);
-        const Target& to = target(header.source);
-        if (to.table == nullptr)
-            return;
-        auto* link = static_cast<NullableDatum*>(palloc(to.table->link.size() * sizeof(NullableDatum)));
-        for (std::size_t i = 0; i < to.table->link.size(); ++i)
-            link[i] = read_value(record);
-        RootChange change{static_cast<RootChange::Kind>(header.kind), header.presence};
-        if (change.kind == RootChange::Kind::removal) {
-            change.old_key = read_value(record);
-            change.old_payload = read_value(record);
-        }
-        const Aggregate::RootOfRow root = Aggregate::root_of(*to.table, link);
-        // Someone may be about to commit any root for that ancestor, in an event that lacks this change.
-        if (root.has_loose_ancestor)
-            locks_.want_all(to.roots->outbox());
-        if (root.key == nullptr)
-            return;
-        locks_.want(to.roots->outbox(), to.roots->hash(root.key));
-        visit(*to.roots, root.key, position, change);
-    }
-
-    // Also notes the locks that they need.
-    template <typename Visit>
-    void for_each_root(Visit visit) {
-        MemoryContextSwitchTo(scratch_);
-        for (std::uint64_t position = range_.begin; position < range_.end;) {
-            CHECK_FOR_INTERRUPTS();
-            char* record = pending->log.read(position);
-            visit_record(record, position, visit);
-            MemoryContextReset(scratch_);
-        }
-        MemoryContextSwitchTo(memory_);
-    }
-
-    ChangeLog::Range range_;
-    MemoryContext memory_;
-    MemoryContext scratch_;
-    std::size_t source_count_;
-    Target* targets_;
-    List* opened_ = NIL;
-    RootLocks locks_;
-};
 
 // A trigger on an outbox, or a function in a query, may change an aggregate in its turn.
 template <typename Take>
@@ -252,28 +91,21 @@ std::uint64_t emit_in_rounds(Take take) {
                     errmsg("adding the events of aggregates keeps changing aggregates"),
                     errhint("Look for a trigger on an outbox, or a query, that writes to their tables."));
         CommandCounterIncrement();
-        MemoryContext memory =
-            AllocSetContextCreate(CurrentMemoryContext, "pg_outbox aggregates", ALLOCSET_DEFAULT_SIZES);
-        MemoryContext outer = MemoryContextSwitchTo(memory);
-        events += Emitter(range).run();
-        MemoryContextSwitchTo(outer);
-        MemoryContextDelete(memory);
+        events += emit_changes(pending->log, range, pending->sources);
     }
     return events;
 }
 
 // The other aggregates wait for the commit. Their locks, held from now on, could deadlock with their writers.
 void emit_changes_of(Oid root, std::string_view event_type) {
-    const auto is_chosen = [&](const Source& source) {
+    const auto is_chosen = [&](const ChangeSource& source) {
         return source.root == root && source.event_type == event_type;
     };
     if (pending == nullptr || std::ranges::none_of(pending->sources, is_chosen))
         return;
     emit_in_rounds([&] {
-        return pending->log.take_if([&](const char* record) {
-            Header header{};
-            memcpy(&header, record, sizeof(header));
-            return is_chosen(pending->sources[header.source]);
+        return pending->log.take_if([&](char* record) {
+            return is_chosen(pending->sources[change_record::read_header(record).source]);
         });
     });
 }
@@ -322,17 +154,17 @@ int ChangeRecorder::presence(TupleTableSlot* row) const {
 void ChangeRecorder::add(TupleTableSlot* row, const RootChange& change) const {
     Buffer& record = pending->record;
     record.clear();
-    const Header header{static_cast<std::uint32_t>(source_), static_cast<std::int16_t>(change.kind),
-                        static_cast<std::int16_t>(change.presence)};
-    record.append({reinterpret_cast<const char*>(&header), sizeof(header)});
+    change_record::write_header(record,
+                                {static_cast<std::uint32_t>(source_), static_cast<std::int16_t>(change.kind),
+                                 static_cast<std::int16_t>(change.presence)});
     const NullableDatum* values = column_values(row, link_);
     for (std::size_t i = 0; i < link_.size(); ++i) {
         Form_pg_attribute column = TupleDescAttr(row->tts_tupleDescriptor, link_[i]);
-        write_value(record, values[i], column->attbyval, column->attlen);
+        change_record::write_value(record, values[i], column->attbyval, column->attlen);
     }
     if (change.kind == RootChange::Kind::removal) {
-        write_value(record, change.old_key, false, -1);
-        write_value(record, change.old_payload, false, -1);
+        change_record::write_value(record, change.old_key, false, -1);
+        change_record::write_value(record, change.old_payload, false, -1);
     }
     pending->log.append(record.view(), change.presence == 0);
 }
