@@ -10,6 +10,7 @@
 #include "common/text.hpp"
 #include "extension/configuration.hpp"
 #include "pg/run_as.hpp"
+#include "pg/sequence.hpp"
 #include "pg/value_writer.hpp"
 
 extern "C" {
@@ -21,9 +22,9 @@ extern "C" {
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_type.h"
-#include "commands/sequence.h"
 #include "executor/spi.h"
 #include "nodes/primnodes.h"
+#include "tcop/utility.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/timestamp.h"
@@ -180,12 +181,14 @@ void check_event(const NewEvent& event) {
 
 // `indexes` may be null.
 Datum insert_event(Relation outbox, const NewEvent& event, Oid role, CatalogIndexState indexes) {
+    PreventCommandIfReadOnly("INSERT");
+    PreventCommandIfParallelMode("INSERT");
     check_event(event);
     const Layout& layout = layout_of(outbox);
     const TimestampTz now = GetCurrentTimestamp();
 
     Row row;
-    row.values[seq_column] = Int64GetDatum(nextval_internal(layout.sequence, false));
+    row.values[seq_column] = Int64GetDatum(pg::next_value_quietly(layout.sequence));
     row.values[id_column] = event.id.isnull ? new_id(now) : event.id.value;
     row.values[op_column] = CStringGetTextDatum(event.op);
     row.values[time_column] = TimestampTzGetDatum(now);
