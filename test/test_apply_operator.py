@@ -76,10 +76,11 @@ def test_the_sample_delivers_to_nakadi_with_its_recovery(db, file, sample):
             DELETE FROM sales.parcels_outbox""")
         db.wait_for_delivery("shop-api")
         assert nakadi.events("shop-api.payment-due") == [{"n": 1}, {"n": 4}]
-        assert nakadi.events(SHIPPED) == [{"n": 2}, {"n": 3}]
+        assert sorted(nakadi.events(SHIPPED), key=str) == [{"n": 2}, {"n": 3}]
         assert nakadi.events(f"{SHIPPED}-dead-letter-queue") == [{"bad": 2}]
         assert nakadi.events("shop-api.shipping-failures") == [{"bad": 3}]
         assert db.status("shop-api")["skipped"] == 1
+    assert sorted(db.column("SELECT key_column FROM outbox._outboxes")) == ["id", "id", "p_id"]
 
 
 def test_files_as_people_save_them_mean_the_same(db, file, sample):

@@ -132,6 +132,8 @@ Declaration declare_table(Connector& connector, Connection& connection, const Op
         declared.settings["payload_column"] = table.payload_column.value;
     // As the operator's publications.
     declared.initial["operations"] = "{insert,update}";
+    // Without a key, a row's update could overtake its insert.
+    declared.initial["key_column"] = table.id_column ? table.id_column.value : defaults.at("id_column");
     declared.blame = {{"id_column", table.id_column.line},
                       {"payload_column", table.payload_column.line},
                       {"event type", table.event_type.line}};
