@@ -41,6 +41,7 @@ BEGIN
         PERFORM outbox._configure_aggregate(capture, changes);
     END IF;
     PERFORM outbox._check_rights(known_gaps);
+    PERFORM outbox._check_search_paths(capture);
     IF changes -> 'backfill' = 'true' THEN
         PERFORM outbox._backfill(capture.relation, capture.event_type, NULL, false);
     END IF;

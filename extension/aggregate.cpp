@@ -13,6 +13,8 @@
 extern "C" {
 #include "access/stratnum.h"
 #include "access/table.h"
+#include "catalog/objectaddress.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "parser/parse_coerce.h"
 #include "storage/lmgr.h"
@@ -42,6 +44,7 @@ struct Columns {
     std::span<const int> indexes;
 
     Oid type(std::size_t i) const { return TupleDescAttr(table.descriptor, indexes[i])->atttypid; }
+    Oid collation(std::size_t i) const { return TupleDescAttr(table.descriptor, indexes[i])->attcollation; }
     const char* name(std::size_t i) const {
         return quote_identifier(NameStr(TupleDescAttr(table.descriptor, indexes[i])->attname));
     }
@@ -71,6 +74,18 @@ Oid key_equality(Oid key_type, Oid referring_type) {
     pg_unreachable();
 }
 
+// A foreign key compares by the key's collation. Naming it without need would rule out the other side's
+// index.
+void append_key_collation(StringInfo query, Oid key, Oid referring) {
+    const auto ignores_differences = [](Oid id) {
+        return OidIsValid(id) && !get_collation_isdeterministic(id);
+    };
+    if (!OidIsValid(key) || key == referring || !(ignores_differences(key) || ignores_differences(referring)))
+        return;
+    const ObjectAddress collation{CollationRelationId, key, 0};
+    appendStringInfo(query, " COLLATE %s", getObjectIdentity(&collation, false));
+}
+
 enum class Searched : std::uint8_t { key, referring };
 
 // The rows of one side of a foreign key that match the other side's values, which are the parameters.
@@ -88,6 +103,7 @@ PreparedQuery prepare_search(Searched searched, Columns key, Columns referring,
         generate_operator_clause(query, by_key ? key.name(i) : parameter, key.type(i),
                                  key_equality(key.type(i), referring.type(i)),
                                  by_key ? parameter : referring.name(i), referring.type(i));
+        append_key_collation(query, key.collation(i), referring.collation(i));
     }
     for (std::size_t i = 0; i < order.size(); ++i)
         appendStringInfo(query, "%s%s", i == 0 ? " ORDER BY " : ", ", Columns{table, order}.name(i));

@@ -120,35 +120,48 @@ RootChange ChangedRoots::change_in(TupleTableSlot* sorted) const {
             DatumGetInt32(field(presence_field).value), field(old_key_field), field(old_payload_field)};
 }
 
-bool ChangedRoots::emit(const NullableDatum* key, const RootChange& net, Buffer& document) {
+// Equal keys can be spelled differently, as 1.0 and 1.00 are. Consumers know a root by the spelling that it
+// had when it was first removed.
+int ChangedRoots::emit(const NullableDatum* key, const RootChange& net, const RootChange& first_removal,
+                       Buffer& document) {
     const Capture& capture = run_.capture();
+    const NullableDatum known_key = first_removal.old_key;
     TupleTableSlot* row = MakeSingleTupleTableSlot(aggregate_->root().descriptor, &TTSOpsVirtual);
     if (!aggregate_->read_root(key, row)) {
         if (net.presence >= 0 || net.old_payload.isnull || !capture.has_operation(deletion.name))
-            return false;
-        outbox_.add({deletion.op, net.old_payload, net.old_key});
-        return true;
+            return 0;
+        outbox_.add({deletion.op, net.old_payload, known_key.isnull ? net.old_key : known_key});
+        return 1;
     }
 
     const bool deleted = run_.is_softly_deleted(row);
+    const NullableDatum event_key = deleted && !known_key.isnull ? known_key : capture.key(row);
+    const bool respelled = !deleted && net.presence == 0 && !known_key.isnull &&
+                           capture.has_operation(insertion.name) &&
+                           pg::varlena_bytes(known_key.value) != pg::varlena_bytes(event_key.value);
+    if (respelled)
+        outbox_.add({deletion.op, first_removal.old_payload, known_key});
+    const int added = respelled ? 1 : 0;
+
     const bool snapshot = net.kind == RootChange::Kind::snapshot;
-    const Operation& operation = deleted ? deletion : net.presence > 0 ? insertion : update;
+    const Operation& operation = deleted ? deletion : net.presence > 0 || respelled ? insertion : update;
     if ((deleted && net.presence >= 0) || !(snapshot || capture.has_operation(operation.name)) ||
         !run_.meets_condition(row))
-        return false;
+        return added;
     const bool has_document = aggregate_->write_document(document, capture, row);
     // A query may well leave out what is softly deleted.
     if (!has_document && !deleted)
-        return false;
+        return added;
     const NullableDatum payload =
         has_document ? NullableDatum{pg::text_datum(document.view()), false} : capture.payload(row);
-    outbox_.add({snapshot ? snapshot_op : operation.op, payload, capture.key(row)});
-    return true;
+    outbox_.add({snapshot ? snapshot_op : operation.op, payload, event_key});
+    return added + 1;
 }
 
 std::uint64_t ChangedRoots::emit_all(Buffer& document) {
     TupleTableSlot* next = MakeSingleTupleTableSlot(sorted_, &TTSOpsMinimalTuple);
     TupleTableSlot* kept = MakeSingleTupleTableSlot(sorted_, &TTSOpsMinimalTuple);
+    TupleTableSlot* first_removal = MakeSingleTupleTableSlot(sorted_, &TTSOpsMinimalTuple);
     MemoryContext scratch =
         AllocSetContextCreate(CurrentMemoryContext, "pg_outbox root", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(scratch);
@@ -157,12 +170,16 @@ std::uint64_t ChangedRoots::emit_all(Buffer& document) {
         // `kept` becomes the root's last removal, if it has one.
         int presence = 0;
         ExecCopySlot(kept, next);
+        ExecClearTuple(first_removal);
         do {
             CHECK_FOR_INTERRUPTS();
             const RootChange change = change_in(next);
             presence += change.presence;
-            if (change.kind == RootChange::Kind::removal)
+            if (change.kind == RootChange::Kind::removal) {
                 ExecCopySlot(kept, next);
+                if (TTS_EMPTY(first_removal))
+                    ExecCopySlot(first_removal, next);
+            }
             more = tuplesort_gettupleslot(sorter_, true, false, next, nullptr);
         } while (more && same_root(kept, next));
 
@@ -171,7 +188,8 @@ std::uint64_t ChangedRoots::emit_all(Buffer& document) {
             key.at(i) = value_at(kept, i);
         RootChange net = change_in(kept);
         net.presence = presence;
-        events += emit(key.data(), net, document) ? 1 : 0;
+        events += emit(key.data(), net, TTS_EMPTY(first_removal) ? RootChange{} : change_in(first_removal),
+                       document);
         MemoryContextReset(scratch);
     }
     MemoryContextSwitchTo(outer);

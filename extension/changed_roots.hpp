@@ -47,7 +47,8 @@ private:
     bool same_root(TupleTableSlot* one, TupleTableSlot* other) const;
     RootChange change_in(TupleTableSlot* sorted) const;
     std::uint64_t emit_all(Buffer& document);
-    bool emit(const NullableDatum* key, const RootChange& net, Buffer& document);
+    int emit(const NullableDatum* key, const RootChange& net, const RootChange& first_removal,
+             Buffer& document);
 
     MemoryContext memory_;
     Relation root_;

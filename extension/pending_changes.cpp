@@ -32,7 +32,10 @@ struct Pending {
 
 // Users' code runs here after some of the server's own steps towards a commit.
 void finish_transaction(bool prepares) {
+    // A transaction may turn read-only after it has written. An abort resets this by itself.
+    const bool was_read_only = std::exchange(XactReadOnly, false);
     without_foreign_tables([] { emit_pending_changes(); });
+    XactReadOnly = was_read_only;
     // A cursor that a function left open must not outlive its resources.
     PreCommit_Portals(prepares);
 }

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from harness.cluster import server_version
 from harness.waiting import wait_until
 from test_aggregates import SHOP, assert_consumers_have_the_tables, begin, commit_behind, stall
 
@@ -253,3 +254,63 @@ def test_retyping_a_key_does_not_deadlock_with_a_writer_of_the_same_root(shop):
             writer.execute("COMMIT")
         done.result(timeout=30)
     assert_consumers_have_the_tables(shop)
+
+
+def test_a_transaction_may_turn_read_only_after_its_changes(shop):
+    shop.execute("BEGIN; UPDATE lines SET n = 1; SET TRANSACTION READ ONLY; COMMIT AND CHAIN")
+    assert shop.value("SHOW transaction_read_only") == "on"
+    assert_consumers_have_the_tables(shop)
+
+
+@pytest.mark.parametrize(
+    ("change", "events"),
+    [
+        ("UPDATE roots SET k = 1.00", [("delete", "1.0"), ("create", "1.00")]),
+        ("UPDATE roots SET k = 1.00; UPDATE roots SET k = 1.0", [("update", "1.0")]),
+        ("UPDATE roots SET k = 1.00; DELETE FROM roots", [("delete", "1.0")]),
+        ("UPDATE roots SET k = 1.00, gone = true", [("delete", "1.0")]),
+        ("DELETE FROM roots; INSERT INTO roots VALUES (1)", [("delete", "1.0"), ("create", "1")]),
+        ("INSERT INTO roots VALUES (2.0); UPDATE roots SET k = 2 WHERE k = 2", [("create", "2")]),
+    ],
+)
+def test_consumers_forget_a_key_that_is_spelled_anew(db, change, events):
+    db.execute("""
+        CREATE TABLE roots (k numeric PRIMARY KEY, gone boolean);
+        INSERT INTO roots VALUES (1.0);
+        SELECT outbox.capture_aggregate('roots', 'root', deleted_when => 'gone')
+    """)
+    db.execute(change)
+    assert db.rows("SELECT op, key FROM roots_root_outbox ORDER BY seq") == events
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", "UNIQUE, id serial PRIMARY KEY"])
+def test_children_are_found_by_the_collation_of_the_key(db, key):
+    if server_version() >= 18:
+        pytest.skip("the server refuses such a foreign key")
+    db.execute(f"""
+        CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        CREATE TABLE users (email text COLLATE caseless {key});
+        CREATE TABLE logins (email varchar PRIMARY KEY REFERENCES users (email));
+        INSERT INTO users VALUES ('Ann');
+        SELECT outbox.capture_aggregate('users', 'user', '{{logins}}');
+        INSERT INTO logins VALUES ('ann')
+    """)
+    assert db.column("SELECT payload -> 'logins' FROM users_user_outbox") == [[{"email": "ann"}]]
+
+
+@pytest.mark.parametrize("path", ["public", "''", "pg_temp, public"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "capture('orders', 'other', condition => 'helper(to_jsonb(id)) IS NULL')",
+        "capture('orders', 'other', transform => 'helper')",
+        "alter_aggregate('orders', 'order', query => 'SELECT to_json(helper(to_jsonb($1)))')",
+    ],
+)
+def test_a_function_that_would_find_a_writers_temporary_tables_is_refused(shop, call, path):
+    shop.execute(f"""CREATE FUNCTION helper(change jsonb) RETURNS outbox.message LANGUAGE plpgsql STABLE
+                     SET search_path = {path} AS 'BEGIN RETURN NULL; END'""")
+    with pytest.raises(psycopg.errors.InvalidFunctionDefinition, match="does not end in pg_temp") as refusal:
+        shop.execute(f"SELECT outbox.{call}")
+    shop.execute(refusal.value.diag.message_hint.partition("Run: ")[2])
+    shop.execute(f"SELECT outbox.{call}")
