@@ -40,8 +40,7 @@ bool is_delete_of_unknown_row(const StoredEvent& event) {
 void Redrive::run() {
     for (;;) {
         delivery_.has_dead_letters_to_forward = true;
-        worker::transaction(
-            [&] { letters_ = pg::query("SELECT * FROM outbox._next_dead_letters($1)", {slot_name_}); });
+        letters_ = config_.take_work("SELECT * FROM outbox._next_dead_letters($1)");
         if (letters_.empty())
             break;
 

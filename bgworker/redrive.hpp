@@ -8,7 +8,7 @@ namespace outbox {
 // Sends the dead letters that redrive() has asked for, and those still due at their dead_letter_topic.
 class Redrive final : public Job {
 public:
-    Redrive(const std::string& slot_name, Delivery& delivery) : slot_name_(slot_name), delivery_(delivery) {}
+    Redrive(const StreamConfig& config, Delivery& delivery) : config_(config), delivery_(delivery) {}
 
     void run() override;
     void save_progress() override;
@@ -23,7 +23,7 @@ private:
     void send(const pg::Row& letter, bool as_notice);
     void await_answers();
 
-    const std::string& slot_name_;
+    const StreamConfig& config_;
     Delivery& delivery_;
     std::vector<pg::Row> letters_;
     std::vector<Sent> sent_;

@@ -128,20 +128,17 @@ void Relay::reload() {
         bool must_catch_up = false;
         std::optional<pg::Row> requests;
         worker::transaction([&] {
-            if (!config_.is_current())
-                throw worker::Stop();
+            config_.stop_if_outdated();
             must_catch_up = coverage_.reload();
             requests = pg::query("SELECT * FROM outbox._requests($1)", {config_.slot_name}).at(0);
         });
-        if (must_catch_up) {
+        if (must_catch_up && !requests.value()["is_gaining_types"].flag()) {
             delivery_.phase = RelayState::catching_up;
-            run_job(
-                std::make_unique<TableScan>(plan_catch_up(config_.slot_name), config_.slot_name, delivery_));
+            run_job(std::make_unique<TableScan>(plan_catch_up(config_), config_.slot_name, delivery_));
         } else if (requests.value()["has_dead_letters"].flag()) {
-            run_job(std::make_unique<Redrive>(config_.slot_name, delivery_));
+            run_job(std::make_unique<Redrive>(config_, delivery_));
         } else if (requests.value()["has_replays"].flag()) {
-            run_job(
-                std::make_unique<TableScan>(plan_replay(config_.slot_name), config_.slot_name, delivery_));
+            run_job(std::make_unique<TableScan>(plan_replay(config_), config_.slot_name, delivery_));
         } else {
             has_work = false;
         }
@@ -163,7 +160,7 @@ void Relay::keep_house() {
     if (delivery_.has_unstored_dead_letters() || delivery_.has_dead_letters_to_forward) {
         delivery_.store_dead_letters();
         if (delivery_.has_dead_letters_to_forward)
-            run_job(std::make_unique<Redrive>(config_.slot_name, delivery_));
+            run_job(std::make_unique<Redrive>(config_, delivery_));
         confirm();
     }
 

@@ -82,7 +82,7 @@ struct Since {
 
 // The rows come sorted by `merge_group`.
 template <typename Rule>
-std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows) {
+std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows, ScanLeaf::Types types) {
     std::vector<std::vector<ScanLeaf>> groups;
     const pg::Row* previous = nullptr;
     for (const pg::Row& row : rows) {
@@ -96,38 +96,31 @@ std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows
         leaf.selects = Rule(row);
         leaf.has_snapshot = row["has_snapshot"].flag();
         if (!row["former_types"].is_null())
-            leaf.types_left_out.emplace(row["former_types"].text());
+            leaf.former_types.emplace(row["former_types"].text());
+        leaf.types = types;
     }
     return groups;
 }
 
 } // namespace
 
-TableScan::Plan plan_catch_up(const std::string& slot_name) {
-    TableScan::Plan plan{
-        {},
-        "UPDATE outbox._horizons SET cursor = decode($2, 'hex') WHERE admission = $1::bigint",
-        "SELECT outbox._finish_catch_up($1::bigint[])",
-        "SELECT outbox._void_catch_up_if_rewritten($1::bigint[]) AS is_void"};
-    worker::transaction([&] {
-        plan.groups = group_leaves<Undelivered>(
-            pg::query("SELECT *, NULL AS former_types, outbox._has_snapshot(leaf) AS has_snapshot "
-                      "FROM outbox._begin_catch_up($1)",
-                      {slot_name}));
-    });
-    return plan;
+TableScan::Plan plan_catch_up(const StreamConfig& config) {
+    return {group_leaves<Undelivered>(
+                config.take_work(
+                    "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._begin_catch_up($1)"),
+                ScanLeaf::Types::former),
+            "UPDATE outbox._horizons SET cursor = decode($2, 'hex') WHERE admission = $1::bigint",
+            "SELECT outbox._finish_catch_up($1::bigint[])",
+            "SELECT outbox._void_catch_up_if_rewritten($1::bigint[]) AS is_void"};
 }
 
-TableScan::Plan plan_replay(const std::string& slot_name) {
-    TableScan::Plan plan{{},
-                         "UPDATE outbox._replays SET cursor = decode($2, 'hex') WHERE token = $1::bigint",
-                         "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])"};
-    worker::transaction([&] {
-        plan.groups = group_leaves<Since>(
-            pg::query("SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._next_replay($1)",
-                      {slot_name}));
-    });
-    return plan;
+TableScan::Plan plan_replay(const StreamConfig& config) {
+    return {group_leaves<Since>(
+                config.take_work(
+                    "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._next_replay($1)"),
+                ScanLeaf::Types::gained),
+            "UPDATE outbox._replays SET cursor = decode($2, 'hex') WHERE token = $1::bigint",
+            "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])"};
 }
 
 } // namespace outbox

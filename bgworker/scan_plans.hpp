@@ -7,9 +7,9 @@ namespace outbox {
 
 // For each table that awaits it: the rows that are not known to be delivered, and that the slot will
 // not decode.
-TableScan::Plan plan_catch_up(const std::string& slot_name);
+TableScan::Plan plan_catch_up(const StreamConfig& config);
 
 // For the oldest waiting replay(): the retained rows from its time on.
-TableScan::Plan plan_replay(const std::string& slot_name);
+TableScan::Plan plan_replay(const StreamConfig& config);
 
 } // namespace outbox

@@ -23,11 +23,19 @@ struct Candidate {
 };
 
 struct ScanLeaf {
+    enum class Types : std::uint8_t { former, gained };
+
+    bool sends(std::string_view event_type) const {
+        return !former_types || former_types->match(event_type) == (types == Types::former);
+    }
+
     std::uint64_t token = 0; // the job's own name for it
     Oid leaf = InvalidOid;
     ScanCursor cursor;
     std::function<bool(const Candidate&)> selects; // runs inside pg::call()
-    std::optional<EventTypePatterns> types_left_out;
+    // Once the stream has gained types, a catch-up sends the former ones, and a replay the others.
+    std::optional<EventTypePatterns> former_types;
+    Types types = Types::former;
     bool has_snapshot = false; // it belongs to a table of register_cdc(), and is not known to be empty
 };
 

@@ -57,9 +57,19 @@ StreamConfig StreamConfig::load(const std::string& slot_name) {
     return config;
 }
 
-bool StreamConfig::is_current() const {
+void StreamConfig::stop_if_outdated() const {
     const std::optional<pg::Row> row = find_stream(slot_name);
-    return row && (*row)["revision"].number() == revision;
+    if (!row || (*row)["revision"].number() != revision)
+        throw worker::Stop();
+}
+
+std::vector<pg::Row> StreamConfig::take_work(const char* query_of_slot) const {
+    std::vector<pg::Row> rows;
+    worker::transaction([&] {
+        rows = pg::query(query_of_slot, {slot_name});
+        stop_if_outdated();
+    });
+    return rows;
 }
 
 const TablePolicy& StreamConfig::policy_of(Oid outbox) const {

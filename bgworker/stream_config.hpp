@@ -5,6 +5,7 @@
 #include <map>
 
 #include "decoder/format.hpp"
+#include "pg/query.hpp"
 
 namespace outbox {
 
@@ -22,7 +23,10 @@ struct StreamConfig {
     // Inside a transaction. Throws worker::Stop if the stream is gone or should not run.
     static StreamConfig load(const std::string& slot_name);
     // Inside a transaction.
-    bool is_current() const;
+    void stop_if_outdated() const;
+    // A query for work, in a transaction of its own. Work that came with newer settings is left to the next
+    // relay, since this one would drop the events of types that it does not carry, and call them sent.
+    std::vector<pg::Row> take_work(const char* query_of_slot) const;
 
     const TablePolicy& policy_of(Oid outbox) const;
 

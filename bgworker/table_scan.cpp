@@ -153,11 +153,10 @@ const StoredEvent& TableScan::read(const SortedRows::Row& row) {
 
 bool TableScan::send_row(SortedRows::Row& row) {
     const StoredEvent& event = read(row);
-    const bool is_left_out = row.leaf.types_left_out && row.leaf.types_left_out->match(event.type);
     const std::optional<std::uint64_t> number =
-        is_left_out
-            ? 0
-            : delivery_.push(event, {.origin = Origin::table, .deadline = Clock::now() + longest_stall});
+        row.leaf.sends(event.type)
+            ? delivery_.push(event, {.origin = Origin::table, .deadline = Clock::now() + longest_stall})
+            : 0;
     Sent sent{number.value_or(0), &row.leaf, std::move(row.place), row.is_past_cursor};
     if (number) {
         sent_.push_back(std::move(sent));

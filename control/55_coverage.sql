@@ -61,7 +61,13 @@ CREATE VIEW outbox._coverage_changes AS
                CASE WHEN w.is_readable THEN
                         CASE WHEN h.status IS DISTINCT FROM 'covered' OR h.outbox <> w.outbox THEN 'covered' END
                     WHEN NOT w.is_readable THEN
-                        CASE h.status WHEN 'covered' THEN 'unreadable' WHEN 'left' THEN 'forgotten' END
+                        CASE WHEN h.status = 'unreadable' THEN NULL
+                             -- Also a partition that comes meanwhile, whose rows must be kept for the stream.
+                             WHEN h.status = 'covered' OR EXISTS (
+                                 SELECT FROM outbox._horizons root
+                                 WHERE (root.stream, root.leaf) = (w.stream, w.outbox) AND root.status <> 'left')
+                                 THEN 'unreadable'
+                             WHEN h.status = 'left' THEN 'forgotten' END
                     WHEN h.status = 'unreadable' THEN 'forgotten'
                     WHEN EXISTS (SELECT FROM outbox._outboxes o, outbox._streams s
                                  WHERE o.relation = h.outbox AND s.name = h.stream
@@ -137,7 +143,9 @@ BEGIN
         ELSIF change.status = 'forgotten' THEN
             DELETE FROM outbox._horizons WHERE (stream, leaf) = (change.stream, change.leaf);
         ELSE
-            UPDATE outbox._horizons SET status = change.status WHERE (stream, leaf) = (change.stream, change.leaf);
+            INSERT INTO outbox._horizons (stream, leaf, outbox, status, pending, needs_joined_at)
+            VALUES (change.stream, change.leaf, change.outbox, change.status, true, true)
+            ON CONFLICT (stream, leaf) DO UPDATE SET status = excluded.status;
         END IF;
         IF change.status = 'unreadable' AND change.leaf = change.outbox THEN
             PERFORM outbox._lose_access(change.stream, change.outbox);

@@ -112,11 +112,16 @@ DECLARE
         SELECT FROM outbox._horizons h
         WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox) AND outbox._is_written(h.leaf));
 BEGIN
-    IF may_ask AND relay_state = 'streaming' AND outbox._await_settled(state.slot_name, 5) THEN
+    IF may_ask AND relay_state = 'streaming' AND outbox._await_settled(state.slot_name, 5)
+       AND NOT EXISTS (SELECT FROM outbox._replays WHERE stream = state.stream AND former_types IS NOT NULL) THEN
         RETURN false;
     END IF;
     FOR leaf IN
-        SELECT h.leaf, h.horizon, c.relkind, c.relowner, h.status = 'left' OR NOT o.append_only AS may_be_only_in_wal
+        SELECT h.leaf, c.relkind, c.relowner, h.status = 'left' OR NOT o.append_only AS may_be_only_in_wal,
+               -- It says nothing of the types that the stream has gained.
+               CASE WHEN h.leaf NOT IN (SELECT r.leaf FROM outbox._replays r
+                                        WHERE r.stream = h.stream AND r.former_types IS NOT NULL)
+                    THEN h.horizon END AS horizon
         FROM outbox._horizons h LEFT JOIN pg_class c ON c.oid = h.leaf
         LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
         WHERE h.stream = state.stream AND h.outbox = coalesce($2, h.outbox) AND h.status <> 'unreadable'

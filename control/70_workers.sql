@@ -33,12 +33,21 @@ CREATE VIEW outbox._relay_leaves AS
 CREATE FUNCTION outbox._stream_of(slot text) RETURNS text
 LANGUAGE sql STABLE RETURN (SELECT stream FROM outbox._stream_states WHERE slot_name = slot);
 
-CREATE FUNCTION outbox._requests(slot text, OUT has_dead_letters boolean, OUT has_replays boolean)
+-- The rows of gained types wait, like all others, while their table is unreadable.
+CREATE VIEW outbox._due_replays AS
+    SELECT * FROM outbox._replays r
+    WHERE former_types IS NULL OR NOT EXISTS (
+        SELECT FROM outbox._horizons h WHERE (h.stream, h.leaf, h.status) = (r.stream, r.leaf, 'unreadable'));
+
+-- A replay of gained types that has begun goes before a catch-up, whose rows of those types are newer.
+CREATE FUNCTION outbox._requests(slot text, OUT has_dead_letters boolean, OUT has_replays boolean,
+                                 OUT is_gaining_types boolean)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT EXISTS (SELECT FROM outbox._dead_letters
                    WHERE stream = outbox._stream_of(slot) AND (forward_to IS NOT NULL OR redrive_request IS NOT NULL)),
-           EXISTS (SELECT FROM outbox._replays WHERE stream = outbox._stream_of(slot));
+           count(*) > 0, count(*) FILTER (WHERE former_types IS NOT NULL AND requested_at IS NOT NULL) > 0
+    FROM outbox._due_replays WHERE stream = outbox._stream_of(slot);
 END;
 
 CREATE FUNCTION outbox._timeline() RETURNS text
@@ -132,7 +141,7 @@ RETURN coalesce((SELECT 0::oid FROM outbox._outboxes WHERE relation = $1 AND gen
 
 CREATE FUNCTION outbox._begin_catch_up(slot text)
 RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, horizon xid8, started_at text, joined_at text,
-               slot_created_at text, file oid)
+               slot_created_at text, file oid, former_types text)
 LANGUAGE plpgsql AS $$
 DECLARE
     stream_name text := outbox._stream_of(slot);
@@ -165,7 +174,10 @@ BEGIN
 
     RETURN QUERY
         SELECT outbox._merge_group(h.outbox), h.admission, h.leaf, encode(h.cursor, 'hex'), h.horizon, h.started_at,
-               h.joined_at, h.slot_created_at, h.file
+               h.joined_at, h.slot_created_at, h.file,
+               -- That replay will send every row of the other types, so it is left to put them in order.
+               (SELECT r.former_types FROM outbox._replays r
+                WHERE (r.stream, r.leaf) = (h.stream, h.leaf) AND requested_at IS NULL ORDER BY request LIMIT 1)
         FROM outbox._horizons h
         WHERE stream = stream_name AND status = 'covered' AND pending AND NOT needs_joined_at AND NOT awaits_wal
         ORDER BY 1, 3;

@@ -165,13 +165,19 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.replay IS 'Has the retained rows from a time on sent again under current settings';
 
 -- The horizon of a table that holds several event types has passed the rows that the former patterns left out.
+-- A request that has not begun will send these types too. The lock keeps the old relay from beginning it.
 CREATE FUNCTION outbox._replay_gained_types(stream_name text, former text[]) RETURNS void
 LANGUAGE sql
 BEGIN ATOMIC
+    WITH waiting AS MATERIALIZED (
+        SELECT leaf FROM outbox._replays
+        WHERE stream = stream_name AND requested_at IS NULL AND string_to_array(former_types, ',') <@ former
+        FOR UPDATE)
     INSERT INTO outbox._replays (stream, leaf, since, request, former_types)
     SELECT h.stream, h.leaf, '-infinity', (SELECT nextval('outbox._replay_requests')), array_to_string(former, ',')
     FROM outbox._horizons h JOIN outbox._outboxes o ON o.relation = h.outbox
-    WHERE h.stream = stream_name AND (o.type_column IS NOT NULL OR strpos(o.event_type, '{op}') > 0);
+    WHERE h.stream = stream_name AND (o.type_column IS NOT NULL OR strpos(o.event_type, '{op}') > 0)
+      AND h.leaf NOT IN (TABLE waiting);
 END;
 
 CREATE FUNCTION outbox._next_replay(slot text)
@@ -181,18 +187,18 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
     stream_name text := outbox._stream_of(slot);
-    oldest bigint := (SELECT min(request) FROM outbox._replays WHERE stream = stream_name);
+    oldest bigint := (SELECT min(request) FROM outbox._due_replays WHERE stream = stream_name);
     now text;
 BEGIN
-    DELETE FROM outbox._replays r
+    DELETE FROM outbox._due_replays r
     WHERE request = oldest
       AND NOT EXISTS (SELECT FROM outbox._horizons h
                       WHERE (h.stream, h.leaf, h.status) = (r.stream, r.leaf, 'covered'));
 
     -- Only the relay knows how far it has read under the former patterns: no further than now.
-    UPDATE outbox._replays SET file = pg_relation_filenode(leaf) WHERE request = oldest AND requested_at IS NULL;
+    UPDATE outbox._due_replays SET file = pg_relation_filenode(leaf) WHERE request = oldest AND requested_at IS NULL;
     now := outbox._boundary_now();
-    WITH begun AS (UPDATE outbox._replays SET requested_at = now
+    WITH begun AS (UPDATE outbox._due_replays SET requested_at = now
                    WHERE request = oldest AND requested_at IS NULL RETURNING *)
     UPDATE outbox._horizons h SET widened_at = now, former_types = begun.former_types
     FROM begun, outbox._outboxes o
@@ -201,7 +207,7 @@ BEGIN
     RETURN QUERY
         SELECT outbox._merge_group(h.outbox), r.token, r.leaf, encode(r.cursor, 'hex'), r.since, r.requested_at, r.file,
                r.former_types
-        FROM outbox._replays r JOIN outbox._horizons h USING (stream, leaf)
-        WHERE r.request = oldest
+        FROM outbox._due_replays r JOIN outbox._horizons h USING (stream, leaf)
+        WHERE r.request = oldest AND r.requested_at IS NOT NULL
         ORDER BY 1, 3;
 END $$;

@@ -1,0 +1,176 @@
+"""What a stream comes to carry later: further event types, and an outbox that its owner may read again."""
+
+import os
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from harness.cluster import Cluster
+from harness.streams import FileStream, call, emit_numbers
+from harness.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster({"outbox.retention_interval": "20ms", "outbox.horizon_interval": "20ms"}) as brisk:
+        yield brisk
+
+
+@pytest.fixture
+def db(db):
+    db.execute("""
+        CREATE TABLE mixed (id serial, kind text, k text DEFAULT 'k', at timestamptz DEFAULT now(), payload jsonb);
+        SELECT outbox.register_table('mixed', type_column => 'kind', key_column => 'k', time_column => 'at',
+                                     order_column => 'id', append_only => true, retention => '0')
+    """)
+    return db
+
+
+@pytest.fixture
+def stream(db, folder):
+    """It carries type a, and its horizon has passed a row of type b with number 1."""
+    stream = FileStream(db, folder, "{a}").start()
+    put(db, "b", 1)
+    await_horizons(db, "s")
+    return stream
+
+
+def put(db, kind, number):
+    db.execute("INSERT INTO mixed (kind, payload) VALUES (%s, jsonb_build_object('n', %s::int))", [kind, number])
+
+
+def await_horizons(db, name, table="mixed"):
+    passed = f"""SELECT bool_and(coalesce(horizon > outbox._full_xid(t.xmin), false))
+                 FROM {table} t LEFT JOIN outbox._horizons h ON leaf = t.tableoid AND stream = %s"""
+    wait_until(lambda: db.value(passed, [name]))
+
+
+def hand_over(stream, table):
+    """To a new role, which may read the table."""
+    role = f"reader_{stream.db.name}"
+    stream.db.execute(f"CREATE ROLE {role}; GRANT SELECT ON {table} TO {role}")
+    call(stream.db, "grant_sink", stream.name, role)
+    call(stream.db, "alter_stream", stream.name, owner=role)
+    stream.start()
+    return role
+
+
+@contextmanager
+def frozen(db, pid):
+    """Stops a worker between its transactions."""
+
+    def stop():
+        os.kill(pid, signal.SIGSTOP)
+        wait_until(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text())
+        if db.value("SELECT count(*) FROM pg_locks WHERE pid = %s", [pid]):
+            return os.kill(pid, signal.SIGCONT)
+        return True
+
+    wait_until(stop)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_a_relay_leaves_the_catch_up_of_newer_settings_to_its_successor(db, folder):
+    call(db, "create_event_type", "later")
+    emit_numbers(db, "later", 1, 3)
+    db.execute("""CREATE TABLE t (id int, payload jsonb); INSERT INTO t VALUES (1, '{"n": 0}')""")
+    stream = FileStream(db, folder, "{t}").start()
+    relay = stream.status()["relay_pid"]
+    scheduler = db.value("""SELECT pid FROM pg_stat_activity
+                            WHERE backend_type = 'pg_outbox scheduler' AND datname = current_database()""")
+    is_planning = "SELECT count(*) FROM pg_locks WHERE pid = %s AND NOT granted"
+    # A scheduler that is not busy would end the relay first.
+    with frozen(db, scheduler), db.connect() as migration:
+        with frozen(db, relay):
+            call(db, "register_table", "t")
+            migration.execute("BEGIN; LOCK outbox._horizons IN SHARE MODE")
+        call(migration, "alter_stream", "s", event_types="{t,later}")
+        wait_until(lambda: db.value(is_planning, [relay]))
+        migration.execute("COMMIT")
+        wait_until(lambda: not db.value("SELECT count(*) FROM pg_stat_activity WHERE pid = %s", [relay]))
+    assert sorted(stream.numbers()) == [0, 1, 2, 3]
+
+
+@pytest.mark.smoke
+def test_a_recovery_does_not_overtake_a_gained_types_older_rows(db, stream):
+    stream.drop_slot()
+    put(db, "b", 2)
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    stream.resume()
+    assert stream.numbers() == [1, 2]
+
+
+def test_a_recovery_waits_for_a_gain_that_has_begun(db, stream):
+    stream.pause()
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    db.execute("SELECT outbox._next_replay(slot_name) FROM outbox.status")
+    stream.drop_slot()
+    put(db, "b", 2)
+    stream.resume()
+    assert stream.numbers() == [1, 2]
+
+
+def test_a_type_gained_before_the_first_catch_up_is_sent_once(db, folder):
+    put(db, "a", 1)
+    put(db, "b", 2)
+    db.execute("BEGIN")
+    stream = FileStream(db, folder, "{a}")
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    db.execute("COMMIT")
+    assert stream.numbers() == [1, 2]
+
+
+def test_two_gains_in_a_row_repeat_nothing(db, stream):
+    stream.pause()
+    put(db, "b", 2)
+    put(db, "c", 3)
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    call(db, "alter_stream", "s", event_types="{a,b,c}")
+    stream.resume()
+    assert stream.numbers() == [1, 2, 3]
+
+
+def test_a_gained_types_rows_count_as_undelivered(db, stream):
+    db.execute("BEGIN")
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    with pytest.raises(psycopg.errors.ObjectInUse):
+        db.execute("DROP TABLE mixed")
+    db.execute("ROLLBACK")
+    stream.pause()
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    with pytest.raises(psycopg.errors.ObjectInUse):
+        db.execute("DROP TABLE mixed")
+
+
+def test_a_type_gained_without_access_is_sent_when_that_returns(db, stream):
+    role = hand_over(stream, "mixed")
+    db.execute(f"REVOKE SELECT ON mixed FROM {role}")
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    put(db, "b", 2)
+    assert stream.numbers() == []
+    db.execute(f"GRANT SELECT ON mixed TO {role}")
+    assert stream.numbers() == [1, 2]
+
+
+@pytest.mark.parametrize("start", ["initial", "latest"])
+def test_a_partition_made_without_access_is_kept_and_sent(db, folder, start):
+    db.execute("""
+        CREATE TABLE parts (id int, at timestamptz DEFAULT now(), payload jsonb) PARTITION BY LIST (id);
+        SELECT outbox.register_table('parts', time_column => 'at', append_only => true, retention => '0')
+    """)
+    stream = FileStream(db, folder, "{parts}", start=start)
+    FileStream(db, folder, "{parts}", name="other").start()
+    role = hand_over(stream, "parts")
+    db.execute(f"REVOKE SELECT ON parts FROM {role}")
+    db.execute("CREATE TABLE part PARTITION OF parts DEFAULT")
+    db.execute("""INSERT INTO parts (id, payload) VALUES (1, '{"n": 1}')""")
+    await_horizons(db, "other", "parts")
+    assert not db.value("SELECT deleted FROM outbox._purge('part'::regclass, NULL)")
+    db.execute(f"GRANT SELECT ON parts TO {role}")
+    assert stream.numbers() == [1]
