@@ -35,6 +35,15 @@ RETURN (SELECT regexp_replace(substring(pg_get_function_sqlbody(oid) FROM '^BEGI
                               '("query of [^"]*"[.])?"([$][0-9]+)"', '\2', 'g')
         FROM pg_proc WHERE proname = query AND pronamespace = 'outbox'::regnamespace);
 
+-- It would go with its session, and take the stored code with it.
+CREATE FUNCTION outbox._refuse_temporary_objects(catalog regclass, code oid) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._fail('0A000', format('it uses a temporary %s', used.type), 'Create it in a schema.')
+    FROM pg_depend, pg_identify_object(refclassid, refobjid, 0) used
+    WHERE classid = catalog AND objid = code AND starts_with(used.schema, 'pg_temp');
+END $$;
+
 -- Returns the name of the function.
 CREATE FUNCTION outbox._store_query(used_by text, hint text, role regrole, parameters regtype[], query text)
 RETURNS name LANGUAGE plpgsql AS $$
@@ -46,6 +55,7 @@ BEGIN
     PERFORM outbox._check_given('query', query);
     BEGIN
         PERFORM outbox._create_query_function(name, role, parameters, query);
+        PERFORM outbox._refuse_temporary_objects('pg_proc', outbox._query_function(name));
         EXECUTE format('GRANT EXECUTE ON FUNCTION outbox.%I TO PUBLIC', name);
         PERFORM outbox._run_as(role, format('EXPLAIN SELECT FROM outbox.%I(%s)', name,
             (SELECT string_agg(format('NULL::%s', type), ', ') FROM unnest(parameters) type)));

@@ -147,6 +147,8 @@ BEGIN
     END IF;
     BEGIN
         PERFORM outbox._store_predicate(capture.relation, holder, predicate, kind <> 'update_when');
+        PERFORM outbox._refuse_temporary_objects('pg_trigger', oid)
+        FROM pg_trigger WHERE tgrelid = capture.relation AND tgname = holder;
     EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR feature_not_supported THEN
         PERFORM outbox._fail(SQLSTATE, format('invalid %s "%s": %s', kind, predicate, SQLERRM),
             format('Write a boolean expression on %s, without subqueries. It runs as the table''s owner.',

@@ -32,16 +32,16 @@ BEGIN
     PERFORM outbox._check_row_comparison(capture);
     -- Replacing a trigger also undoes ENABLE ALWAYS and DISABLE, so it is not done without need.
     IF changes ?| '{operations,deleted_when}' THEN
-        -- A soft delete, and its undoing, are updates. Any change can count towards an aggregate's event.
+        -- A soft delete, its undoing and a key's change are updates. Any change can count towards an aggregate's event.
         PERFORM outbox._create_triggers(capture.relation, capture.trigger_name, capture.operations || CASE
             WHEN capture.aggregate THEN '{insert,update,delete}'::text[]
-            WHEN 'deleted_when' = ANY (capture.predicates) THEN '{update}' END, capture.event_type);
+            WHEN 'deleted_when' = ANY (capture.predicates) OR capture.operations @> '{insert,delete}' THEN '{update}'
+            END, capture.event_type);
     END IF;
     IF capture.aggregate THEN
         PERFORM outbox._configure_aggregate(capture, changes);
     END IF;
     PERFORM outbox._check_rights(known_gaps);
-    PERFORM outbox._check_search_paths(capture);
     IF changes -> 'backfill' = 'true' THEN
         PERFORM outbox._backfill(capture.relation, capture.event_type, NULL, false);
     END IF;

@@ -235,6 +235,8 @@ BEGIN
         END IF;
         PERFORM outbox._check_outbox(entry);
     END LOOP;
+    PERFORM outbox._check_user_table(relation, 'be captured') FROM outbox._captures
+    WHERE relation = ANY (relatives) AND NOT aggregate;
     PERFORM outbox._check_row_comparison(c) FROM outbox._captures c WHERE relation = ANY (relatives);
     -- A dump turns this off, and restores functions and privileges that they need later.
     IF current_setting('check_function_bodies')::boolean THEN

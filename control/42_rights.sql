@@ -10,45 +10,25 @@ END;
 
 -- Each predicate, transform and query: who runs it, and where the catalogs keep it. That of a publisher or a
 -- backfill has no role here: it cannot fail a write, so it keeps nobody from revoking.
-CREATE VIEW outbox._stored_code (what, hint, role, classid, objid, tree, outbox) AS
+CREATE VIEW outbox._stored_code (what, hint, role, classid, objid, tree) AS
     SELECT format('the %s of %s', kind, outbox._capture_name(c)), outbox._alter_hint(c, kind),
-           outbox._owner(c.relation), 'pg_trigger'::regclass, t.oid, t.tgqual, c.outbox
+           outbox._owner(c.relation), 'pg_trigger'::regclass, t.oid, t.tgqual
     FROM outbox._captures c CROSS JOIN unnest(c.predicates) kind
     JOIN pg_trigger t ON tgrelid = c.relation AND tgname = c.trigger_name || ':' || kind
     UNION ALL
-    SELECT 'the query of ' || q.used_by, q.hint, outbox._owner(c.relation), 'pg_proc'::regclass, p.oid, p.prosqlbody,
-           c.outbox
+    SELECT 'the query of ' || q.used_by, q.hint, outbox._owner(c.relation), 'pg_proc'::regclass, p.oid, p.prosqlbody
     FROM outbox._queries q JOIN pg_proc p ON proname = q.name AND pronamespace = 'outbox'::regnamespace
     LEFT JOIN outbox._captures c ON c.query = q.name;
-
-CREATE FUNCTION outbox._functions_of(code outbox._stored_code) RETURNS SETOF oid
-LANGUAGE sql STABLE ROWS 3
-BEGIN ATOMIC
-    SELECT outbox._called_functions(code.tree)
-    UNION SELECT refobjid FROM pg_depend
-    WHERE (classid, objid, refclassid) = (code.classid, code.objid, 'pg_proc'::regclass);
-END;
-
--- This code runs as the table's owner in a writer's session, and a path that lacks pg_temp starts with it.
-CREATE FUNCTION outbox._check_search_paths(capture outbox._captures) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM outbox._fail('42P13',
-        format('%s calls %s, whose search_path does not end in pg_temp', s.what, called::regprocedure),
-        format('A writer''s temporary table could take the place of yours. Run: ALTER FUNCTION %s SET search_path = '
-               '%s, pg_temp;', called::regprocedure, coalesce(nullif(path, '""'), 'pg_catalog')))
-    FROM outbox._stored_code s CROSS JOIN outbox._functions_of(s) called JOIN pg_proc f ON f.oid = called,
-         unnest(proconfig) setting, substring(setting FROM '^search_path=(.*)') path
-    WHERE s.outbox = capture.outbox AND path !~ '(^|,) *pg_temp$'
-      AND NOT EXISTS (SELECT FROM pg_depend d WHERE (d.classid, d.objid, deptype) = (f.tableoid, f.oid, 'e'));
-END $$;
 
 -- `gap` tells them apart, whatever is renamed.
 CREATE FUNCTION outbox._missing_rights() RETURNS TABLE (what text, hint text, role regrole, privilege text, gap text)
 LANGUAGE sql STABLE AS $$
     WITH code AS MATERIALIZED (SELECT * FROM outbox._stored_code WHERE role IS NOT NULL)
     SELECT what, hint, role, format('EXECUTE ON FUNCTION %s', called::regprocedure), concat_ws('/', objid, called)
-    FROM code s, outbox._functions_of(s) called
+    FROM code s,
+         LATERAL (SELECT outbox._called_functions(tree)
+                  UNION SELECT refobjid FROM pg_depend d
+                  WHERE (d.classid, d.objid, refclassid) = (s.classid, s.objid, 'pg_proc'::regclass)) f (called)
     WHERE NOT has_function_privilege(role::oid, called, 'EXECUTE')
     UNION ALL
     SELECT what, hint, role, format('SELECT ON %s', refobjid::regclass), concat_ws('/', objid, refobjid, refobjsubid)

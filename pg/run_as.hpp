@@ -20,6 +20,7 @@ private:
     Oid user_ = InvalidOid;
     int security_context_ = 0;
     int settings_level_;
+    bool is_restricted_;
 };
 
 template <typename Body>

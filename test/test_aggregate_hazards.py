@@ -298,19 +298,39 @@ def test_children_are_found_by_the_collation_of_the_key(db, key):
     assert db.column("SELECT payload -> 'logins' FROM users_user_outbox") == [[{"email": "ann"}]]
 
 
-@pytest.mark.parametrize("path", ["public", "''", "pg_temp, public"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        "SELECT outbox.capture('lines', 'other', condition => 'look(to_jsonb(id)) IS NULL')",
+        "SELECT outbox.capture('lines', 'other', transform => 'look')",
+        "SELECT outbox.alter_aggregate('orders', 'order', query => 'SELECT to_json(look(to_jsonb($1)))')",
+        "CREATE TRIGGER t BEFORE INSERT ON orders_order_outbox FOR EACH ROW EXECUTE FUNCTION look_too()",
+    ],
+)
+def test_an_owners_function_does_not_find_a_writers_temporary_view(shop, use):
+    shop.execute(f"""
+        CREATE VIEW whose AS SELECT 'the owner''s' AS view;
+        CREATE FUNCTION look(change jsonb) RETURNS outbox.message LANGUAGE plpgsql STABLE
+            SET search_path = public AS 'BEGIN RAISE NOTICE ''%'', (TABLE whose); RETURN NULL; END';
+        CREATE FUNCTION look_too() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM public.look(NULL); RETURN NEW; END';
+        {use}
+    """)
+    writer = shop.connect()
+    writer.execute("CREATE TEMP VIEW whose AS SELECT 'the writer''s' AS view; SELECT look(NULL)")
+    writer.execute("UPDATE lines SET n = 1 WHERE id = 10")
+    writer.execute("SELECT look(NULL)")
+    assert writer.notices == [f"NOTICE: the {who}'s" for who in ("writer", "owner", "writer")]
+
+
 @pytest.mark.parametrize(
     "call",
     [
-        "capture('orders', 'other', condition => 'helper(to_jsonb(id)) IS NULL')",
-        "capture('orders', 'other', transform => 'helper')",
-        "alter_aggregate('orders', 'order', query => 'SELECT to_json(helper(to_jsonb($1)))')",
+        "capture('orders', 'other', condition => 'pg_temp.passing(id)')",
+        "alter_aggregate('orders', 'order', query => 'SELECT to_json(pg_temp.passing($1))')",
     ],
 )
-def test_a_function_that_would_find_a_writers_temporary_tables_is_refused(shop, call, path):
-    shop.execute(f"""CREATE FUNCTION helper(change jsonb) RETURNS outbox.message LANGUAGE plpgsql STABLE
-                     SET search_path = {path} AS 'BEGIN RETURN NULL; END'""")
-    with pytest.raises(psycopg.errors.InvalidFunctionDefinition, match="does not end in pg_temp") as refusal:
+def test_stored_code_cannot_call_a_temporary_function(shop, call):
+    shop.execute("CREATE FUNCTION pg_temp.passing(int) RETURNS boolean LANGUAGE sql STABLE RETURN true")
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="it uses a temporary function"):
         shop.execute(f"SELECT outbox.{call}")
-    shop.execute(refusal.value.diag.message_hint.partition("Run: ")[2])
-    shop.execute(f"SELECT outbox.{call}")

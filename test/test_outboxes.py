@@ -288,3 +288,23 @@ def test_virtual_columns_serve_only_in_predicates(db):
     db.execute("SELECT outbox.capture('t', 'e', columns => '{*}', condition => 'twice = 4')")
     db.execute("INSERT INTO t VALUES (1), (2)")
     assert db.column("SELECT payload FROM t_e_outbox") == [{"id": 2}]
+
+
+def test_a_key_change_is_captured_without_updates(db):
+    db.execute("""
+        CREATE TABLE t (id int PRIMARY KEY, n int);
+        INSERT INTO t VALUES (1, 0);
+        SELECT outbox.capture('t', 'e', operations => '{insert,delete}');
+        UPDATE t SET n = 1;
+        UPDATE t SET id = 2
+    """)
+    assert db.rows("SELECT op, key FROM t_e_outbox ORDER BY seq") == [("delete", "1"), ("create", "2")]
+
+
+@pytest.mark.parametrize("ddl", ["CREATE TABLE new () INHERITS (t)", "ALTER TABLE old INHERIT t"])
+def test_a_captured_table_cannot_get_children_that_it_would_miss(db, ddl):
+    db.execute(
+        "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE old (LIKE t); SELECT outbox.capture('t', 'e')"
+    )
+    with pytest.raises(psycopg.errors.WrongObjectType, match="inheritance parent"):
+        db.execute(ddl)
