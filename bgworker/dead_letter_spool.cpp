@@ -23,7 +23,7 @@ DeadLetter parse(std::string_view record, RowChange& change) {
     DeadLetter letter;
     letter.cause = in.text();
     letter.detail = in.text();
-    letter.forward_to = in.optional_text();
+    letter.is_to_forward = in.flag();
     read(in, letter.event, change);
     return letter;
 }
@@ -39,13 +39,14 @@ void insert(const std::string& slot_name, const DeadLetter& letter) {
     const std::string time = pg::call([&] { return timestamptz_to_str(pg::from_unix_time(event.time)); });
     pg::query(
         "SELECT outbox._store_dead_letter($1, $2, $3, $4, $5, $6::timestamptz, $7, $8, decode($9, 'hex'), "
-        "$10::oid, $11, $12, $13::bigint, $14, $15, $16, $17, decode($18, 'hex'))",
+        "$10::oid, $11, $12, $13::bigint, $14, $15, $16, $17::boolean, decode($18, 'hex'))",
         {slot_name, event.id, event.type, event.key, op_name(event.op), time,
          event.headers.empty() ? none : event.headers,
          event.payload_kind == PayloadKind::json ? event.payload : none,
          event.payload_kind == PayloadKind::bytes ? pg::to_hex(event.payload) : none, event.outbox,
          event.source.schema, event.source.table, event.source.transaction_id, sequence.view(), letter.cause,
-         letter.detail, letter.forward_to, change.empty() ? none : pg::to_hex(change.view())});
+         letter.detail, std::string_view(letter.is_to_forward ? "true" : "false"),
+         change.empty() ? none : pg::to_hex(change.view())});
 }
 
 } // namespace
@@ -55,7 +56,7 @@ void DeadLetterSpool::add(const DeadLetter& letter) {
     fields::put(record, Length{0});
     fields::put(record, letter.cause);
     fields::put(record, letter.detail);
-    fields::put(record, letter.forward_to);
+    fields::put(record, static_cast<std::uint8_t>(letter.is_to_forward));
     write(record, letter.event);
     const auto length = static_cast<Length>(record.size() - sizeof(Length));
     std::memcpy(record.data(), &length, sizeof length);
@@ -86,7 +87,7 @@ DeadLetterSpool::Stored DeadLetterSpool::store() {
             insert(slot_name_, letter);
             offset += static_cast<off_t>(sizeof length + length);
             ++stored.count;
-            stored.any_to_forward |= letter.forward_to.has_value();
+            stored.any_to_forward |= letter.is_to_forward;
             stored.last_cause = letter.cause;
         }
     });

@@ -12,9 +12,9 @@ namespace outbox {
 
 struct DeadLetter {
     StoredEvent event;
-    std::string_view cause;  // never quotes the event
-    std::string_view detail; // may
-    std::optional<std::string_view> forward_to;
+    std::string_view cause;     // never quotes the event
+    std::string_view detail;    // may
+    bool is_to_forward = false; // to the dead_letter_topic
 };
 
 // Rejections arrive inside decoding, where nothing may be written to a table. They wait in a temporary

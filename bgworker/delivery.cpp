@@ -52,6 +52,9 @@ std::optional<std::uint64_t> Delivery::push(const StoredEvent& event, const Rout
             return 0;
         }
     }
+    // The option may have been removed since the letter was stored.
+    if (route.origin == Origin::forward && !config_.policy_of(event.outbox).dead_letter_topic)
+        return 0;
     if (window().is_full() && !wait_until([&] { return !window().is_full(); }, route.deadline))
         return std::nullopt;
 
@@ -68,12 +71,14 @@ std::optional<std::uint64_t> Delivery::push(const StoredEvent& event, const Rout
 std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Route& route) {
     const Event& event = encoder_.check(stored);
     const bool is_forward = route.origin == Origin::forward;
-    if (!is_forward && !encoder_.passes_filter(event, config_.policy_of(stored.outbox))) {
+    const TablePolicy& policy = config_.policy_of(stored.outbox);
+    if (!is_forward && !encoder_.passes_filter(event, policy)) {
         ++counters_.filtered;
         return 0;
     }
     const std::string_view topic =
-        is_forward ? encoder_.dead_letter_topic_of(event, route.forward_to) : encoder_.topic_of(event);
+        is_forward ? encoder_.dead_letter_topic_of(event, policy.dead_letter_topic.value_or(""))
+                   : encoder_.topic_of(event);
     if (encoder_.format().needs_description() && !courier_.is_described(topic) &&
         !wait_until([&] { return courier_.is_described(topic); }, route.deadline))
         return std::nullopt;
@@ -147,9 +152,8 @@ OnError Delivery::on_error_of(Oid outbox, Origin origin) const {
 
 void Delivery::set_aside(const StoredEvent& event, Origin origin, std::string_view cause,
                          std::string_view detail) {
-    const std::optional<std::string>& topic = config_.policy_of(event.outbox).dead_letter_topic;
-    spool_.add({event, cause, detail,
-                is_first_sending(origin) ? std::optional<std::string_view>(topic) : std::nullopt});
+    const bool has_topic = config_.policy_of(event.outbox).dead_letter_topic.has_value();
+    spool_.add({event, cause, detail, has_topic && is_first_sending(origin)});
 }
 
 void Delivery::note_skipped(std::string_view id, std::string_view cause) {

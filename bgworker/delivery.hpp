@@ -21,7 +21,6 @@ public:
 
     struct Route {
         Origin origin;
-        std::string_view forward_to = {};
         worker::Clock::time_point deadline = worker::Clock::time_point::max();
     };
     // Waits for room. Returns the message's number; 0 if the event was settled without one; nothing if

@@ -6,7 +6,7 @@ namespace outbox {
 namespace {
 
 bool is_forward(const pg::Row& letter) {
-    return !letter["forward_to"].is_null();
+    return letter["to_forward"].flag();
 }
 
 StoredEvent event_of(const pg::Row& letter) {
@@ -84,9 +84,8 @@ void Redrive::send(const pg::Row& letter, bool as_notice) {
         event.payload_kind = PayloadKind::bytes;
         event.payload = bytes;
     }
-    const Delivery::Route route{is_forward(letter) ? Origin::forward : Origin::redrive,
-                                letter["forward_to"].text()};
-    const std::uint64_t number = delivery_.push(event, route).value();
+    const std::uint64_t number =
+        delivery_.push(event, {is_forward(letter) ? Origin::forward : Origin::redrive}).value();
     sent_.push_back({&letter, number, delivery_.take_refusal(number)});
 }
 
@@ -108,7 +107,7 @@ void Redrive::save_progress() {
             if (sent.is_refused || !delivery_.is_answered(sent.number))
                 continue;
             if (is_forward(letter))
-                pg::query("UPDATE outbox._dead_letters SET forward_to = NULL WHERE number = $1::bigint",
+                pg::query("UPDATE outbox._dead_letters SET to_forward = false WHERE number = $1::bigint",
                           {letter["number"]});
             else
                 pg::query("DELETE FROM outbox._dead_letters WHERE number = $1::bigint AND redrive_request = "

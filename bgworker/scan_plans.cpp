@@ -20,9 +20,9 @@ bool may_be_before(const pg::Boundary& boundary, Oid file_then, const Candidate&
 // A row of a CDC table that has changed since the boundary is left to the WAL, or its snapshot would be
 // followed by older versions. It is only sent if the WAL may not have all of it.
 bool needs_snapshot(const pg::Boundary& boundary, Oid file_then, const Candidate& candidate) {
-    const bool is_wholly_logged = candidate.table.publishes(Op::update) &&
-                                  (candidate.relation->rd_rel->relreplident == REPLICA_IDENTITY_FULL ||
-                                   !HeapTupleHasExternal(candidate.tuple));
+    // Today's replica identity says nothing of the one that an update was logged under.
+    const bool is_wholly_logged =
+        candidate.table.publishes(Op::update) && !HeapTupleHasExternal(candidate.tuple);
     if (!is_wholly_logged || candidate.relation->rd_rel->relfilenode != file_then)
         return may_be_before(boundary, file_then, candidate);
     return boundary.written_before(candidate.tuple->t_data, candidate.next_xid);
@@ -82,7 +82,7 @@ struct Since {
 
 // The rows come sorted by `merge_group`.
 template <typename Rule>
-std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows, ScanLeaf::Types types) {
+std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows) {
     std::vector<std::vector<ScanLeaf>> groups;
     const pg::Row* previous = nullptr;
     for (const pg::Row& row : rows) {
@@ -97,7 +97,8 @@ std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows
         leaf.has_snapshot = row["has_snapshot"].flag();
         if (!row["former_types"].is_null())
             leaf.former_types.emplace(row["former_types"].text());
-        leaf.types = types;
+        if (!row["only_types"].is_null())
+            leaf.only_types.emplace(row["only_types"].text());
     }
     return groups;
 }
@@ -105,20 +106,16 @@ std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows
 } // namespace
 
 TableScan::Plan plan_catch_up(const StreamConfig& config) {
-    return {group_leaves<Undelivered>(
-                config.take_work(
-                    "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._begin_catch_up($1)"),
-                ScanLeaf::Types::former),
+    return {group_leaves<Undelivered>(config.take_work(
+                "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._begin_catch_up($1)")),
             "UPDATE outbox._horizons SET cursor = decode($2, 'hex') WHERE admission = $1::bigint",
             "SELECT outbox._finish_catch_up($1::bigint[])",
             "SELECT outbox._void_catch_up_if_rewritten($1::bigint[]) AS is_void"};
 }
 
 TableScan::Plan plan_replay(const StreamConfig& config) {
-    return {group_leaves<Since>(
-                config.take_work(
-                    "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._next_replay($1)"),
-                ScanLeaf::Types::gained),
+    return {group_leaves<Since>(config.take_work(
+                "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._next_replay($1)")),
             "UPDATE outbox._replays SET cursor = decode($2, 'hex') WHERE token = $1::bigint",
             "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])"};
 }

@@ -23,19 +23,17 @@ struct Candidate {
 };
 
 struct ScanLeaf {
-    enum class Types : std::uint8_t { former, gained };
-
     bool sends(std::string_view event_type) const {
-        return !former_types || former_types->match(event_type) == (types == Types::former);
+        return (!only_types || only_types->match(event_type)) &&
+               !(former_types && former_types->match(event_type));
     }
 
     std::uint64_t token = 0; // the job's own name for it
     Oid leaf = InvalidOid;
     ScanCursor cursor;
     std::function<bool(const Candidate&)> selects; // runs inside pg::call()
-    // Once the stream has gained types, a catch-up sends the former ones, and a replay the others.
-    std::optional<EventTypePatterns> former_types;
-    Types types = Types::former;
+    std::optional<EventTypePatterns> only_types;   // a later replay sends those that were gained since
+    std::optional<EventTypePatterns> former_types; // left out by a replay of gained types
     bool has_snapshot = false; // it belongs to a table of register_cdc(), and is not known to be empty
 };
 

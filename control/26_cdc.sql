@@ -102,6 +102,13 @@ BEGIN
     PERFORM outbox._lock_out_writers(entry.relation);
     PERFORM outbox._check_columns(entry.relation, 'key_columns', entry.key_columns::text[]);
     PERFORM outbox._fail('55000', message, hint) FROM outbox._key_problem(entry) WHERE message IS NOT NULL;
+    -- It would leave to the WAL the rows of updates that are decoded under the old registration.
+    PERFORM outbox._fail('55006',
+        format('cannot add updates while stream "%s" is taking a snapshot of %s', h.stream, entry.relation),
+        'Let it run until outbox.wait_for_delivery() is true.')
+    FROM outbox._outboxes o JOIN outbox._horizons h ON h.outbox = o.relation
+    WHERE o.relation = entry.relation AND 'update' = ANY (entry.operations) AND 'update' <> ALL (o.operations)
+      AND h.status = 'covered' AND h.pending AND coalesce(h.joined_at, h.slot_created_at) IS NOT NULL;
     PERFORM outbox._save_outbox(entry);
 END $$;
 

@@ -132,13 +132,13 @@ CREATE TABLE outbox._dead_letters (
     detail          text,
     failed_at       timestamptz NOT NULL DEFAULT now(),
     attempts        integer NOT NULL DEFAULT 1,
-    forward_to      text,  -- a dead_letter_topic that has yet to get it
+    to_forward      boolean NOT NULL, -- the stream's dead_letter_topic has yet to get it
     redrive_request bigint -- tells one redrive() from the next
 );
 -- An id can be too long for an index.
 CREATE UNIQUE INDEX _dead_letters_event ON outbox._dead_letters (stream, hashtextextended(id, 0), sequence);
 CREATE INDEX _dead_letters_due ON outbox._dead_letters (stream, number)
-    WHERE forward_to IS NOT NULL OR redrive_request IS NOT NULL;
+    WHERE to_forward OR redrive_request IS NOT NULL;
 
 SELECT pg_extension_config_dump('outbox._sinks', '');
 SELECT pg_extension_config_dump('outbox._sink_grants', 'WHERE role::oid IN (SELECT oid FROM pg_catalog.pg_roles)');

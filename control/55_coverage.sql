@@ -98,7 +98,8 @@ BEGIN
     INSERT INTO outbox._horizons AS h
         (stream, leaf, outbox, status, horizon, started_at, pending, joined_at, file, needs_joined_at, awaits_wal,
          caught_up_to)
-    VALUES (stream_name, new_leaf, its_outbox, 'covered', outbox._oldest_running(started), started,
+    VALUES (stream_name, new_leaf, its_outbox, 'covered',
+            CASE WHEN is_attached AND is_taking_over THEN '0' ELSE outbox._oldest_running(started) END, started,
             CASE WHEN leaf_is_new THEN pg_relation_size(new_leaf) > 0 ELSE true END,
             CASE WHEN leaf_is_new THEN now END, pg_relation_filenode(new_leaf), NOT leaf_is_new,
             is_cdc AND is_attached, CASE WHEN is_cdc AND NOT is_taking_over THEN now END)
@@ -129,6 +130,23 @@ BEGIN
     WHERE stream = stream_name AND stop_reason IS NULL;
 END $$;
 
+-- For a leaf that comes or goes while its outbox awaits a replay of gained types.
+CREATE FUNCTION outbox._follow_gains(stream_name text, changed oid, its_outbox oid, new_status text, is_new boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF new_status = 'left' THEN
+        -- The replay may never reach its rows, so the WAL must not leave them out.
+        UPDATE outbox._horizons h SET widened_at = NULL, former_types = NULL
+        FROM outbox._replays r
+        WHERE (h.stream, h.leaf) = (stream_name, changed) AND (r.stream, r.leaf) = (h.stream, h.leaf)
+          AND r.former_types IS NOT NULL;
+    ELSIF is_new AND changed <> its_outbox THEN
+        INSERT INTO outbox._replays (stream, leaf, since, request, former_types)
+        SELECT stream, changed, since, request, former_types FROM outbox._replays
+        WHERE stream = stream_name AND leaf = its_outbox AND requested_at IS NULL FOR UPDATE;
+    END IF;
+END $$;
+
 -- After any change of configuration, under outbox._lock_configuration().
 CREATE FUNCTION outbox._outboxes_changed() RETURNS void
 LANGUAGE plpgsql AS $$
@@ -147,6 +165,8 @@ BEGIN
             VALUES (change.stream, change.leaf, change.outbox, change.status, true, true)
             ON CONFLICT (stream, leaf) DO UPDATE SET status = excluded.status;
         END IF;
+        PERFORM outbox._follow_gains(change.stream, change.leaf, change.outbox, change.status,
+                                     change.leaf = ANY (new_leaves));
         IF change.status = 'unreadable' AND change.leaf = change.outbox THEN
             PERFORM outbox._lose_access(change.stream, change.outbox);
         END IF;

@@ -113,7 +113,9 @@ DECLARE
         WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox) AND outbox._is_written(h.leaf));
 BEGIN
     IF may_ask AND relay_state = 'streaming' AND outbox._await_settled(state.slot_name, 5)
-       AND NOT EXISTS (SELECT FROM outbox._replays WHERE stream = state.stream AND former_types IS NOT NULL) THEN
+       AND NOT EXISTS (SELECT FROM outbox._replays r JOIN outbox._horizons h USING (stream, leaf)
+                       WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox)
+                         AND h.status = 'covered' AND r.former_types IS NOT NULL) THEN
         RETURN false;
     END IF;
     FOR leaf IN

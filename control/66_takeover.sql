@@ -160,6 +160,9 @@ BEGIN
     UPDATE outbox._horizons
     SET pending = false, needs_joined_at = false, joined_at = NULL, awaits_wal = false,
         horizon = outbox._full_xid(copy.catalog_xmin)
-    WHERE stream = outbox._stream_of(slot) AND status = 'covered';
+    WHERE stream = outbox._stream_of(slot) AND status = 'covered' AND horizon IS NULL;
+    -- A partition that was attached meanwhile brought rows that nobody has sent.
+    UPDATE outbox._horizons SET pending = true, needs_joined_at = true
+    WHERE stream = outbox._stream_of(slot) AND status = 'covered' AND horizon = '0';
     RETURN true;
 END $$;

@@ -45,7 +45,7 @@ CREATE FUNCTION outbox._requests(slot text, OUT has_dead_letters boolean, OUT ha
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT EXISTS (SELECT FROM outbox._dead_letters
-                   WHERE stream = outbox._stream_of(slot) AND (forward_to IS NOT NULL OR redrive_request IS NOT NULL)),
+                   WHERE stream = outbox._stream_of(slot) AND (to_forward OR redrive_request IS NOT NULL)),
            count(*) > 0, count(*) FILTER (WHERE former_types IS NOT NULL AND requested_at IS NOT NULL) > 0
     FROM outbox._due_replays WHERE stream = outbox._stream_of(slot);
 END;
@@ -139,9 +139,16 @@ CREATE FUNCTION outbox._merge_group(outbox oid) RETURNS oid
 LANGUAGE sql STABLE
 RETURN coalesce((SELECT 0::oid FROM outbox._outboxes WHERE relation = $1 AND generated), $1);
 
+-- A replay of gained types that has not begun will send every row of those types. A scan before it keeps to the
+-- other types, or it would overtake that replay's older rows.
+CREATE FUNCTION outbox._types_before_gain(stream_name text, scanned oid) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT former_types FROM outbox._replays
+        WHERE stream = stream_name AND leaf = scanned AND requested_at IS NULL ORDER BY request LIMIT 1);
+
 CREATE FUNCTION outbox._begin_catch_up(slot text)
 RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, horizon xid8, started_at text, joined_at text,
-               slot_created_at text, file oid, former_types text)
+               slot_created_at text, file oid, former_types text, only_types text)
 LANGUAGE plpgsql AS $$
 DECLARE
     stream_name text := outbox._stream_of(slot);
@@ -174,10 +181,7 @@ BEGIN
 
     RETURN QUERY
         SELECT outbox._merge_group(h.outbox), h.admission, h.leaf, encode(h.cursor, 'hex'), h.horizon, h.started_at,
-               h.joined_at, h.slot_created_at, h.file,
-               -- That replay will send every row of the other types, so it is left to put them in order.
-               (SELECT r.former_types FROM outbox._replays r
-                WHERE (r.stream, r.leaf) = (h.stream, h.leaf) AND requested_at IS NULL ORDER BY request LIMIT 1)
+               h.joined_at, h.slot_created_at, h.file, NULL, outbox._types_before_gain(h.stream, h.leaf)
         FROM outbox._horizons h
         WHERE stream = stream_name AND status = 'covered' AND pending AND NOT needs_joined_at AND NOT awaits_wal
         ORDER BY 1, 3;

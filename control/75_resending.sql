@@ -12,13 +12,13 @@ COMMENT ON VIEW outbox.dead_letters IS 'Events that were set aside, for the owne
 CREATE FUNCTION outbox._store_dead_letter(
     slot text, id text, event_type text, key text, op text, occurred_at timestamptz, headers text, payload text,
     payload_bytes bytea, outbox oid, source_schema text, source_table text, transaction_id bigint, sequence text,
-    error text, detail text, forward_to text, change bytea)
+    error text, detail text, to_forward boolean, change bytea)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 BEGIN
     INSERT INTO outbox._dead_letters AS d
         (stream, id, event_type, key, op, occurred_at, headers, payload, payload_bytes, outbox, source_schema,
-         source_table, transaction_id, sequence, error, detail, forward_to, change)
+         source_table, transaction_id, sequence, error, detail, to_forward, change)
     SELECT stream, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, nullif($16, ''), $17, $18
     FROM outbox._stream_states WHERE slot_name = $1 FOR KEY SHARE
     ON CONFLICT (stream, hashtextextended(id, 0), sequence) DO UPDATE
@@ -31,17 +31,17 @@ END $$;
 CREATE FUNCTION outbox._next_dead_letters(slot text)
 RETURNS TABLE (number bigint, id text, event_type text, key text, op text, unix_microseconds bigint, headers text,
                payload text, payload_bytes text, outbox oid, database name, source_schema text, source_table text,
-               transaction_id bigint, sequence text, forward_to text, redrive_request bigint,
+               transaction_id bigint, sequence text, to_forward boolean, redrive_request bigint,
                notice json, notice_headers json, change text, is_edited boolean)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT d.number, d.id, d.event_type, d.key, d.op,
            least(greatest(extract(epoch FROM d.occurred_at) * 1000000, -9e18), 9e18)::bigint,
-           CASE WHEN d.forward_to IS NULL THEN d.headers
+           CASE WHEN NOT d.to_forward THEN d.headers
                 ELSE concat(coalesce(left(d.headers, -1) || ',', '{'),
                             '"dead_letter_reason":', to_json(d.error), '}') END,
            d.payload, encode(d.payload_bytes, 'hex'), d.outbox::oid, current_database(),
-           d.source_schema, d.source_table, d.transaction_id, d.sequence, d.forward_to, d.redrive_request,
+           d.source_schema, d.source_table, d.transaction_id, d.sequence, d.to_forward, d.redrive_request,
            json_build_object('stream', d.stream, 'id', d.id, 'event_type', d.event_type, 'error', d.error),
            json_build_object('dead_letter_reason', d.error, 'dead_letter_notice', 'true'),
            encode(d.change, 'hex'), d.is_edited
@@ -49,7 +49,7 @@ BEGIN ATOMIC
                             + coalesce(octet_length(due.change), 0))
                             OVER (ORDER BY due.number ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
           FROM (SELECT * FROM outbox._dead_letters l
-                WHERE l.stream = outbox._stream_of(slot) AND (l.forward_to IS NOT NULL OR l.redrive_request IS NOT NULL)
+                WHERE l.stream = outbox._stream_of(slot) AND (l.to_forward OR l.redrive_request IS NOT NULL)
                 ORDER BY l.number LIMIT 500) due) d
     WHERE coalesce(d.bytes_before, 0) < 4 * 1024 * 1024
     ORDER BY d.number;
@@ -92,13 +92,20 @@ COMMENT ON FUNCTION outbox.redrive IS
 CREATE FUNCTION outbox._discard_dead_letters(stream text, id text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
+    is_paused boolean := (outbox._start_managing_stream(stream)).paused;
     count bigint;
+    were_due boolean;
 BEGIN
-    PERFORM outbox._start_managing_stream(stream);
-    DELETE FROM outbox._dead_letters d
-    WHERE d.stream = $1
-      AND ($2 IS NULL OR hashtextextended(d.id, 0) = hashtextextended($2 COLLATE "C", 0) AND d.id = $2);
-    GET DIAGNOSTICS count = ROW_COUNT;
+    WITH discarded AS (
+        DELETE FROM outbox._dead_letters d
+        WHERE d.stream = $1
+          AND ($2 IS NULL OR hashtextextended(d.id, 0) = hashtextextended($2 COLLATE "C", 0) AND d.id = $2)
+        RETURNING to_forward OR redrive_request IS NOT NULL AS is_due)
+    SELECT count(*), bool_or(is_due) INTO count, were_due FROM discarded;
+    -- The relay may be waiting for a topic to take one of them.
+    IF were_due THEN
+        PERFORM outbox._restart_relay(stream, is_paused);
+    END IF;
     PERFORM outbox._require_dead_letter(stream, id, count);
     RETURN count;
 END $$;
@@ -182,7 +189,7 @@ END;
 
 CREATE FUNCTION outbox._next_replay(slot text)
 RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, since timestamptz, requested_at text, file oid,
-               former_types text)
+               former_types text, only_types text)
 LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
@@ -202,11 +209,12 @@ BEGIN
                    WHERE request = oldest AND requested_at IS NULL RETURNING *)
     UPDATE outbox._horizons h SET widened_at = now, former_types = begun.former_types
     FROM begun, outbox._outboxes o
-    WHERE (h.stream, h.leaf) = (begun.stream, begun.leaf) AND o.relation = h.outbox AND o.append_only;
+    WHERE (h.stream, h.leaf) = (begun.stream, begun.leaf) AND o.relation = h.outbox AND o.append_only
+      AND h.status = 'covered';
 
     RETURN QUERY
         SELECT outbox._merge_group(h.outbox), r.token, r.leaf, encode(r.cursor, 'hex'), r.since, r.requested_at, r.file,
-               r.former_types
+               r.former_types, outbox._types_before_gain(r.stream, r.leaf)
         FROM outbox._due_replays r JOIN outbox._horizons h USING (stream, leaf)
         WHERE r.request = oldest AND r.requested_at IS NOT NULL
         ORDER BY 1, 3;

@@ -265,3 +265,25 @@ def test_text_that_is_not_valid_in_its_encoding(cluster, folder):
         assert db.value("SELECT convert_to(payload, 'SQL_ASCII') FROM outbox.dead_letters") == b'"\xe9"'
     finally:
         db.drop()
+
+
+@pytest.mark.parametrize(
+    ("remedy", "forwarded"),
+    [
+        ("""alter_stream('s', options => '{"dead_letter_topic": "right"}')""", 1),
+        ("alter_stream('s', reset => '{dead_letter_topic}')", 0),
+        ("discard_dead_letters('s')", 0),
+    ],
+)
+def test_a_mistyped_dead_letter_topic_can_be_put_right(db, receiver, remedy, forwarded):
+    refusals = {"/typo": Reply(404), "/own": Reply(422)}
+    receiver.rule = lambda request: refusals.get(request.path) if b"bad" in request.body else None
+    stream_to(db, receiver, on_error="dead_letter", options={"dead_letter_topic": "typo"})
+    db.wait_for_delivery("s")
+    insert(db, '"bad"')
+    db.wait_for_state("s", "retrying")
+    db.execute(f"SELECT outbox.{remedy}")
+    insert(db, 2)
+    db.wait_for_delivery("s")
+    assert numbers(accepted(receiver)) == [2]
+    assert len(accepted(receiver, "right")) == forwarded

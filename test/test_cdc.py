@@ -374,3 +374,29 @@ def test_a_delete_without_its_key_is_not_redriven_as_that_of_another_row(db, fol
     assert [event["payload"]["op"] for event in stream.events()] == ["c"]
     call(db, "redrive", "s", db.value("SELECT id FROM outbox.dead_letters"), {"id": 1})
     assert stream.events()[-1]["payload"]["before"]["id"] == 1
+
+
+def stall_snapshot(db, folder, operations):
+    """At row 1, before it reaches row 2, which is then updated."""
+    db.execute(f"INSERT INTO t VALUES (1, 0, NULL), (2, 1, '{LARGE}')")
+    call(db, "register_cdc", "t", "t", operations)
+    stream = FileStream(db, folder, filter="1 / $.payload.n > 0")
+    bad = db.wait_for_state("s", "blocked")["blocked_event_id"]
+    db.execute("UPDATE t SET n = 2 WHERE id = 2")
+    return stream, bad
+
+
+def test_a_later_replica_identity_does_not_cost_the_snapshot_a_value(db, folder):
+    stream, bad = stall_snapshot(db, folder, ALL)
+    db.execute("ALTER TABLE t REPLICA IDENTITY FULL")
+    call(db, "skip_event", "s", bad)
+    assert copy_of(stream.events()) == [row(2, 2, LARGE)]
+
+
+def test_updates_cannot_be_added_during_a_snapshot(db, folder):
+    stream, bad = stall_snapshot(db, folder, "{insert,delete}")
+    with pytest.raises(psycopg.errors.ObjectInUse, match="taking a snapshot"):
+        call(db, "alter_cdc", "t", operations=ALL)
+    call(db, "skip_event", "s", bad)
+    assert copy_of(stream.events()) == [row(2, 2, LARGE)]
+    call(db, "alter_cdc", "t", operations=ALL)

@@ -22,7 +22,9 @@ def cluster():
 @pytest.fixture
 def db(db):
     db.execute("""
-        CREATE TABLE mixed (id serial, kind text, k text DEFAULT 'k', at timestamptz DEFAULT now(), payload jsonb);
+        CREATE TABLE mixed (id serial, kind text, k text DEFAULT 'k', at timestamptz DEFAULT now(),
+                            payload jsonb) PARTITION BY RANGE (id);
+        CREATE TABLE early PARTITION OF mixed FOR VALUES FROM (1) TO (100);
         SELECT outbox.register_table('mixed', type_column => 'kind', key_column => 'k', time_column => 'at',
                                      order_column => 'id', append_only => true, retention => '0')
     """)
@@ -31,15 +33,17 @@ def db(db):
 
 @pytest.fixture
 def stream(db, folder):
-    """It carries type a, and its horizon has passed a row of type b with number 1."""
-    stream = FileStream(db, folder, "{a}").start()
+    """It carries type a, and its horizon has passed a row of type b with number 1. Number 0 blocks it."""
+    stream = FileStream(db, folder, "{a}", filter="1 / $.payload.n > 0").start()
     put(db, "b", 1)
     await_horizons(db, "s")
     return stream
 
 
 def put(db, kind, number):
-    db.execute("INSERT INTO mixed (kind, payload) VALUES (%s, jsonb_build_object('n', %s::int))", [kind, number])
+    db.execute(
+        "INSERT INTO mixed (kind, payload) VALUES (%s, jsonb_build_object('n', %s::int))", [kind, number]
+    )
 
 
 def await_horizons(db, name, table="mixed"):
@@ -136,6 +140,43 @@ def test_two_gains_in_a_row_repeat_nothing(db, stream):
     assert stream.numbers() == [1, 2, 3]
 
 
+def add_partition(db):
+    db.execute("CREATE TABLE late PARTITION OF mixed DEFAULT; SELECT setval('mixed_id_seq', 100)")
+
+
+def test_a_second_gain_keeps_its_order_during_the_first(db, stream):
+    for kind, number in [("c", 2), ("b", 3), ("b", 0), ("c", 4)]:
+        put(db, kind, number)
+    await_horizons(db, "s")
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    db.wait_for_state("s", "blocked")
+    call(db, "alter_stream", "s", event_types="{a,b,c}", on_error="skip")
+    assert [number for number in stream.numbers() if number % 2 == 0] == [2, 4]
+
+
+def test_a_new_partition_does_not_overtake_a_gain(db, stream):
+    stream.drop_slot()
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    add_partition(db)
+    put(db, "b", 2)
+    stream.resume()
+    assert stream.numbers() == [1, 2]
+
+
+def test_a_partition_that_leaves_during_a_gain_is_sent_from_the_wal(db, stream):
+    put(db, "b", 0)
+    await_horizons(db, "s")
+    add_partition(db)
+    stream.start().pause()
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    put(db, "b", 2)
+    stream.resume()
+    bad = db.wait_for_state("s", "blocked")["blocked_event_id"]
+    db.execute("ALTER TABLE mixed DETACH PARTITION late")
+    call(db, "skip_event", "s", bad)
+    assert stream.numbers() == [1, 2]
+
+
 def test_a_gained_types_rows_count_as_undelivered(db, stream):
     db.execute("BEGIN")
     call(db, "alter_stream", "s", event_types="{a,b}")
@@ -154,6 +195,11 @@ def test_a_type_gained_without_access_is_sent_when_that_returns(db, stream):
     call(db, "alter_stream", "s", event_types="{a,b}")
     put(db, "b", 2)
     assert stream.numbers() == []
+    # The waiting replay is no reason to keep another table.
+    db.execute(f"CREATE TABLE other (id int PRIMARY KEY); GRANT SELECT ON other TO {role}")
+    call(db, "register_cdc", "other", "a")
+    stream.start()
+    db.execute("DROP TABLE other")
     db.execute(f"GRANT SELECT ON mixed TO {role}")
     assert stream.numbers() == [1, 2]
 

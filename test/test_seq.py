@@ -42,7 +42,11 @@ def test_no_number_is_repeated_after_a_crash_or_a_promotion(make_cluster):
         db.execute(EMIT, [1])
         assert before < db.value(highest) <= before + 34
 
-    for steps in [[(EMIT, [1])], [(EMIT, [40]), (INSERT, [3])], [(INSERT, [40]), ("CHECKPOINT",), (EMIT, [3])]]:
+    for steps in [
+        [(EMIT, [1])],
+        [(EMIT, [40]), (INSERT, [3])],
+        [(INSERT, [40]), ("CHECKPOINT",), (EMIT, [3])],
+    ]:
         for step in steps:
             db.execute(*step)
         db.close()

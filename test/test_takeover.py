@@ -219,3 +219,16 @@ def test_a_crash_before_the_copy_counts_and_an_invalidated_slot(make_cluster, fo
     wait_until(is_lost)
     with pytest.raises(errors.ObjectNotInPrerequisiteState, match='slot "old" was invalidated'):
         FileStream(db, folder, name="another", start="slot:old")
+
+
+@pytest.mark.parametrize("register", ["register_cdc('parts', 'parts')", "register_table('parts')"])
+def test_a_partition_attached_before_the_copy_is_sent(db, folder, register):
+    db.execute(TABLE.format("parts") + " PARTITION BY LIST (id)")
+    db.execute("CREATE TABLE part (LIKE parts INCLUDING ALL)")
+    write(db, 1, table="part")
+    db.execute(f"SELECT outbox.{register}")
+    db.execute("SELECT pg_create_logical_replication_slot('older', 'test_decoding')")
+    db.execute("BEGIN")
+    stream = FileStream(db, folder, "{parts}", start="slot:older")
+    db.execute("ALTER TABLE parts ATTACH PARTITION part DEFAULT; COMMIT")
+    assert [event["data"].get("payload", event["data"]) for event in stream.events()] == [{"n": 1}]
