@@ -52,7 +52,7 @@ std::span<const int> column_indexes(Datum names, TupleDesc descriptor) {
     return {indexes, count};
 }
 
-bool keeps_values(RowChange change, std::span<const int> columns) {
+bool keeps_values(ChangedRow change, std::span<const int> columns) {
     return std::all_of(columns.begin(), columns.end(), [&](int index) {
         bool was_null = false;
         bool is_null = false;

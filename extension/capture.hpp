@@ -23,7 +23,7 @@ inline constexpr Operation deletion = {"delete", "delete"};
 inline constexpr const char* snapshot_op = "snapshot";
 
 // An insert has no row before, and a delete none after.
-struct RowChange {
+struct ChangedRow {
     TupleTableSlot* before;
     TupleTableSlot* after;
 
@@ -36,7 +36,7 @@ pg::RowWriter payload_writer(const ConfigurationRow& row, TupleDesc descriptor);
 // Where the columns that a name[] lists are in `descriptor`.
 std::span<const int> column_indexes(Datum names, TupleDesc descriptor);
 // Whether an update leaves these columns exactly as they were.
-bool keeps_values(RowChange change, std::span<const int> columns);
+bool keeps_values(ChangedRow change, std::span<const int> columns);
 // Whether `trigger` on `table` is, or was cloned from, the one that a row's `trigger_name` names on `owner`.
 bool is_trigger_of(const ConfigurationRow& row, Oid owner, Relation table, const Trigger& trigger);
 

@@ -6,7 +6,7 @@
 namespace outbox {
 namespace {
 
-const Operation* plain_operation(RowChange change) {
+const Operation* plain_operation(ChangedRow change) {
     if (change.before == nullptr)
         return &insertion;
     return change.after != nullptr ? &update : &deletion;
@@ -41,7 +41,7 @@ bool CaptureRun::is_softly_deleted(TupleTableSlot* row) const {
 }
 
 // Which event a change is, if any. Runs as the owner.
-const Operation* CaptureRun::classify(RowChange change) const {
+const Operation* CaptureRun::classify(ChangedRow change) const {
     TupleTableSlot* row = change.latest();
     if (condition_ && !condition_->holds(row))
         return nullptr;
@@ -56,7 +56,7 @@ const Operation* CaptureRun::classify(RowChange change) const {
 }
 
 // Consumers keep rows by key, so they must learn that the old one is gone.
-void CaptureRun::add_change(RowChange change) const {
+void CaptureRun::add_change(ChangedRow change) const {
     if (change.is_update() && !keeps_values(change, capture_->key_columns()) &&
         capture_->has_operation(insertion.name) && capture_->has_operation(deletion.name)) {
         add_event_of({change.before, nullptr});
@@ -66,7 +66,7 @@ void CaptureRun::add_change(RowChange change) const {
     }
 }
 
-void CaptureRun::add_event_of(RowChange change) const {
+void CaptureRun::add_event_of(ChangedRow change) const {
     const Operation* operation =
         OidIsValid(owner_) ? pg::run_as(owner_, [&] { return classify(change); }) : plain_operation(change);
     if (operation == nullptr || !capture_->has_operation(operation->name))
@@ -82,7 +82,7 @@ void CaptureRun::add_event_of(RowChange change) const {
 }
 
 std::uint64_t CaptureRun::add_snapshot(TupleTableSlot* row, OutboxWriter& outbox) const {
-    const RowChange change{nullptr, row};
+    const ChangedRow change{nullptr, row};
     if ((condition_ || deleted_when_) && pg::run_as(owner_, [&] { return classify(change); }) == nullptr)
         return 0;
     if (transform_)

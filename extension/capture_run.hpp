@@ -17,13 +17,13 @@ public:
     bool is_softly_deleted(TupleTableSlot* row) const;
 
     // These are for a capture that is no aggregate.
-    void add_change(RowChange change) const;
+    void add_change(ChangedRow change) const;
     // Returns the number of events.
     std::uint64_t add_snapshot(TupleTableSlot* row, OutboxWriter& outbox) const;
 
 private:
-    void add_event_of(RowChange change) const;
-    const Operation* classify(RowChange change) const;
+    void add_event_of(ChangedRow change) const;
+    const Operation* classify(ChangedRow change) const;
 
     const Capture* capture_;
     Oid owner_ = InvalidOid; // only if there is something to run as the owner

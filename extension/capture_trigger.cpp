@@ -12,7 +12,7 @@ extern "C" {
 namespace outbox {
 namespace {
 
-RowChange rows_of(const TriggerData& change) {
+ChangedRow rows_of(const TriggerData& change) {
     if (TRIGGER_FIRED_BY_INSERT(change.tg_event))
         return {nullptr, change.tg_trigslot};
     return {change.tg_trigslot, TRIGGER_FIRED_BY_UPDATE(change.tg_event) ? change.tg_newslot : nullptr};

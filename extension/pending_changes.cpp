@@ -172,7 +172,7 @@ void ChangeRecorder::add(TupleTableSlot* row, const RootChange& change) const {
     pending->log.append(record.view(), change.presence == 0);
 }
 
-void ChangeRecorder::add_change(RowChange change) const {
+void ChangeRecorder::add_change(ChangedRow change) const {
     if (change.is_update() && keeps_values(change, link_)) {
         add(change.after, {.presence = presence(change.after) - presence(change.before)});
         return;

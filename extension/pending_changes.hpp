@@ -13,7 +13,7 @@ public:
     // Nothing if the trigger belongs to no child of an aggregate.
     static std::optional<ChangeRecorder> for_child(Relation table, const Trigger& trigger);
 
-    void add_change(RowChange change) const;
+    void add_change(ChangedRow change) const;
     void add_snapshot(TupleTableSlot* row) const;
 
 private:

@@ -94,7 +94,7 @@ Transform::Transform(const Capture& capture, Relation table)
     message_ = MakeSingleTupleTableSlot(result, &TTSOpsMinimalTuple);
 }
 
-Datum Transform::describe(const char* op, RowChange change) const {
+Datum Transform::describe(const char* op, ChangedRow change) const {
     const auto transaction = static_cast<std::int64_t>(U64FromFullTransactionId(GetTopFullTransactionId()));
     const NullableDatum object = written([&](Buffer& out) {
         const auto write_row = [&](TupleTableSlot* row) {
@@ -117,7 +117,7 @@ Datum Transform::describe(const char* op, RowChange change) const {
     return DirectFunctionCall1(jsonb_in, CStringGetDatum(TextDatumGetCString(object.value)));
 }
 
-void Transform::add_message(TupleTableSlot* message, const char* op, RowChange change) const {
+void Transform::add_message(TupleTableSlot* message, const char* op, ChangedRow change) const {
     NewEvent event{op, field(message, payload_field), field(message, key_field),
                    field(message, headers_field)};
     if (!event.payload.isnull)
@@ -132,7 +132,7 @@ void Transform::add_message(TupleTableSlot* message, const char* op, RowChange c
         emit_message(TextDatumGetCString(type.value), event, capture_->outbox(), capture_->relation());
 }
 
-std::uint64_t Transform::apply(const char* op, RowChange change) const {
+std::uint64_t Transform::apply(const char* op, ChangedRow change) const {
     pin_output_settings();
     context_->ecxt_param_list_info->params[0] = {describe(op, change), false, 0, JSONBOID};
     Tuplestorestate* messages =
