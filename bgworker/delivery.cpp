@@ -105,19 +105,18 @@ void Delivery::hand_over(const StoredEvent& stored, Message& message, Origin ori
         message.timestamp.reset();
     }
 
-    Window::Entry entry;
-    entry.origin = origin;
-    entry.is_tombstone = is_tombstone;
-    entry.position = stored.position;
-    entry.commit_time = reading_from;
     scratch_.clear();
     frames::write(scratch_, message);
-    entry.frame = scratch_.view();
-    if (on_error == OnError::dead_letter) {
-        scratch_.clear();
+    const std::size_t frame_size = scratch_.size();
+    if (on_error == OnError::dead_letter)
         write(scratch_, stored);
-        entry.event = scratch_.view();
-    }
+    Window& window = courier_.window();
+    Window::Entry entry{.origin = origin,
+                        .position = stored.position,
+                        .commit_time = reading_from,
+                        .frame = window.copy(scratch_.view().substr(0, frame_size)),
+                        .event = window.copy(scratch_.view().substr(frame_size)),
+                        .is_tombstone = is_tombstone};
     // An exchange can be interrupted, so it waits until the caller has noted this number.
     is_exchange_due_ |= courier_.send(std::move(entry));
 }

@@ -30,8 +30,13 @@ void Window::answer(std::uint64_t number) {
     Entry& entry = entries_[number - first_number_];
     bytes_ -= entry.frame.size() + entry.event.size();
     entry.answered = true;
-    std::string().swap(entry.frame);
-    std::string().swap(entry.event);
+    if (number != first_number_) {
+        for (std::pmr::string* bytes : {&entry.frame, &entry.event}) {
+            bytes->clear();
+            bytes->shrink_to_fit();
+        }
+        return;
+    }
 
     for (; !entries_.empty() && entries_.front().answered; ++first_number_)
         entries_.pop_front();

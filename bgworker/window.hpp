@@ -5,6 +5,7 @@
 #include <string>
 
 #include "bgworker/settled.hpp"
+#include "common/arena.hpp"
 #include "decoder/event.hpp"
 
 namespace outbox {
@@ -30,8 +31,8 @@ public:
         Origin origin = Origin::wal;
         Position position;
         std::int64_t commit_time = 0;
-        std::string frame;         // to send again if the sender dies
-        std::string event;         // for a dead letter; empty where none could be needed
+        std::pmr::string frame;    // to send again if the sender dies
+        std::pmr::string event;    // for a dead letter; empty where none could be needed
         bool is_tombstone = false; // of the entry before it; their event is settled once both are
         bool answered = false;
     };
@@ -42,7 +43,12 @@ public:
     // The number that the next entry gets.
     std::uint64_t next_number() const { return first_number_ + entries_.size(); }
     void push(Entry entry);
-    bool is_full() const { return entries_.size() >= most_entries || bytes_ >= most_bytes; }
+    // For the next entry.
+    std::pmr::string copy(std::string_view bytes) { return {bytes.data(), bytes.size(), &memory_}; }
+    bool is_full() const {
+        return entries_.size() >= most_entries || bytes_ >= most_bytes ||
+               memory_.bytes_in_use() >= 4 * most_bytes;
+    }
     bool is_empty() const { return entries_.empty(); }
 
     // nullptr if it is answered, or never was made.
@@ -66,6 +72,7 @@ private:
         Checkpoint checkpoint;
     };
 
+    Arena memory_;
     std::deque<Entry> entries_;
     std::deque<Mark> marks_;
     std::uint64_t first_number_ = 1;

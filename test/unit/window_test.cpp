@@ -82,6 +82,19 @@ TEST(Window, IsFullByBytesUntilTheyAreAnswered) {
     EXPECT_FALSE(window.is_full());
 }
 
+TEST(Window, IsFullWhenFewUnansweredEntriesPinMuchMemory) {
+    const std::string frame(4000, 'x');
+    Window window;
+    std::uint64_t number = 0;
+    while (!window.is_full()) {
+        window.push({.position = {1, ++number}, .frame = window.copy(frame), .event = {}});
+        if (number % 16 != 1)
+            window.answer(number);
+    }
+    EXPECT_GT(number * frame.size(), 3 * Window::most_bytes);
+    EXPECT_LE(number * frame.size(), 4 * Window::most_bytes);
+}
+
 TEST(Window, AnsweredEntriesBehindAnUnansweredOneStillCount) {
     Window window;
     for (std::uint64_t number = 1; number <= Window::most_entries; ++number) {
