@@ -5,7 +5,6 @@
 #include <queue>
 
 #include "common/frames.hpp"
-#include "common/limits.hpp"
 
 namespace outbox {
 namespace {
@@ -14,7 +13,8 @@ namespace {
 constexpr Duration first_held_delay{1000};
 // After a request that the sink returned untouched and without a reason.
 constexpr Duration busy_delay{5};
-constexpr std::size_t most_spare_bytes = 8 * limits::mebibyte;
+constexpr std::size_t small_request = 64;
+constexpr std::size_t most_spare_headers = 16;
 
 } // namespace
 
@@ -24,14 +24,8 @@ Dispatcher::Dispatcher(Sink& sink, Answers& answers, std::function<Instant()> no
 
 void Dispatcher::add(std::string_view fields) {
     if (spares_.empty())
-        spare_bytes_ += spares_.emplace_back().fields.capacity();
+        spares_.emplace_back(memory_);
     TopicQueue::Entry& entry = spares_.front();
-    spare_bytes_ -= entry.fields.capacity();
-    // A small message must not pin the memory of a large one. Left to itself, a string would double.
-    if (entry.fields.capacity() < fields.size() || entry.fields.capacity() > 2 * fields.size()) {
-        std::string().swap(entry.fields);
-        entry.fields.reserve(fields.size() + fields.size() / 16);
-    }
     entry.fields = fields;
     frames::read(entry.fields, entry.message);
     entry.weight = sink_.weight(entry.message);
@@ -49,9 +43,9 @@ void Dispatcher::retire(Topic& topic, TopicQueue::Handle entry) {
     held_.erase(entry->message.number);
     --unanswered_;
     topic.queue.remove(entry, spares_);
-    if (spare_bytes_ + entry->fields.capacity() <= most_spare_bytes)
-        spare_bytes_ += entry->fields.capacity();
-    else
+    entry->fields.clear();
+    entry->fields.shrink_to_fit();
+    if (entry->message.headers.capacity() > most_spare_headers)
         spares_.pop_front();
 }
 
@@ -77,7 +71,8 @@ Instant Dispatcher::start_time(const Topic& topic) const {
     if (topic.requests > 0 && (topic.closed || next->suspect() || !topic.outage.empty()))
         return never;
     const auto held = held_.find(next->message.number);
-    return std::max(topic.backoff.until(), held == held_.end() ? Instant{} : held->second.until());
+    return std::max({topic.backoff.until(), held == held_.end() ? Instant{} : held->second.until(),
+                     topic.requests > 0 ? topic.gathers_until : Instant{}});
 }
 
 Instant Dispatcher::dispatch() {
@@ -129,6 +124,9 @@ void Dispatcher::start(Topic& topic, const SinkLimits& limits) {
         request->batch.messages.push_back(&entry->message);
     topic.closed = request->batch.suspect;
     ++topic.requests;
+    // A request for each commit would overload a broker long before the events themselves do.
+    const bool is_trickle = request->entries.size() < small_request && topic.queue.next() == nullptr;
+    topic.gathers_until = is_trickle ? now_() + limits.linger : Instant{};
 
     try {
         sink_.send(request->batch,

@@ -13,6 +13,7 @@
 #include "bgworker/sender/describer.hpp"
 #include "bgworker/sender/sink.hpp"
 #include "bgworker/sender/topic_queue.hpp"
+#include "common/arena.hpp"
 
 namespace outbox {
 
@@ -46,6 +47,7 @@ private:
         TopicQueue queue;
         std::size_t requests = 0;
         bool closed = false; // starts no request until those in flight have ended
+        Instant gathers_until;
         Backoff backoff;
         std::string outage;
         std::uint64_t failures = 0;
@@ -83,11 +85,11 @@ private:
     std::function<Instant()> now_;
     Ordering ordering_;
     Describer describer_;
+    Arena memory_;
     std::map<std::string, Topic, std::less<>> topics_;
     std::list<Request> requests_;
     std::map<std::uint64_t, Backoff> held_; // rejected, and to be tried again; nothing passes the first
-    std::list<TopicQueue::Entry> spares_; // answered; reusing their memory saves three allocations a message
-    std::size_t spare_bytes_ = 0;
+    std::list<TopicQueue::Entry> spares_;   // answered; reusing their memory saves two allocations a message
     std::size_t unanswered_ = 0;
     std::uint64_t completions_ = 0;
     bool is_blocked_ = false;

@@ -26,6 +26,8 @@ struct SinkLimits {
     std::size_t bytes = 0;    // per request, by Sink::weight(); a heavier message is sent by itself
     std::size_t requests = 1; // in flight, over all topics
     Ordering ordering = Ordering::message_per_key; // the only limit that must never change
+    // Behind a small request in flight, messages gather for up to this long.
+    Duration linger{};
 };
 
 // A `cause` reaches the log and pg_monitor, so it holds no secret and nothing of an event. Keep it the same

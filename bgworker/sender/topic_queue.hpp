@@ -6,6 +6,7 @@
 #include <limits>
 #include <list>
 #include <map>
+#include <memory_resource>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -31,9 +32,11 @@ public:
     struct Entry {
         static constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 
+        explicit Entry(std::pmr::memory_resource& memory) : fields(&memory) {}
+
         bool suspect() const { return batch_limit != unlimited; }
 
-        std::string fields; // the frame that `message` views
+        std::pmr::string fields; // the frame that `message` views
         Message message;
         std::size_t weight = 0;
         std::size_t batch_limit = unlimited; // lowered while a bad message is searched for

@@ -38,7 +38,9 @@ COMPILE := $(shell command -v ccache) $(CXX) $(LANGUAGE_FLAGS) $(if $(filter 1,$
            -fwrapv -fno-strict-aliasing -fno-omit-frame-pointer -fstack-protector-strong \
            $(SANITIZERS) $(CPPFLAGS) $(or $(CXXFLAGS),$(if $(SANITIZE),-O1,-O2) -g1)
 LINK := $(CXX) $(SANITIZERS) -Wl,--as-needed,-z,relro,-z,now $(LDFLAGS)
-SENDER_LIBS := -lrdkafka -lcurl -lcrypto -lz $(shell pkg-config --libs protobuf) -pthread
+# librdkafka allocates six times a message. Where mimalloc is installed, it replaces malloc in the sender.
+ALLOCATOR := $(if $(SANITIZE),,$(filter /%,$(shell $(CXX) -print-file-name=libmimalloc.so)))
+SENDER_LIBS := $(ALLOCATOR) -lrdkafka -lcurl -lcrypto -lz $(shell pkg-config --libs protobuf) -pthread
 
 # The client uses the server's own libpq. One that scripts/find-server unpacked is in a folder of its own.
 LIBPQ_FOLDERS := $(shell $(PG_CONFIG) --pkglibdir)/libpq $(shell $(PG_CONFIG) --libdir)

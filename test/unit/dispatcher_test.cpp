@@ -23,6 +23,28 @@ TEST(Dispatcher, BatchesByTopicCountAndBytesOldestFirst) {
     EXPECT_EQ(rig.in_flight(), (std::vector<Numbers>{{1, 7}, {2, 3, 4}, {5}, {6}}));
 }
 
+TEST(Dispatcher, ATrickleGathersOnlyBehindAnUnansweredRequest) {
+    Rig rig(Ordering::pipelined);
+    rig.sink.given_limits.linger = 5ms;
+    rig.add_keys("a");
+    EXPECT_THAT(rig.in_flight(), ElementsAre(Numbers{1}));
+    rig.add_keys("b");
+    EXPECT_THAT(rig.in_flight(), ElementsAre(Numbers{1}));
+    rig.add_keys("c");
+    rig.answer({ok});
+    EXPECT_THAT(rig.in_flight(), ElementsAre(Numbers{2, 3}));
+    rig.add_keys("d");
+    EXPECT_EQ(rig.wait(), 5ms);
+    EXPECT_THAT(rig.in_flight(), ElementsAre(Numbers{2, 3}, Numbers{4}));
+}
+
+TEST(Dispatcher, ABacklogInSmallRequestsDoesNotLinger) {
+    Rig rig(Ordering::pipelined, 1);
+    rig.sink.given_limits.linger = 5ms;
+    rig.add_keys("abc");
+    EXPECT_THAT(rig.in_flight(), ElementsAre(Numbers{1}, Numbers{2}, Numbers{3}));
+}
+
 TEST(Dispatcher, CoalescesAnswersButNotAcrossGaps) {
     Rig rig(Ordering::pipelined);
     rig.add_keys("abc");

@@ -14,6 +14,7 @@ namespace {
 constexpr std::size_t default_batch_size = 1000;
 constexpr std::size_t smallest_batch_bytes = 4096;
 constexpr Duration inspection_interval{500};
+constexpr Duration linger_while_busy{5};
 
 // A broker rejects a whole batch for one record, and an ordinary producer then carries on with the next
 // batch, past the innocent. So the main producer is gapless: it dies at its first failure and is replaced.
@@ -32,7 +33,8 @@ public:
         return {.messages = batch_size_,
                 .bytes = batch_bytes_,
                 .requests = std::numeric_limits<std::size_t>::max(),
-                .ordering = Ordering::pipelined};
+                .ordering = Ordering::pipelined,
+                .linger = linger_while_busy};
     }
 
     // No less than it takes in a record batch, so that a request makes at most one per partition.
