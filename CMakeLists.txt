@@ -62,6 +62,7 @@ file(GLOB sender_sources CONFIGURE_DEPENDS bgworker/sender/*.cpp bgworker/sender
 file(GLOB_RECURSE client_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(REMOVE_ITEM server_sources ${portable_sources})
 list(FILTER sender_sources EXCLUDE REGEX "/main\\.cpp$")
+list(FILTER client_sources EXCLUDE REGEX "/main\\.cpp$")
 
 add_library(common STATIC ${common_sources})
 add_library(portable STATIC ${portable_sources})
@@ -70,14 +71,22 @@ add_library(sender STATIC ${sender_sources})
 target_link_libraries(sender PUBLIC common ${RDKAFKA} CURL::libcurl PkgConfig::protobuf ZLIB::ZLIB Threads::Threads)
 
 add_executable(pg_outbox_sender bgworker/sender/main.cpp)
+# librdkafka allocates six times a message. Where mimalloc is installed, it replaces malloc in the sender.
+find_library(MIMALLOC mimalloc)
+if(MIMALLOC AND NOT PG_OUTBOX_FUZZ)
+  target_link_libraries(pg_outbox_sender PRIVATE ${MIMALLOC})
+endif()
 target_link_libraries(pg_outbox_sender PRIVATE sender)
 
-add_executable(client ${client_sources})
-set_target_properties(client PROPERTIES OUTPUT_NAME pg_outbox INSTALL_RPATH_USE_LINK_PATH ON)
-target_link_libraries(client PRIVATE ${LIBPQ} common PkgConfig::client_libraries Threads::Threads)
+add_library(cli STATIC ${client_sources})
+target_link_libraries(cli PUBLIC ${LIBPQ} common PkgConfig::client_libraries Threads::Threads)
 # A libpq in its own prefix may need the newer OpenSSL beside it, which the RPATH finds at run time.
-target_link_options(client PRIVATE LINKER:--allow-shlib-undefined)
-target_compile_options(client PRIVATE -idirafter${pg_includedir} -idirafter/usr/include/postgresql)
+target_link_options(cli PUBLIC LINKER:--allow-shlib-undefined)
+target_compile_options(cli PRIVATE -idirafter${pg_includedir} -idirafter/usr/include/postgresql)
+
+add_executable(client cli/main.cpp)
+set_target_properties(client PROPERTIES OUTPUT_NAME pg_outbox INSTALL_RPATH_USE_LINK_PATH ON)
+target_link_libraries(client PRIVATE cli)
 # Optimising CLI11 would take longer than compiling the rest of the client.
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 file(GLOB page_parts cli/monitor/page.*)
@@ -120,6 +129,6 @@ if(PG_OUTBOX_FUZZ)
   foreach(source ${fuzz_sources})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
-    target_link_libraries(${name} PRIVATE portable sender -fsanitize=fuzzer)
+    target_link_libraries(${name} PRIVATE portable sender cli -fsanitize=fuzzer)
   endforeach()
 endif()
