@@ -287,3 +287,18 @@ def test_a_mistyped_dead_letter_topic_can_be_put_right(db, receiver, remedy, for
     db.wait_for_delivery("s")
     assert numbers(accepted(receiver)) == [2]
     assert len(accepted(receiver, "right")) == forwarded
+
+
+def test_a_dead_letters_copy_does_not_shadow_its_redrive(db, receiver):
+    db.execute("CREATE TABLE ids (id uuid DEFAULT gen_random_uuid(), payload text)")
+    call(db, "register_table", "ids", "own")
+    receiver.rule = lambda request: Reply(422) if b"bad" in request.body and request.path == "/own" else None
+    stream_to(db, receiver, on_error="dead_letter", options={"dead_letter_topic": "dead"})
+    call(db, "alter_sink", "hook", {"signing_secret": "whsec_" + "A" * 32})
+    insert(db, '"bad"', table="ids")
+    db.wait_for_delivery("s")
+    event = db.value("SELECT id::text FROM ids")
+    call(db, "redrive", "s", event, {"n": 1})
+    wait_until(lambda: accepted(receiver))
+    ids = {request.path: request.headers["webhook-id"] for request in receiver.accepted}
+    assert ids["/own"] == event != ids["/dead"]

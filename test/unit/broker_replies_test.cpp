@@ -85,7 +85,8 @@ TEST(WebhookSignature, EqualsThatOfThePythonSdk) {
 TEST(NakadiReplies, AGatewaysAnswerNeitherStoresNorBlamesAnEvent) {
     for (const char* body : {"OK", R"({"error":"no route"})", "<html>"})
         EXPECT_EQ(nakadi::classify("a", 1, {.status = 200, .body = body}).at(0).kind, Kind::retry) << body;
-    for (const char* body : {"", "<html>The SSL certificate error</html>"})
+    for (const char* body : {"", "<html>The SSL certificate error</html>", R"({"error":"invalid_request"})",
+                             R"({"title":"No","status":401})"})
         EXPECT_EQ(nakadi::classify("a", 1, {.status = 400, .body = body}).at(0).kind, Kind::retry) << body;
 }
 

@@ -84,8 +84,9 @@ bool matches(const char* pattern, const std::string& name) {
 }
 
 bool is_sensitive(const std::string& name) {
-    return matches("*password*", name) || matches("*secret*", name) || matches("*key.pem", name) ||
-           name == "sasl.oauthbearer.config" || name == "sasl.oauthbearer.extensions";
+    return matches("*password*", name) || matches("*passphrase*", name) || matches("*secret*", name) ||
+           matches("*key.pem", name) || name == "sasl.oauthbearer.config" ||
+           name == "sasl.oauthbearer.extensions";
 }
 
 // The library's only full list of its properties is its manual: a table of "name | C, P or * | ...".

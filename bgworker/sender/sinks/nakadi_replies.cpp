@@ -32,6 +32,13 @@ Outcome request_failure(std::string_view event_type, const HttpReply& reply) {
     return reply.is_success() ? unreadable(reply) : outage(peer, reply);
 }
 
+bool is_problem(const HttpReply& reply) {
+    if (reply.truncated)
+        return reply.body.starts_with('{');
+    const Json problem = parse_body(reply);
+    return !text_member(problem, "title").empty() && problem.value("status", Json()) == reply.status;
+}
+
 Outcome narrow_down(const HttpReply& reply) {
     const Json problem = parse_body(reply);
     const std::string_view detail = text_member(problem, "detail");
@@ -88,7 +95,7 @@ std::vector<Outcome> classify(std::string_view event_type, std::size_t count, co
         return classify_unprocessable(count, reply);
     case http_status::bad_request:
         // A gateway says 400 too, for an expired client certificate for one, but not as a JSON problem.
-        return {reply.body.starts_with('{') ? narrow_down(reply) : unreadable(reply)};
+        return {is_problem(reply) ? narrow_down(reply) : unreadable(reply)};
     case http_status::content_too_large:
         return {narrow_down(reply)};
     default:

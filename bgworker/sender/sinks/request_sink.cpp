@@ -96,9 +96,11 @@ std::optional<Header> key_header(const Message& message) {
 }
 
 std::string deduplication_id(const Message& message) {
-    if (is_uuid(message.id))
-        return std::string(message.id);
-    return sha256_hex({message.topic, "\n", message.id, "\n", message.body.value_or("")});
+    const std::string id =
+        is_uuid(message.id) ? std::string(message.id)
+                            : sha256_hex({message.topic, "\n", message.id, "\n", message.body.value_or("")});
+    // Under the event's own id, its dead letter would make a redrive look like a repeat.
+    return message.is_dead_letter ? sha256_hex({"dead letter\n", id}) : id;
 }
 
 std::string sha256_hex(std::initializer_list<std::string_view> parts) {
