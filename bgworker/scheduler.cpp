@@ -133,7 +133,7 @@ private:
         if (changed || roles_changed || Clock::now() >= next_review_) {
             roles_changed = false;
             const bool reviewed = worker::try_transaction([&] {
-                pg::query("SELECT outbox._review_coverage()");
+                pg::query("SELECT outbox._review_coverage(), outbox._forget_dropped_owners()");
                 retention_.reload();
             });
             next_survey_ = {};
@@ -195,6 +195,7 @@ void run_scheduler(Oid database) {
     pg::call([] {
         CacheRegisterSyscacheCallback(AUTHOID, note_role_change, 0);
         CacheRegisterSyscacheCallback(AUTHMEMROLEMEM, note_role_change, 0);
+        CacheRegisterSyscacheCallback(DATABASEOID, note_role_change, 0); // for pg_database_owner
     });
 
     Scheduler scheduler;

@@ -11,6 +11,10 @@ LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     doomed regclass;
 BEGIN
+    -- pg_restore --clean turns this off. It has dropped the keys by now, and would load a table that stayed twice.
+    IF NOT current_setting('check_function_bodies')::boolean THEN
+        RETURN;
+    END IF;
     FOR doomed IN
         WITH named AS (
             SELECT object AS root WHERE kind = 'table'
@@ -141,6 +145,11 @@ BEGIN
     PERFORM outbox._remove_capture(c) FROM outbox._captures c WHERE relation = ANY (tables);
     PERFORM outbox._children_dropped(tables);
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
+    IF NOT current_setting('check_function_bodies')::boolean
+       AND EXISTS (SELECT FROM outbox._horizons WHERE leaf = outbox AND leaf = ANY (tables)) THEN
+        RAISE WARNING 'dropping an outbox that a stream carries, with any undelivered events'
+            USING HINT = 'Unless the extension is restored with it, register the table again.';
+    END IF;
     DELETE FROM outbox._outboxes WHERE relation = ANY (tables);
     -- An outbox outlives its source, because its events may be undelivered.
     UPDATE outbox._outboxes SET source = NULL WHERE source = ANY (tables);

@@ -198,10 +198,12 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     matters boolean;
 BEGIN
-    IF tg_event = 'sql_drop' THEN
+    IF to_regclass('outbox._outboxes') IS NULL THEN
+        RETURN; -- outbox._keep_schema_name() refuses the command
+    ELSIF tg_event = 'sql_drop' THEN
         matters := EXISTS (SELECT FROM pg_event_trigger_dropped_objects() JOIN outbox._leaves ON leaf = objid
                            WHERE classid = 'pg_class'::regclass AND objsubid = 0);
-    ELSIF tg_tag IN ('GRANT', 'REVOKE') THEN
+    ELSIF tg_tag IN ('GRANT', 'REVOKE', 'DROP OWNED', 'ALTER SCHEMA') THEN
         matters := EXISTS (TABLE outbox._live_states);
     ELSE
         matters := EXISTS (SELECT FROM pg_event_trigger_ddl_commands(), outbox._relatives(objid) relative
@@ -213,7 +215,7 @@ BEGIN
 END $$;
 
 CREATE EVENT TRIGGER outbox_watch_coverage ON ddl_command_end
-    WHEN TAG IN ('CREATE TABLE', 'CREATE SCHEMA', 'ALTER TABLE', 'GRANT', 'REVOKE')
+    WHEN TAG IN ('CREATE TABLE', 'CREATE SCHEMA', 'ALTER TABLE', 'GRANT', 'REVOKE', 'DROP OWNED', 'ALTER SCHEMA')
     EXECUTE FUNCTION outbox._follow_coverage();
 ALTER EVENT TRIGGER outbox_watch_coverage ENABLE ALWAYS;
 

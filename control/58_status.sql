@@ -107,10 +107,12 @@ LANGUAGE plpgsql AS $$
 DECLARE
     leaf record;
     relay_state text := (SELECT s.state FROM outbox.status s WHERE s.stream = state.stream);
-    -- The relay's word is exact and usually quick, but it knows nothing of this transaction's events.
+    -- The relay's word is exact and usually quick, but it knows nothing of this transaction's events,
+    -- and passes over a table that is unreadable.
     may_ask boolean := relay_state NOT IN ('paused', 'stopped', 'blocked') AND NOT EXISTS (
         SELECT FROM outbox._horizons h
-        WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox) AND outbox._is_written(h.leaf));
+        WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox)
+          AND (h.status = 'unreadable' OR outbox._is_written(h.leaf)));
 BEGIN
     IF may_ask AND relay_state = 'streaming' AND outbox._await_settled(state.slot_name, 5)
        AND NOT EXISTS (SELECT FROM outbox._replays r JOIN outbox._horizons h USING (stream, leaf)
@@ -126,7 +128,7 @@ BEGIN
                     THEN h.horizon END AS horizon
         FROM outbox._horizons h LEFT JOIN pg_class c ON c.oid = h.leaf
         LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
-        WHERE h.stream = state.stream AND h.outbox = coalesce($2, h.outbox) AND h.status <> 'unreadable'
+        WHERE h.stream = state.stream AND h.outbox = coalesce($2, h.outbox)
     LOOP
         IF leaf.may_be_only_in_wal AND state.slot_is_ready
            OR leaf.relkind = 'r' AND outbox._query_as(leaf.relowner, format(
@@ -146,7 +148,7 @@ BEGIN
     FOR state IN
         SELECT * FROM outbox._live_states t
         WHERE EXISTS (SELECT FROM outbox._horizons h
-                      WHERE h.stream = t.stream AND h.outbox = relation AND h.status = 'covered')
+                      WHERE h.stream = t.stream AND h.outbox = relation AND h.status <> 'left')
     LOOP
         IF outbox._has_undelivered(state, relation) THEN
             PERFORM outbox._fail('55006',

@@ -247,8 +247,13 @@ CREATE VIEW outbox.streams WITH (security_barrier) AS
     SELECT s.name, s.owner, s.sink, s.event_types, s.start,
            coalesce(s.format, outbox._default_format(k.kind)) AS format,
            s.topic, s.filter, s.on_error, o.options, s.paused,
-           ARRAY(SELECT h.outbox::regclass FROM outbox._horizons h
-                 WHERE h.stream = s.name AND h.leaf = h.outbox AND h.status = 'covered' ORDER BY h.outbox) AS outboxes
+           CASE WHEN s.name IN (SELECT stream FROM outbox._live_states)
+                THEN ARRAY(SELECT h.outbox::regclass FROM outbox._horizons h
+                           WHERE h.stream = s.name AND h.leaf = h.outbox AND h.status = 'covered' ORDER BY h.outbox)
+                -- A restored stream has no horizons until it is resumed.
+                ELSE ARRAY(SELECT e.relation FROM outbox._outboxes e JOIN outbox._readers r ON r.outbox = e.relation
+                           WHERE r.role = s.owner AND outbox._may_hold(e, s.event_types) ORDER BY e.relation)
+           END AS outboxes
     FROM outbox._streams s JOIN outbox._sinks k ON k.name = s.sink JOIN outbox._stream_options o ON o.stream = s.name
     WHERE pg_has_role(s.owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE');
 COMMENT ON VIEW outbox.streams IS 'The settings of each stream, and the outboxes it carries';

@@ -70,13 +70,14 @@ BEGIN
     JOIN pg_class c ON c.oid = l.leaf
     WHERE l.leaf = purged;
 
-    -- A stream that is paused, stopped or restored covers the table too.
+    -- A stream that is paused, stopped or restored covers the table too. A restore grants access last.
     SELECT count(*) AS count, bool_or(h.horizon IS NULL) AS any_without_horizon, min(h.horizon) AS horizon,
            array_agg(DISTINCT pattern) AS patterns
     INTO streams
     FROM outbox._streams s CROSS JOIN unnest(s.event_types) pattern
     LEFT JOIN outbox._horizons h ON h.stream = s.name AND h.leaf = purged AND h.status <> 'left'
-    WHERE h.leaf IS NOT NULL OR outbox._may_hold(entry, s.event_types) AND outbox._may_read(s.owner, entry.relation);
+    WHERE h.leaf IS NOT NULL OR outbox._may_hold(entry, s.event_types)
+      AND (outbox._may_read(s.owner, entry.relation) OR s.name NOT IN (SELECT stream FROM outbox._live_states));
 
     IF entry.retention IS NULL OR streams.any_without_horizon OR streams.count = 0 AND NOT entry.purge_uncovered
        OR EXISTS (SELECT FROM outbox._replays WHERE leaf = purged) THEN

@@ -233,3 +233,14 @@ CREATE VIEW outbox._job_queue AS
                AS wait_ms,
            worker_pid IS NULL AND due_at < now() - interval '500ms' AS is_overdue
     FROM outbox._live_jobs;
+
+-- A dump would hold the bare OID, which is somebody else's in another cluster.
+CREATE FUNCTION outbox._forget_dropped_owners() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT owner::oid FROM outbox._streams UNION ALL SELECT owner FROM outbox._publishers
+               EXCEPT SELECT oid FROM pg_roles EXCEPT SELECT 0) THEN
+        UPDATE outbox._streams SET owner = '-' WHERE owner::oid NOT IN (SELECT oid FROM pg_roles);
+        UPDATE outbox._publishers SET owner = '-' WHERE owner::oid NOT IN (SELECT oid FROM pg_roles);
+    END IF;
+END $$;

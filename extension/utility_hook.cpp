@@ -63,6 +63,7 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
     const bool truncates = IsA(command, TruncateStmt);
     const bool takes_rights = IsA(command, ReassignOwnedStmt) ||
                               (IsA(command, GrantRoleStmt) && !castNode(GrantRoleStmt, command)->is_grant);
+    const bool reassigns = IsA(command, ReassignOwnedStmt);
     const char* known_gaps = nullptr;
     if (takes_rights)
         pg::entry([&] { known_gaps = ask_extension("SELECT outbox._gaps_in_rights()"); });
@@ -74,6 +75,8 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
         pg::entry([&] {
             ask_extension(psprintf("SELECT outbox._check_rights(%s)", quote_literal_cstr(known_gaps)));
         });
+    if (reassigns)
+        pg::entry([] { ask_extension("SELECT outbox._review_coverage()"); });
 }
 
 } // namespace

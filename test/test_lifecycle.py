@@ -309,6 +309,57 @@ def test_outbox_with_undelivered_events_is_dropped_only_once_they_are_sent(db, f
     assert stream.numbers() == [1, 2, 3]
 
 
+@pytest.mark.parametrize("kind", ["capture", "register_cdc"])
+def test_a_clean_restore_replaces_the_tables_of_a_paused_stream(db, folder, kind):
+    db.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    call(db, kind, "t", "t")
+    stream = FileStream(db, folder).start()
+    machine.run(machine.program("pg_dump"), "-Fc", "-d", db.dsn, "-f", folder / "dump")
+    stream.pause()
+    db.execute("INSERT INTO t VALUES (2)")
+    machine.run(machine.program("pg_restore"), "--clean", "--if-exists", "-d", db.dsn, folder / "dump")
+    assert db.column("TABLE t") == [1]
+    assert stream.status()["state"] == "stopped"
+
+
+def test_a_restored_stream_keeps_its_outboxes_before_it_is_resumed(cluster, admin, db, folder):
+    call(db, "alter_event_type", "e", retention="0", purge_uncovered=True)
+    db.execute("CREATE ROLE granted_last; GRANT SELECT ON e_outbox TO granted_last")
+    stream = FileStream(db, folder, "{e}")
+    call(db, "grant_sink", "s", "granted_last")
+    call(db, "alter_stream", "s", owner="granted_last")
+    stream.start().pause()
+    emit_numbers(db, "e", 1, 5)
+    dump = folder / "dump"
+    machine.run(machine.program("pg_dump"), "--no-privileges", "-d", db.dsn, "-f", dump)
+    admin.execute("CREATE DATABASE ungranted")
+    with cluster.database("ungranted") as copy:
+        machine.run(machine.program("psql"), "-X", "-v", "ON_ERROR_STOP=1", "-d", copy.dsn, "-f", dump)
+        copy.execute("SELECT outbox._review_coverage(); SELECT outbox._purge('e_outbox'::regclass, NULL)")
+        assert copy.value("SELECT count(*) FROM e_outbox") == 5
+        copy.execute("GRANT SELECT ON e_outbox TO granted_last; SET ROLE granted_last")
+        assert copy.value("SELECT outboxes::text FROM outbox.streams") == "{e_outbox}"
+
+
+@pytest.mark.parametrize(
+    "loss", ["REASSIGN OWNED BY {} TO postgres", "DROP OWNED BY {}", "ALTER SCHEMA app OWNER TO postgres"]
+)
+def test_access_ends_with_its_commit_and_the_backlog_stays_guarded(db, folder, loss):
+    role = f"reader_{db.name}"
+    db.execute(f"CREATE ROLE {role}; CREATE SCHEMA app; CREATE TABLE app.t (id int, payload jsonb)")
+    schema = "GRANT USAGE ON SCHEMA app TO" if loss.startswith("DROP") else "ALTER SCHEMA app OWNER TO"
+    db.execute(f"{schema} {role}; GRANT SELECT ON app.t TO {role}")
+    call(db, "register_table", "app.t", append_only=True)
+    stream = FileStream(db, folder)
+    call(db, "grant_sink", "s", role)
+    call(db, "alter_stream", "s", owner=role)
+    stream.start()
+    db.execute(loss.format(role) + """; INSERT INTO app.t VALUES (1, '{"n": 1}')""")
+    assert stream.events() == []
+    for statement in ("DROP TABLE app.t", "SELECT outbox.drop_stream('s')"):
+        assert "wait_for_delivery" in refusal(db, statement)
+
+
 def test_stream_of_a_dropped_role_stops_until_it_has_another_owner(db, folder):
     db.execute("CREATE ROLE shop IN ROLE pg_read_all_data")
     stream = FileStream(db, folder)
@@ -319,6 +370,8 @@ def test_stream_of_a_dropped_role_stops_until_it_has_another_owner(db, folder):
     assert "outbox.alter_stream('s', owner" in db.wait_for_state("s", "stopped")["last_error"]
     wait_until(lambda: stream.status()["relay_pid"] is None)
     emit_numbers(db, "e", 1, 1)
+    # Its number could be another role's where a dump is restored.
+    wait_until(lambda: db.value("SELECT owner::text FROM outbox.streams") == "-")
     machine.run(machine.program("pg_dump"), "-d", db.dsn)
 
     call(db, "alter_stream", "s", owner="postgres")
