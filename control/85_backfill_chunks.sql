@@ -3,7 +3,7 @@
 
 CREATE TYPE outbox._key_column AS (
     name      name,
-    type      text, -- the base type, as a cast needs it
+    type      text, -- the base type, as a cast needs it, and the collation, which a function's result lacks
     operators text  -- the schema of its index's operators, which search_path would not find
 );
 
@@ -13,7 +13,8 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT k.oid, string_agg(format('%I %s %s', attname, atttypid::regtype, attcollation::regcollation), ', '
                              ORDER BY place),
-           array_agg((attname, format_type(outbox._base_type(relation, attname), -1),
+           array_agg((attname, format_type(outbox._base_type(relation, attname), -1)
+                      || coalesce(' COLLATE ' || nullif(attcollation, 0)::regcollation, ''),
                       oprnamespace::regnamespace::text)::outbox._key_column ORDER BY place)
     INTO key_constraint, signature, columns
     FROM pg_constraint k JOIN pg_index ON indexrelid = conindid

@@ -82,6 +82,18 @@ def test_many_tables_with_any_key_are_each_emitted_once(db):
         assert emitted == db.column(f"SELECT n FROM {table} WHERE n <> 7 ORDER BY {key}"), table
 
 
+@pytest.mark.parametrize("kind", ["capture", "capture_aggregate"])
+def test_a_condition_follows_the_collation_of_the_key(db, kind):
+    db.execute("""
+        CREATE TABLE words (word text COLLATE "en-x-icu" PRIMARY KEY);
+        INSERT INTO words SELECT chr(a + n) FROM generate_series(0, 19) n, unnest('{65,97}'::int[]) a
+    """)
+    call(db, kind, "words", "word")
+    call(db, "backfill", "words", "word", condition="word <> 'a'")
+    finish(db, "words")
+    assert db.value("SELECT count(DISTINCT key) FROM words_word_outbox") == 39
+
+
 def test_a_key_with_types_from_two_schemas_is_not_read_again_for_each_chunk(db):
     db.execute("""
         CREATE EXTENSION citext;
