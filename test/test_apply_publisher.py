@@ -197,3 +197,17 @@ def test_a_mistake_has_its_line_and_changes_nothing(file, sample):
         assert error.startswith(f"{line_of(sample, old)}: ") and message in error, new
     assert "does not use {{ .FetchTo }}" in file.mistake(sample.replace("FetchTo", "FetchFrom"))
     assert "also used on line 2" in file.mistake(f"{sample}---\n{sample}")
+
+
+def test_a_compared_placeholder_is_utc_in_any_time_zone(db, file):
+    window = "{{ .FetchFrom }} <= paid_at AND paid_at < {{ .FetchTo }}"
+    definition = {"definition": [{"payment": ["payment_id"]}], "keyElements": ["payment_id"]}
+    manifest = instance(definition | {"query": ROWS.replace(WINDOW, window)})
+    file.apply(manifest)
+    in_utc = preview(db)
+    call(db, "alter_publisher", NAME, time_zone="America/New_York")
+    assert preview(db) == in_utc != []
+    file.apply(manifest)
+    assert "time_zone is not UTC" in file.warnings
+    typed = instance({"query": ROWS.replace("< '", "< timestamp '")} | definition)
+    assert "cannot follow the name of a type" in file.mistake(typed)

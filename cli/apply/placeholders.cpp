@@ -84,6 +84,11 @@ bool takes_comparand(std::string_view token) {
            ascii::equals_ignoring_case(token, "and");
 }
 
+bool starts_with_comparison(std::string_view sql) {
+    const std::size_t first = sql.find_first_not_of(" \t\n");
+    return first != none && (sql[first] == '<' || sql[first] == '>');
+}
+
 } // namespace
 
 int WindowQuery::line_at(std::string_view text_before) const {
@@ -105,11 +110,15 @@ WindowQuery read_window_query(const Node& node) {
             throw Mistake(line, "the query must be one statement");
 
         if (!parameter.empty()) {
+            if (ascii::starts_with_ignoring_case(previous, "timestamp"))
+                throw Mistake(line, "a placeholder cannot follow the name of a type",
+                              "Write {{ .FetchFrom }}::timestamp.");
             // Both bounds lose their fractions alike, so windows still meet.
             const std::string text =
                 "pg_catalog.to_char(" + parameter + " AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS')";
             query.with_text.append(text).append(breaks, '\n');
-            query.with_times.append(text + (takes_comparand(previous) ? "::timestamptz" : ""))
+            const bool is_compared = takes_comparand(previous) || starts_with_comparison(rest);
+            query.with_times.append(is_compared ? "(" + text + " || '+00')::timestamptz" : text)
                 .append(breaks, '\n');
             used += parameter;
         } else if (token != ";") {

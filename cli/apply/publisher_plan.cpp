@@ -58,6 +58,9 @@ void choose_start(Connection& connection, const PublisherInstance& instance, Dec
     const std::string given = canonical(connection, instance.start_at, "timestamptz");
     const std::optional<Settings> stored = stored_settings(connection, publisher.object);
     publisher.initial["start_at"] = given;
+    if (stored && stored->contains("time_zone") && stored->at("time_zone") != "UTC")
+        warnings.push_back({publisher.line, "the publisher's time_zone is not UTC, so its query may misread "
+                                            "the placeholders and miss rows"});
     if (!stored && given.empty()) {
         publisher.initial["start_at"] =
             connection.query("SELECT to_jsonb(date_trunc('second', now())) #>> '{}'").text();
