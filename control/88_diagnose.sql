@@ -51,7 +51,12 @@ BEGIN
                                 '-- To keep them private, build the document with query => ...',
                                 k.relation, k.event_type,
                                 (SELECT a.children FROM outbox.aggregates a
-                                 WHERE (a.relation, a.event_type) = (k.relation, k.event_type))) END,
+                                 WHERE (a.relation, a.event_type) = (k.relation, k.event_type))) END
+               || CASE WHEN CASE WHEN part.relation = k.relation THEN k.payload_names <> k.columns
+                                 ELSE EXISTS (SELECT FROM outbox._children(k) s JOIN pg_class t ON t.oid = s.child
+                                              WHERE s.payload_names <> s.columns OR s.member <> t.relname) END
+                       THEN E'\n-- Consumers will also see the new names of columns and tables that were renamed.'
+                       ELSE '' END,
                c.relowner
         FROM outbox._captures k JOIN pg_class c ON c.oid = k.relation,
              LATERAL (SELECT k.relation, k.columns WHERE k.arguments ->> 'columns' IS NULL
@@ -221,13 +226,21 @@ BEGIN
 
     RETURN QUERY
         SELECT 'warning', 'publisher_waiting', p.name::text COLLATE "default",
-               format('publisher "%s" cannot end its window until the transaction of process %s ends, '
-                      'which has been open for %s',
-                      p.name, a.pid, date_trunc('second', clock_timestamp() - a.xact_start)),
-               format(E'-- Let it end, or roll it back:\nSELECT pg_catalog.pg_terminate_backend(%s);', a.pid),
-               p.owner::oid
-        FROM outbox.publishers p JOIN pg_stat_activity a ON p.waiting_for = 'the transaction of process ' || a.pid
-        WHERE clock_timestamp() - a.xact_start > max_lag AND a.pid <> pg_backend_pid();
+               format('publisher "%s" cannot end its window until %s ends, which has been open for %s',
+                      p.name, p.waiting_for, date_trunc('second', clock_timestamp() - holder.since)),
+               holder.fix, p.owner::oid
+        FROM outbox.publishers p JOIN outbox._live_jobs j ON j.publisher = p.name,
+             -- A session with track_activities off shows no time.
+             LATERAL (SELECT coalesce(xact_start, CASE WHEN state = 'disabled' THEN (j.watermark).candidate END),
+                             format(E'-- Let it end, or roll it back:\nSELECT pg_catalog.pg_terminate_backend(%s);',
+                                    pid)
+                      FROM pg_stat_activity
+                      WHERE p.waiting_for = 'the transaction of process ' || pid AND pid <> pg_backend_pid()
+                      UNION ALL
+                      SELECT prepared, format(E'-- Commit it, or roll it back:\nROLLBACK PREPARED %L;', gid)
+                      FROM pg_prepared_xacts WHERE p.waiting_for = 'prepared transaction ' || transaction
+                     ) holder (since, fix)
+        WHERE clock_timestamp() - holder.since > max_lag;
 
     RETURN QUERY
         SELECT 'error', CASE b.state WHEN 'stopped' THEN 'backfill_stopped' ELSE 'backfill_failing' END,
@@ -236,7 +249,8 @@ BEGIN
                       CASE b.state WHEN 'stopped' THEN 'stopped' ELSE 'failing' END,
                       outbox._job_error('backfills', format('relation::oid = %s AND event_type = %L',
                                                             b.relation::oid, b.event_type))),
-               concat(CASE b.state WHEN 'retrying' THEN E'-- Remove the cause, or call outbox.cancel_backfill().\n' END,
+               concat(CASE b.state WHEN 'retrying' THEN E'-- Remove the cause, or call outbox.cancel_backfill().\n'
+                          '-- If the key has changed, call outbox.backfill() with restart => true instead.\n' END,
                       format('SELECT outbox.resume_backfill(%L, %L);', b.relation, b.event_type)),
                c.relowner
         FROM outbox.backfills b JOIN pg_class c ON c.oid = b.relation WHERE b.state IN ('stopped', 'retrying');

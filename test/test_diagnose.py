@@ -382,3 +382,21 @@ def test_every_public_function_and_view_has_a_comment(db):
     )
     assert {"outbox.status", "outbox.diagnose(interval)"} <= set(comments)
     assert [name for name, comment in comments.items() if not comment] == []
+
+
+@pytest.mark.parametrize("holder", ["SELECT 1; PREPARE TRANSACTION 'held'", "SELECT 1"])
+def test_a_publisher_behind_a_transaction_that_shows_no_start(db, stream, holder):
+    writer = db.connect()
+    writer.execute("SET track_activities = off")
+    writer.execute(f"BEGIN; {holder}")
+    query = "SELECT 'k' AS key, '1'::jsonb AS payload WHERE $1 > $2"
+    call(db, "create_publisher", "p", "a", query, db.value("SELECT (now() - interval '1min')::text"), "1h")
+    paste(db, find(db, "publisher_waiting", "0"))
+    wait_until(lambda: db.rows("TABLE outbox.publisher_runs"))
+
+
+def test_a_fix_says_when_it_renames_members(db, stream):
+    db.execute("CREATE TABLE t (id int PRIMARY KEY, old int)")
+    call(db, "capture", "t", "b")
+    db.execute("ALTER TABLE t RENAME old TO new; ALTER TABLE t ADD more int")
+    assert "new names" in cure(db, "unpublished_columns")["fix"]
