@@ -107,21 +107,19 @@ LANGUAGE plpgsql AS $$
 DECLARE
     leaf record;
     relay_state text := (SELECT s.state FROM outbox.status s WHERE s.stream = state.stream);
-    -- The relay's word is exact and usually quick, but it knows nothing of this transaction's events,
-    -- and passes over a table that is unreadable.
+    -- The relay's word is exact and usually quick, but it knows nothing of this transaction's events.
     may_ask boolean := relay_state NOT IN ('paused', 'stopped', 'blocked') AND NOT EXISTS (
         SELECT FROM outbox._horizons h
-        WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox)
-          AND (h.status = 'unreadable' OR outbox._is_written(h.leaf)));
+        WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox) AND outbox._is_written(h.leaf));
+    is_settled boolean;
 BEGIN
-    IF may_ask AND relay_state = 'streaming' AND outbox._await_settled(state.slot_name, 5)
-       AND NOT EXISTS (SELECT FROM outbox._replays r JOIN outbox._horizons h USING (stream, leaf)
-                       WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox)
-                         AND h.status = 'covered' AND r.former_types IS NOT NULL) THEN
-        RETURN false;
-    END IF;
+    is_settled := may_ask AND relay_state = 'streaming' AND outbox._await_settled(state.slot_name, 5)
+        AND NOT EXISTS (SELECT FROM outbox._replays r JOIN outbox._horizons h USING (stream, leaf)
+                        WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox)
+                          AND h.status = 'covered' AND r.former_types IS NOT NULL);
     FOR leaf IN
         SELECT h.leaf, c.relkind, c.relowner, h.status = 'left' OR NOT o.append_only AS may_be_only_in_wal,
+               h.status = 'unreadable' AS is_passed_over,
                -- It says nothing of the types that the stream has gained.
                CASE WHEN h.leaf NOT IN (SELECT r.leaf FROM outbox._replays r
                                         WHERE r.stream = h.stream AND r.former_types IS NOT NULL)
@@ -129,12 +127,15 @@ BEGIN
         FROM outbox._horizons h LEFT JOIN pg_class c ON c.oid = h.leaf
         LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
         WHERE h.stream = state.stream AND h.outbox = coalesce($2, h.outbox)
+          AND (is_settled IS NOT TRUE OR h.status = 'unreadable')
+        ORDER BY is_passed_over DESC
     LOOP
         IF leaf.may_be_only_in_wal AND state.slot_is_ready
            OR leaf.relkind = 'r' AND outbox._query_as(leaf.relowner, format(
                 'SELECT EXISTS (SELECT FROM ONLY %s WHERE outbox._full_xid(xmin) >= %L)',
                 leaf.leaf::regclass, coalesce(leaf.horizon, '0')))::boolean THEN
-            RETURN NOT (may_ask AND relay_state <> 'streaming' AND outbox._await_settled(state.slot_name, 2));
+            RETURN leaf.is_passed_over
+                OR NOT (may_ask AND relay_state <> 'streaming' AND outbox._await_settled(state.slot_name, 2));
         END IF;
     END LOOP;
     RETURN false;

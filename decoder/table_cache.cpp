@@ -45,6 +45,9 @@ const OutboxTable* TableCache::find(Relation relation) {
             entry.table = std::make_unique<OutboxTable>(relation, *registration, needs_rows_);
     if (entry.table && entry.table->layout && entry.table->layout->described != RelationGetRelid(relation))
         described_.insert(entry.table->layout->described);
+    // A partition goes by the name of its outbox.
+    if (entry.table && entry.table->outbox != RelationGetRelid(relation))
+        described_.insert(entry.table->outbox);
     entry.fresh = true;
     return entry.table.get();
 }

@@ -220,3 +220,13 @@ def test_a_partition_made_without_access_is_kept_and_sent(db, folder, start):
     assert not db.value("SELECT deleted FROM outbox._purge('part'::regclass, NULL)")
     db.execute(f"GRANT SELECT ON parts TO {role}")
     assert stream.numbers() == [1]
+
+
+def test_an_unreadable_outbox_without_rows_does_not_keep_a_stream(db, folder):
+    db.execute("CREATE TABLE other (id int, payload jsonb); GRANT SELECT ON other TO PUBLIC")
+    call(db, "register_table", "other")
+    stream = FileStream(db, folder)
+    db.execute(f"REVOKE SELECT ON mixed FROM {hand_over(stream, 'mixed')}")
+    stream.start()
+    call(db, "drop_stream", "s")
+    assert db.rows("TABLE outbox.streams") == []

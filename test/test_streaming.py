@@ -275,3 +275,14 @@ def test_gaining_a_type_of_a_carried_outbox_sends_its_rows_once(db, folder, paus
 def test_the_schema_cannot_be_renamed(db):
     with pytest.raises(psycopg.errors.DependentObjectsStillExist, match="cannot rename schema"):
         db.execute("ALTER SCHEMA outbox RENAME TO other")
+
+
+def test_a_partition_follows_the_name_of_its_outbox(db, folder):
+    db.execute("CREATE TABLE old (id serial, payload json) PARTITION BY RANGE (id)")
+    db.execute("CREATE TABLE part PARTITION OF old DEFAULT")
+    call(db, "register_table", "old")
+    stream = FileStream(db, folder).start()
+    db.execute("INSERT INTO old (payload) VALUES ('1')")
+    db.execute("ALTER TABLE old RENAME TO new")
+    db.execute("INSERT INTO new (payload) VALUES ('2')")
+    assert [event["source"].rpartition("/")[2] for event in stream.events()] == ["old", "new"]
