@@ -13,6 +13,27 @@ extern "C" {
 }
 
 namespace outbox {
+namespace {
+
+// While it looks for a slot's start, the server overlooks catalog changes, and its first snapshot can lack
+// them. Decoding would then fail on the new table for ever, or miss a registration.
+void note_early_catalog_change(LogicalDecodingContext* context, TransactionId xid,
+                               const xl_xact_parsed_commit& commit) {
+    const SnapBuildState state = SnapBuildCurrentState(context->snapshot_builder);
+    if (state != SNAPBUILD_BUILDING_SNAPSHOT && state != SNAPBUILD_FULL_SNAPSHOT)
+        return;
+    const XLogRecPtr lsn = context->reader->ReadRecPtr;
+    ReorderBufferXidSetCatalogChanges(context->reorder, xid, lsn);
+    for (int i = 0; i < commit.nsubxacts; ++i) {
+        ReorderBufferAssignChild(context->reorder, xid, commit.subxacts[i], lsn);
+        ReorderBufferXidSetCatalogChanges(context->reorder, commit.subxacts[i], lsn);
+    }
+    // From the next state on, the server passes commits to the builder itself.
+    if (state == SNAPBUILD_BUILDING_SNAPSHOT)
+        pg::note_commit(context->snapshot_builder, lsn, xid, commit);
+}
+
+} // namespace
 
 XLogReaderRoutine blocking_wal_routine() {
     return {read_local_xlog_page, wal_segment_open, wal_segment_close};
@@ -101,6 +122,8 @@ WalReader::Record WalReader::inspect(XLogReaderState* reader) {
     ParseCommitRecord(info, reinterpret_cast<xl_xact_commit*>(XLogRecGetData(reader)), &commit);
     record.commit_time = commit.xact_time;
     const TransactionId xid = action == XLOG_XACT_COMMIT ? XLogRecGetXid(reader) : commit.twophase_xid;
+    if (commit.nmsgs > 0)
+        note_early_catalog_change(context_, xid, commit);
     if (commit.dbId == MyDatabaseId &&
         (commit.nmsgs > 0 || ReorderBufferXidHasCatalogChanges(context_->reorder, xid)))
         foreign_wal_.note_catalog_change(context_->reorder);

@@ -3,6 +3,7 @@
 #include "pg/server.hpp"
 
 extern "C" {
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlogreader.h"
 #include "catalog/pg_authid.h"
@@ -74,6 +75,15 @@ inline Snapshot builder_snapshot(SnapBuild* builder, [[maybe_unused]] Transactio
     return SnapBuildGetOrBuildSnapshot(builder);
 #else
     return SnapBuildGetOrBuildSnapshot(builder, xid);
+#endif
+}
+
+inline void note_commit(SnapBuild* builder, XLogRecPtr lsn, TransactionId xid,
+                        const xl_xact_parsed_commit& commit) {
+#if PG_VERSION_NUM >= 160000
+    SnapBuildCommitTxn(builder, lsn, xid, commit.nsubxacts, commit.subxacts, commit.xinfo);
+#else
+    SnapBuildCommitTxn(builder, lsn, xid, commit.nsubxacts, commit.subxacts);
 #endif
 }
 

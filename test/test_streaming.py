@@ -286,3 +286,25 @@ def test_a_partition_follows_the_name_of_its_outbox(db, folder):
     db.execute("ALTER TABLE old RENAME TO new")
     db.execute("INSERT INTO new (payload) VALUES ('2')")
     assert [event["source"].rpartition("/")[2] for event in stream.events()] == ["old", "new"]
+
+
+def test_a_table_made_while_the_slot_finds_its_start_is_decoded(make_cluster, folder):
+    cluster = make_cluster()
+    db = cluster.create_database()
+    db.execute("CREATE TABLE other (n int)")
+    first, second = db.connect(), db.connect()
+    first.execute("BEGIN; INSERT INTO other VALUES (1)")
+    stream = FileStream(db, folder)
+    cluster.wait_for_log("found initial starting point")
+    second.execute("BEGIN; INSERT INTO other VALUES (2)")
+    call(db, "create_event_type", "late")
+    first.execute("COMMIT")
+    cluster.wait_for_log("found initial consistent point")
+    # Decoding takes its first snapshot here, and keeps it until a catalog changes.
+    db.execute("INSERT INTO other VALUES (3)")
+    second.execute("COMMIT")
+    stream.start()
+    emit_numbers(db, "late", 1, 1)
+    assert stream.numbers() == [1]
+    # A restart gets past this only if the slot has moved on.
+    assert "cannot run" not in cluster.log()
