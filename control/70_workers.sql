@@ -155,9 +155,15 @@ DECLARE
     joining bigint[];
     now text;
 BEGIN
-    UPDATE outbox._horizons
-    SET must_repeat = false, pending = true, needs_joined_at = true, slot_created_at = NULL
-    WHERE stream = stream_name AND must_repeat
+    -- A table that has joined since the slot was made repeats with those it is merged with. Its rows would
+    -- otherwise be left to the WAL, and be overtaken by theirs.
+    UPDATE outbox._horizons h
+    SET must_repeat = false, pending = true, needs_joined_at = true, slot_created_at = NULL,
+        cursor = CASE WHEN must_repeat THEN h.cursor END
+    WHERE stream = stream_name
+      AND (must_repeat OR status = 'covered' AND outbox NOT IN (SELECT relation FROM outbox._outboxes WHERE cdc)
+           AND outbox._merge_group(outbox) IN (SELECT outbox._merge_group(outbox) FROM outbox._horizons
+                                               WHERE stream = stream_name AND status = 'covered' AND must_repeat))
       AND NOT EXISTS (SELECT FROM outbox._horizons
                       WHERE stream = stream_name AND status = 'covered' AND pending AND must_repeat);
 

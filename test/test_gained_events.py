@@ -230,3 +230,22 @@ def test_an_unreadable_outbox_without_rows_does_not_keep_a_stream(db, folder):
     stream.start()
     call(db, "drop_stream", "s")
     assert db.rows("TABLE outbox.streams") == []
+
+
+def test_an_outbox_made_during_a_repeated_catch_up_keeps_its_place_in_a_keys_order(db, folder):
+    call(db, "create_event_type", "old")
+    emit_numbers(db, "old", 1, 1)
+    emit_numbers(db, "old", 0, 0)
+    stream = FileStream(db, folder, filter="1 / $.payload.n > 0")
+    db.wait_for_state("s", "blocked")
+    wait_until(stream.written)
+    stream.drop_slot()
+    stream.resume()
+    wait_until(lambda: stream.status()["retained_wal_bytes"] is not None)
+    bad = db.wait_for_state("s", "blocked")["blocked_event_id"]
+    assert db.value("SELECT bool_or(must_repeat) FROM outbox._horizons")
+    call(db, "create_event_type", "new")
+    emit_numbers(db, "new", 2, 2)
+    emit_numbers(db, "old", 3, 3)
+    call(db, "skip_event", "s", bad)
+    assert list(dict.fromkeys(stream.numbers())) == [1, 2, 3]
