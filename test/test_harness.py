@@ -1,5 +1,6 @@
 """The harness does to servers and brokers what the other tests rely on."""
 
+import psycopg
 import pytest
 from confluent_kafka import Producer
 
@@ -24,6 +25,15 @@ def test_crash_is_noticed_and_survived(make_cluster):
     cluster.crash()
     assert cluster.crashes() != []
     assert db.column("TABLE kept UNION ALL TABLE lost") == [1]
+
+
+def test_a_transaction_that_a_restart_ended_does_not_seem_to_commit(make_cluster):
+    db = make_cluster().database()
+    db.execute("BEGIN; CREATE TABLE lost ()")
+    db.cluster.restart()
+    with pytest.raises(psycopg.OperationalError):
+        db.execute("COMMIT")
+    assert db.value("SELECT to_regclass('lost')") is None
 
 
 def test_standby_follows_and_is_promoted(make_cluster):

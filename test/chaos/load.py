@@ -141,9 +141,9 @@ class Administrator(Actor):
 
     def tidy_up(self, db: Database) -> None:
         call(db, "resume_stream", STREAM)
-        db.execute("SET lock_timeout = '300ms'")
 
     def step(self, db: Database) -> None:
+        db.execute("SET lock_timeout = '300ms'")  # a restart may have replaced the connection
         newest = db.value("SELECT max(slice) FROM slices")
         outboxes = ["emitted_outbox", "accounts_account_changed_outbox", f"slice_{newest}_outbox", "journal"]
         table = self.dice.choice([*outboxes, "accounts"])

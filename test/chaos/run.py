@@ -132,8 +132,8 @@ def _judge(outcome: Outcome, actors: Sequence[Actor], victims: set[int]) -> None
     for actor in actors:
         report.load += actor.done
         report.errors += actor.errors
-        if isinstance(actor, Writer) and (forgotten := set(actor.acknowledged) - tokens):
-            report.errors.append(f"the ledger lacks {len(forgotten)} events that {actor.name} committed")
+        if isinstance(actor, Writer) and (forgotten := sorted(set(actor.acknowledged) - tokens)):
+            report.errors.append(f"the ledger lacks {len(forgotten)} committed events: {forgotten[:50]}")
 
 
 def _time_of(log_line: str) -> float:

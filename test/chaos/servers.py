@@ -49,6 +49,8 @@ class Servers:
             self.standby = Cluster(SETTINGS, primary=self.primary)
             self.standby.start()
             self.primary.reload({"synchronous_standby_names": "*"})
+            with self.connect() as db:
+                db.execute("CHECKPOINT")  # commits wait only once the checkpointer has read the setting
         return self.standby
 
     def synchronize(self) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import psycopg
 from psycopg import sql
 from psycopg.abc import Params
+from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row
 
 from harness.waiting import wait_until
@@ -38,7 +39,11 @@ class Database:
     def connection(self) -> psycopg.Connection[Any]:
         """In autocommit mode: use BEGIN, or `with db.connection.transaction()`."""
         if self._connection and self._incarnation != self.cluster.incarnation:
+            was_in_transaction = self._connection.info.transaction_status == TransactionStatus.INTRANS
             self._connection.close()
+            # On a new connection, its COMMIT would succeed.
+            if was_in_transaction:
+                raise psycopg.OperationalError("a restart of the server ended the transaction")
         if self._connection is None or self._connection.closed:
             self._incarnation = self.cluster.incarnation
             self._connection = psycopg.connect(
