@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/text.hpp"
+
 namespace outbox {
 namespace {
 
@@ -63,8 +65,8 @@ void Redrive::run() {
 
 void Redrive::send(const pg::Row& letter, bool as_notice) {
     StoredEvent event = event_of(letter);
-    const std::string bytes = pg::from_hex(letter["payload_bytes"].text());
-    const std::string change_bytes = pg::from_hex(letter["change"].text());
+    const std::string bytes = parse_hex(letter["payload_bytes"].text()).value();
+    const std::string change_bytes = parse_hex(letter["change"].text()).value();
     RowChange change;
     if (!as_notice && !change_bytes.empty()) {
         fields::Reader in(change_bytes);

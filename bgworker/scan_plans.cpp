@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/text.hpp"
+
 extern "C" {
 #include "utils/rel.h"
 #include "utils/timestamp.h"
@@ -92,7 +94,7 @@ std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows
         ScanLeaf& leaf = groups.back().emplace_back();
         leaf.token = row["token"].number();
         leaf.leaf = static_cast<Oid>(row["leaf"].number());
-        leaf.cursor = ScanCursor::parse(pg::from_hex(row["cursor"].text()));
+        leaf.cursor = ScanCursor::parse(parse_hex(row["cursor"].text()).value());
         leaf.selects = Rule(row);
         leaf.has_snapshot = row["has_snapshot"].flag();
         if (!row["former_types"].is_null())

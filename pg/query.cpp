@@ -87,10 +87,4 @@ std::string to_hex(std::string_view bytes) {
     return digits;
 }
 
-std::string from_hex(std::string_view digits) {
-    std::string bytes(digits.size() / 2, '\0');
-    call([&] { hex_decode(digits.data(), digits.size(), bytes.data()); });
-    return bytes;
-}
-
 } // namespace outbox::pg

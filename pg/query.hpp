@@ -58,6 +58,5 @@ std::string array_text(const Numbers& numbers) {
 
 // A bytea travels as hexadecimal: encode(..., 'hex') and decode(..., 'hex') in the statement.
 std::string to_hex(std::string_view bytes);
-std::string from_hex(std::string_view digits);
 
 } // namespace outbox::pg

@@ -53,14 +53,10 @@ std::string compile(Connection& connection, const BusinessObject& object) {
 }
 
 // It only says where the first window starts. Moving a publisher would repeat or skip rows.
-void choose_start(Connection& connection, const PublisherInstance& instance, Declaration& publisher,
-                  Warnings& warnings) {
+void choose_start(Connection& connection, const PublisherInstance& instance,
+                  const std::optional<Settings>& stored, Declaration& publisher, Warnings& warnings) {
     const std::string given = canonical(connection, instance.start_at, "timestamptz");
-    const std::optional<Settings> stored = stored_settings(connection, publisher.object);
     publisher.initial["start_at"] = given;
-    if (stored && stored->contains("time_zone") && stored->at("time_zone") != "UTC")
-        warnings.push_back({publisher.line, "the publisher's time_zone is not UTC, so its query may misread "
-                                            "the placeholders and miss rows"});
     if (!stored && given.empty()) {
         publisher.initial["start_at"] =
             connection.query("SELECT to_jsonb(date_trunc('second', now())) #>> '{}'").text();
@@ -88,7 +84,11 @@ void plan_publisher(Connection& connection, const PublisherInstance& instance, c
     publisher.settings["catch_up"] = instance.catch_up ? "true" : "false";
     publisher.settings["end_at"] = canonical(connection, instance.end_at, "timestamptz");
     publisher.settings["not_before"] = canonical(connection, instance.not_before, "timestamptz");
-    choose_start(connection, instance, publisher, warnings);
+    const std::optional<Settings> stored = stored_settings(connection, publisher.object);
+    if (stored && stored->contains("time_zone") && stored->at("time_zone") != "UTC")
+        warnings.push_back({publisher.line, "the publisher's time_zone is not UTC, so its query may misread "
+                                            "the placeholders and miss rows"});
+    choose_start(connection, instance, stored, publisher, warnings);
     publisher.blame = {{"invalid query", instance.object.query.line},
                        {"schedule", instance.schedule.line},
                        {"step \"", instance.step.line},
