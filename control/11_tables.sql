@@ -257,6 +257,7 @@ BEGIN
     DELETE FROM outbox._outboxes WHERE relation = entry.relation;
     INSERT INTO outbox._outboxes SELECT entry.*;
     PERFORM outbox._check_latest(format('_check_fired_triggers(%L)', entry.relation::oid));
+    PERFORM outbox._count_streams();
     PERFORM outbox._outboxes_changed();
 END $$;
 

@@ -4,34 +4,49 @@
 --
 -- These functions run for everyone's DDL, so they keep their plans: planning would be most of their cost.
 
+-- Every dump sets both. Migration tools set the first alone.
+CREATE FUNCTION outbox._is_restoring() RETURNS boolean
+LANGUAGE sql STABLE
+RETURN NOT current_setting('check_function_bodies')::boolean AND current_setting('client_min_messages') = 'warning';
+
 -- Whether a stream has yet to send an outbox's rows can only be asked while the table is there.
 -- `kind` is table, schema or owner. Nothing is locked for a role that the command itself will refuse.
 CREATE FUNCTION outbox._before_drop(kind text, object oid, role oid) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
+    named regclass[];
     doomed regclass;
 BEGIN
-    -- pg_restore --clean turns this off. It has dropped the keys by now, and would load a table that stayed twice.
-    IF NOT current_setting('check_function_bodies')::boolean THEN
+    -- pg_restore --clean has dropped the keys by now, and would load a table that stayed twice.
+    IF outbox._is_restoring() THEN
         RETURN;
     END IF;
+    named := ARRAY(
+        SELECT c.oid
+        FROM (SELECT object WHERE kind = 'table'
+              UNION ALL
+              SELECT oid FROM pg_class
+              WHERE kind <> 'table' AND relkind IN ('r', 'p')
+                AND object = CASE kind WHEN 'schema' THEN relnamespace ELSE relowner END) roots (root)
+        JOIN pg_class c ON c.oid = root JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE pg_has_role(role, relowner, 'USAGE') OR pg_has_role(role, nspowner, 'USAGE'));
     FOR doomed IN
-        WITH named AS (
-            SELECT object AS root WHERE kind = 'table'
-            UNION ALL
-            SELECT oid FROM pg_class
-            WHERE kind <> 'table' AND relkind IN ('r', 'p')
-              AND object = CASE kind WHEN 'schema' THEN relnamespace ELSE relowner END)
         SELECT DISTINCT relation
-        FROM named JOIN pg_class c ON c.oid = root JOIN pg_namespace n ON n.oid = relnamespace,
-             outbox._family(root) member JOIN outbox._outboxes ON relation = member
-        WHERE pg_has_role(role, relowner, 'USAGE') OR pg_has_role(role, nspowner, 'USAGE')
+        FROM unnest(named) root, outbox._family(root) member JOIN outbox._outboxes ON relation = member
         ORDER BY relation
     LOOP
         PERFORM outbox._lock_configuration();
         PERFORM outbox._lock_table(doomed, 'AccessExclusiveLock');
         PERFORM outbox._require_delivered(doomed);
     END LOOP;
+    PERFORM outbox._require_caught_up(leaf) FROM outbox._leaves WHERE leaf = ANY (named) AND outbox <> ALL (named);
+END $$;
+
+CREATE FUNCTION outbox._before_detach(parent oid, part oid, role oid) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._require_caught_up(part) FROM pg_inherits JOIN pg_class ON oid = inhparent
+    WHERE (inhparent, inhrelid) = (parent, part) AND pg_has_role(role, relowner, 'USAGE');
 END $$;
 
 -- The server refuses to drop or retype such a column too, but its hint is to use CASCADE.
@@ -145,8 +160,7 @@ BEGIN
     PERFORM outbox._remove_capture(c) FROM outbox._captures c WHERE relation = ANY (tables);
     PERFORM outbox._children_dropped(tables);
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
-    IF NOT current_setting('check_function_bodies')::boolean
-       AND EXISTS (SELECT FROM outbox._horizons WHERE leaf = outbox AND leaf = ANY (tables)) THEN
+    IF outbox._is_restoring() AND EXISTS (SELECT FROM outbox._horizons WHERE leaf = outbox AND leaf = ANY (tables)) THEN
         RAISE WARNING 'dropping an outbox that a stream carries, with any undelivered events'
             USING HINT = 'Unless the extension is restored with it, register the table again.';
     END IF;

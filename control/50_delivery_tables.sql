@@ -35,6 +35,13 @@ CREATE TABLE outbox._streams (
     revision    bigint NOT NULL DEFAULT 1 -- a relay restarts when it rises
 );
 
+-- One row, once there is an outbox. A restore loads tables one by one, and this tells whether streams are to come.
+CREATE TABLE outbox._stream_count (streams bigint NOT NULL);
+
+-- Under a publication FOR ALL TABLES, the server refuses to change a table that has no key.
+ALTER TABLE outbox._configuration REPLICA IDENTITY FULL;
+ALTER TABLE outbox._stream_count REPLICA IDENTITY FULL;
+
 -- By OID, so that an override follows its table through a rename.
 CREATE TABLE outbox._stream_tables (
     stream    text COLLATE "C",
@@ -143,6 +150,7 @@ CREATE INDEX _dead_letters_due ON outbox._dead_letters (stream, number)
 SELECT pg_extension_config_dump('outbox._sinks', '');
 SELECT pg_extension_config_dump('outbox._sink_grants', 'WHERE role::oid IN (SELECT oid FROM pg_catalog.pg_roles)');
 SELECT pg_extension_config_dump('outbox._streams', '');
+SELECT pg_extension_config_dump('outbox._stream_count', '');
 SELECT pg_extension_config_dump('outbox._stream_tables', 'WHERE outbox::oid IN (SELECT oid FROM pg_catalog.pg_class)');
 SELECT pg_extension_config_dump('outbox._dead_letters', '');
 SELECT pg_extension_config_dump('outbox._dead_letter_numbers', '');
@@ -153,6 +161,14 @@ BEGIN
     UPDATE outbox._configuration SET changed_by = pg_current_xact_id()
     WHERE changed_by IS DISTINCT FROM pg_current_xact_id();
 END $$;
+
+CREATE FUNCTION outbox._count_streams() RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    DELETE FROM outbox._stream_count WHERE streams <> (SELECT count(*) FROM outbox._streams);
+    INSERT INTO outbox._stream_count
+    SELECT count(*) FROM outbox._streams HAVING NOT EXISTS (TABLE outbox._stream_count);
+END;
 
 -- Relays see the change in the WAL, in commit order, and the commit wakes the scheduler.
 CREATE FUNCTION outbox._announce_change() RETURNS void

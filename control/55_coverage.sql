@@ -130,23 +130,6 @@ BEGIN
     WHERE stream = stream_name AND stop_reason IS NULL;
 END $$;
 
--- For a leaf that comes or goes while its outbox awaits a replay of gained types.
-CREATE FUNCTION outbox._follow_gains(stream_name text, changed oid, its_outbox oid, new_status text, is_new boolean)
-RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    IF new_status = 'left' THEN
-        -- The replay may never reach its rows, so the WAL must not leave them out.
-        UPDATE outbox._horizons h SET widened_at = NULL, former_types = NULL
-        FROM outbox._replays r
-        WHERE (h.stream, h.leaf) = (stream_name, changed) AND (r.stream, r.leaf) = (h.stream, h.leaf)
-          AND r.former_types IS NOT NULL;
-    ELSIF is_new AND changed <> its_outbox THEN
-        INSERT INTO outbox._replays (stream, leaf, since, request, former_types)
-        SELECT stream, changed, since, request, former_types FROM outbox._replays
-        WHERE stream = stream_name AND leaf = its_outbox AND requested_at IS NULL FOR UPDATE;
-    END IF;
-END $$;
-
 -- After any change of configuration, under outbox._lock_configuration().
 CREATE FUNCTION outbox._outboxes_changed() RETURNS void
 LANGUAGE plpgsql AS $$

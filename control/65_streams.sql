@@ -85,6 +85,7 @@ BEGIN
     PERFORM outbox._check_stream(settings);
     PERFORM outbox._store_stream(stream_name, settings);
     IF stored IS NULL THEN
+        PERFORM outbox._count_streams();
         PERFORM outbox._give_state(stream_name);
     ELSIF settings ->> 'start' = 'initial' AND NOT stored -> 'event_types' @> (settings -> 'event_types') THEN
         PERFORM outbox._replay_gained_types(stream_name,
@@ -230,6 +231,7 @@ BEGIN
     DELETE FROM outbox._streams doomed WHERE doomed.name = s.name;
     DELETE FROM outbox._stream_tables WHERE stream = s.name;
     DELETE FROM outbox._dead_letters WHERE stream = s.name;
+    PERFORM outbox._count_streams();
     PERFORM outbox._announce_change();
     IF outbox._obstacle() LIKE '%shared_preload_libraries%'
        AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = s.slot_name) THEN

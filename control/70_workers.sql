@@ -33,12 +33,6 @@ CREATE VIEW outbox._relay_leaves AS
 CREATE FUNCTION outbox._stream_of(slot text) RETURNS text
 LANGUAGE sql STABLE RETURN (SELECT stream FROM outbox._stream_states WHERE slot_name = slot);
 
--- The rows of gained types wait, like all others, while their table is unreadable.
-CREATE VIEW outbox._due_replays AS
-    SELECT * FROM outbox._replays r
-    WHERE former_types IS NULL OR NOT EXISTS (
-        SELECT FROM outbox._horizons h WHERE (h.stream, h.leaf, h.status) = (r.stream, r.leaf, 'unreadable'));
-
 -- A replay of gained types that has begun goes before a catch-up, whose rows of those types are newer.
 CREATE FUNCTION outbox._requests(slot text, OUT has_dead_letters boolean, OUT has_replays boolean,
                                  OUT is_gaining_types boolean)
@@ -138,13 +132,6 @@ END $$;
 CREATE FUNCTION outbox._merge_group(outbox oid) RETURNS oid
 LANGUAGE sql STABLE
 RETURN coalesce((SELECT 0::oid FROM outbox._outboxes WHERE relation = $1 AND generated), $1);
-
--- A replay of gained types that has not begun will send every row of those types. A scan before it keeps to the
--- other types, or it would overtake that replay's older rows.
-CREATE FUNCTION outbox._types_before_gain(stream_name text, scanned oid) RETURNS text
-LANGUAGE sql STABLE
-RETURN (SELECT former_types FROM outbox._replays
-        WHERE stream = stream_name AND leaf = scanned AND requested_at IS NULL ORDER BY request LIMIT 1);
 
 CREATE FUNCTION outbox._begin_catch_up(slot text)
 RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, horizon xid8, started_at text, joined_at text,

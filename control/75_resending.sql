@@ -171,22 +171,6 @@ CREATE FUNCTION outbox.replay(stream text, since timestamptz, relation regclass 
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.replay IS 'Has the retained rows from a time on sent again under current settings';
 
--- The horizon of a table that holds several event types has passed the rows that the former patterns left out.
--- A request that has not begun will send these types too. The lock keeps the old relay from beginning it.
-CREATE FUNCTION outbox._replay_gained_types(stream_name text, former text[]) RETURNS void
-LANGUAGE sql
-BEGIN ATOMIC
-    WITH waiting AS MATERIALIZED (
-        SELECT leaf FROM outbox._replays
-        WHERE stream = stream_name AND requested_at IS NULL AND string_to_array(former_types, ',') <@ former
-        FOR UPDATE)
-    INSERT INTO outbox._replays (stream, leaf, since, request, former_types)
-    SELECT h.stream, h.leaf, '-infinity', (SELECT nextval('outbox._replay_requests')), array_to_string(former, ',')
-    FROM outbox._horizons h JOIN outbox._outboxes o ON o.relation = h.outbox
-    WHERE h.stream = stream_name AND (o.type_column IS NOT NULL OR strpos(o.event_type, '{op}') > 0)
-      AND h.leaf NOT IN (TABLE waiting);
-END;
-
 CREATE FUNCTION outbox._next_replay(slot text)
 RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, since timestamptz, requested_at text, file oid,
                former_types text, only_types text)

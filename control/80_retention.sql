@@ -66,6 +66,9 @@ DECLARE
 BEGIN
     -- A stream that is being created has no horizon to be seen yet.
     LOCK TABLE outbox._configuration IN SHARE MODE NOWAIT;
+    IF NOT EXISTS (SELECT FROM outbox._stream_count c WHERE c.streams <= (SELECT count(*) FROM outbox._streams)) THEN
+        RETURN; -- a restore has yet to load them
+    END IF;
     SELECT o.* INTO entry FROM outbox._outboxes o JOIN outbox._leaves l ON l.outbox = o.relation
     JOIN pg_class c ON c.oid = l.leaf
     WHERE l.leaf = purged;

@@ -8,6 +8,7 @@ CREATE TABLE outbox._declarations (
     database name,             -- as the manifest named it; NULL if it left that to the connection
     UNIQUE (kind, name)
 );
+ALTER TABLE outbox._declarations REPLICA IDENTITY FULL; -- see outbox._configuration
 SELECT pg_extension_config_dump('outbox._declarations', '');
 
 CREATE VIEW outbox.declarations WITH (security_barrier) AS

@@ -69,6 +69,9 @@ void inspect(Calls& calls, const AlterTableStmt& alter) {
         if (command.subtype == AT_DropColumn || command.subtype == AT_AlterColumnType)
             calls.add(psprintf("_before_column_change('%u', %s, '%u')", find_table(alter.relation),
                                quote_literal_cstr(command.name), GetUserId()));
+        else if (command.subtype == AT_DetachPartition)
+            calls.add(psprintf("_before_detach('%u', '%u', '%u')", find_table(alter.relation),
+                               find_table(castNode(PartitionCmd, command.def)->name), GetUserId()));
     }
 }
 

@@ -11,6 +11,8 @@ from xdist.scheduler import LoadFileScheduling
 from harness import debezium, machine
 from harness.cluster import Cluster
 from harness.kafka import Kafka, why_unavailable
+from harness.stalling import BRISK
+from harness.web import Receiver
 
 
 class FileScheduling(LoadFileScheduling):
@@ -31,6 +33,13 @@ def cluster():
         yield shared
 
 
+@pytest.fixture(scope="module")
+def brisk_cluster():
+    """For a module to use as its `cluster`, which it may restart."""
+    with Cluster(BRISK) as own:
+        yield own
+
+
 @pytest.fixture
 def db(cluster):
     """A new database with the extension. Roles that the test creates are dropped with it."""
@@ -49,6 +58,22 @@ def drop_roles(cluster):
     with cluster.database() as admin:
         for role in admin.column("SELECT rolname FROM pg_roles WHERE rolname !~ '^(pg_|postgres$)'"):
             admin.execute(sql.SQL("DROP OWNED BY {0}; DROP ROLE {0}").format(sql.Identifier(role)))
+
+
+@pytest.fixture
+def admin(cluster, db):
+    """A session outside `db`. Databases that the test adds are dropped afterwards."""
+    with cluster.database() as session:
+        before = session.column("SELECT datname FROM pg_database")
+        yield session
+        for name in session.column("SELECT datname FROM pg_database WHERE datname <> ALL (%s)", [before]):
+            cluster.database(name).drop()
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        yield server
 
 
 @pytest.fixture

@@ -83,10 +83,11 @@ def test_an_outbox_whose_rows_are_deleted_at_once(db, kafka, make_connector):
     db.execute("""CREATE TABLE o (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), aggregatetype text NOT NULL,
                                   aggregateid text NOT NULL, payload jsonb)""")
     router = outbox_router({"table.expand.json.payload": True})
+    tables = {"table.include.list": "public.o", "publication.autocreate.mode": "all_tables"}  # the default
     written = cut_over(
         db,
         kafka,
-        make_connector({"table.include.list": "public.o"} | router | WITHOUT_SCHEMAS, aside=False),
+        make_connector(tables | router | WITHOUT_SCHEMAS, aside=False),
         f"""INSERT INTO o VALUES (DEFAULT, '{kind}', {{writer}}, jsonb_build_object('n', {{n}}));
             DELETE FROM o WHERE aggregateid = '{{writer}}'""",
         "SELECT outbox.register_table('o', key_column => 'aggregateid', type_column => 'aggregatetype')",

@@ -15,7 +15,7 @@ from harness.sender import Sender, check
 from harness.sqs import Sqs
 from harness.streams import call, emit_numbers
 from harness.waiting import wait_until
-from harness.web import Receiver, Reply
+from harness.web import Reply
 
 KEYS = {"old": os.urandom(32), "new": os.urandom(32)}
 OLD, NEW = base64.b64encode(KEYS["old"]).decode(), KEYS["new"].hex()
@@ -29,12 +29,6 @@ decrypt = _consumer["decrypt"]
 
 def opened(request):
     return decrypt(request.body, {name: value.encode() for name, value in request.headers.items()}, KEYS)
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as server:
-        yield server
 
 
 def test_a_kafka_consumer_follows_a_rotation(db, kafka):

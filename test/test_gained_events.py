@@ -8,15 +8,13 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from harness.cluster import Cluster
 from harness.streams import FileStream, call, emit_numbers
 from harness.waiting import wait_until
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with Cluster({"outbox.retention_interval": "20ms", "outbox.horizon_interval": "20ms"}) as brisk:
-        yield brisk
+def cluster(brisk_cluster):
+    return brisk_cluster
 
 
 @pytest.fixture

@@ -21,12 +21,6 @@ SECRET = "whsec_" + base64.b64encode(b"k" * 32).decode()
 NEXT_SECRET = "whsec_" + base64.b64encode(b"n" * 25).decode()
 
 
-@pytest.fixture
-def receiver():
-    with Receiver() as server:
-        yield server
-
-
 def sender_to(receiver, *, env=None, batch_size=0, **options):
     return Sender("http", {"url": receiver.url + "/hook"} | options, env=env, batch_size=batch_size)
 

@@ -14,7 +14,7 @@ from harness import machine
 from harness.sender import Sender
 from harness.streams import call, emit_numbers
 from harness.waiting import wait_until
-from harness.web import Receiver, Reply
+from harness.web import Reply
 
 ORDER = """
 syntax = "proto3";
@@ -67,12 +67,6 @@ def shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     (folder / "order.proto").write_text(ORDER)
     return Schema(folder / "order.proto", folder)
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as server:
-        yield server
 
 
 def start(db, receiver, **settings):

@@ -271,6 +271,8 @@ def test_it_runs_as_its_owner_and_stops_when_that_role_is_dropped(db):
     analyst.close()
     db.execute("DROP OWNED BY analyst; DROP ROLE analyst")
     wait_for_row(db, "publishers", "state = 'stopped' AND last_error LIKE 'its owner was dropped%'")
+    # Its number could be another role's where a dump is restored.
+    wait_until(lambda: db.value("SELECT owner::text FROM outbox._publishers") == "-")
     call(db, "alter_publisher", "p", owner="postgres", reset=["not_before"])
     assert finished(db) == ["analyst"] * 3 + ["postgres"]
 

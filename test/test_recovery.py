@@ -4,7 +4,7 @@ import pytest
 
 from harness.streams import FileStream, call, emit_numbers, numbers
 from harness.waiting import wait_until
-from harness.web import Receiver, Reply
+from harness.web import Reply
 
 
 @pytest.fixture
@@ -119,12 +119,6 @@ def test_on_slot_loss_stop(db, folder):
     assert stream.written() == []
     stream.resume()
     assert stream.numbers() == [1]
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as server:
-        yield server
 
 
 def stall_catch_up(db, receiver, accepts):

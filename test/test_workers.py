@@ -8,17 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from harness.cluster import Cluster
-from harness.stalling import BRISK, StalledStream, slots, wait_for_error, wait_for_scheduler_steps
+from harness.stalling import StalledStream, slots, wait_for_error, wait_for_scheduler_steps
 from harness.streams import FileStream, call, emit_numbers
 from harness.waiting import wait_until
 from harness.web import Receiver
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with Cluster(BRISK) as own:
-        yield own
+def cluster(brisk_cluster):
+    return brisk_cluster
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from harness.database import Database
-from harness.streams import call, numbers
+from harness.streams import call, emit_numbers, numbers
 from harness.waiting import wait_until
 from harness.web import SILENCE, Receiver
 
 # So that a test need not wait long for horizons and retention.
-BRISK = {"outbox.horizon_interval": "50ms", "outbox.retention_interval": "50ms"}
+BRISK = {"outbox.horizon_interval": "20ms", "outbox.retention_interval": "20ms"}
 # Together these are more than a relay holds unanswered.
 BULK = 300
 
@@ -68,3 +68,21 @@ class StalledStream:
         """What the sink has accepted, sorted, once everything committed so far is settled."""
         self.db.wait_for_delivery(self.name)
         return sorted(numbers([request.json() for request in self.receiver.accepted]))
+
+
+def stall(db: Database, receiver: Receiver, phase: str) -> tuple[StalledStream, list[int]]:
+    """Return a stream that is stuck in `phase`, and the numbers of the events of type "e" that it owes."""
+    if phase == "catch-up":
+        owed = emit_bulk(db, "e", 1)
+        stream = StalledStream(db, receiver)
+        assert stream.wait_for_request()["state"] == "catching_up"
+        return stream, owed
+    stream = StalledStream(db, receiver)
+    db.wait_for_delivery("s")
+    if phase == "large transaction":
+        owed = emit_bulk(db, "e", 1)
+    else:
+        emit_numbers(db, "e", 1, 1)
+        owed = [1]
+    stream.wait_for_request()
+    return stream, owed

@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import psycopg
 from psycopg import sql
 
 from harness import machine
@@ -25,6 +26,16 @@ def call(db: Database, function: str, *args: Any, **named: Any) -> Any:
     arguments += [sql.SQL("{} => {}").format(sql.Identifier(k), literal(v)) for k, v in named.items()]
     name = sql.Identifier("outbox", function)
     return db.value(sql.SQL("SELECT {}({})").format(name, sql.SQL(", ").join(arguments)))
+
+
+def refusal(db: Database, statement: str) -> str:
+    """The message and the hint of the error that the statement must give."""
+    try:
+        db.execute(statement)
+    except psycopg.Error as error:
+        assert error.diag.message_hint, error
+        return f"{error.diag.message_primary} {error.diag.message_hint}"
+    raise AssertionError(f"not refused: {statement}")
 
 
 def emit_numbers(db: Database, event_type: str, first: int, last: int, keys: int = 1) -> None:

@@ -1,0 +1,107 @@
+-- Whether a stream has yet to send a table's events, which is asked before either is removed.
+
+CREATE FUNCTION outbox._has_rows_from(leaf oid, horizon xid8) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = leaf AND relkind = 'r') THEN
+        RETURN false;
+    END IF;
+    RETURN outbox._query_as(outbox._owner(leaf), format(
+        'SELECT EXISTS (SELECT FROM ONLY %s WHERE outbox._full_xid(xmin) >= %L)',
+        leaf::regclass, coalesce(horizon, '0')));
+END $$;
+
+-- Of one outbox, or with NULL of all. When it cannot tell, it says yes.
+CREATE FUNCTION outbox._has_undelivered(state outbox._live_states, relation regclass) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    leaf record;
+    relay_state text := (SELECT s.state FROM outbox.status s WHERE s.stream = state.stream);
+    -- The relay's word is exact and usually quick, but it knows nothing of this transaction's events.
+    may_ask boolean := relay_state NOT IN ('paused', 'stopped', 'blocked') AND NOT EXISTS (
+        SELECT FROM outbox._horizons h
+        WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox) AND outbox._is_written(h.leaf));
+    is_settled boolean := may_ask AND relay_state = 'streaming' AND outbox._await_settled(state.slot_name, 5);
+BEGIN
+    FOR leaf IN
+        SELECT h.leaf, h.status = 'left' OR NOT o.append_only AS may_be_only_in_wal,
+               h.status = 'unreadable' AS is_passed_over,
+               -- It says nothing of the types that the stream has gained.
+               CASE WHEN NOT awaits_gain THEN h.horizon END AS horizon
+        FROM outbox._horizons h LEFT JOIN outbox._outboxes o ON o.relation = h.outbox,
+             outbox._awaits_gain(h.stream, h.leaf) awaits_gain
+        WHERE h.stream = state.stream AND h.outbox = coalesce($2, h.outbox)
+          AND (is_settled IS NOT TRUE OR h.status = 'unreadable' OR h.status = 'covered' AND awaits_gain)
+        ORDER BY is_passed_over DESC
+    LOOP
+        IF leaf.may_be_only_in_wal AND state.slot_is_ready OR outbox._has_rows_from(leaf.leaf, leaf.horizon) THEN
+            RETURN leaf.is_passed_over
+                OR NOT (may_ask AND relay_state <> 'streaming' AND outbox._await_settled(state.slot_name, 2));
+        END IF;
+    END LOOP;
+    RETURN false;
+END $$;
+
+-- `part` is the outbox or one of its partitions. The rows of a CDC table are not events.
+CREATE FUNCTION outbox._keep_for_restored_streams(entry outbox._outboxes, part regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    restored text := (SELECT min(name) FROM outbox._streams
+                      WHERE outbox._may_hold(entry, event_types) AND entry.cdc IS NOT TRUE
+                        AND name NOT IN (SELECT stream FROM outbox._live_states));
+BEGIN
+    IF restored IS NULL THEN
+        RETURN;
+    ELSIF EXISTS (SELECT FROM outbox._family(part) member WHERE outbox._has_rows_from(member, NULL)) THEN
+        PERFORM outbox._fail('55006', format('restored stream "%s" has not sent the rows of %s', restored, part),
+            'Call outbox.resume_stream() and wait until outbox.wait_for_delivery() is true, '
+            'or give up the events with outbox.drop_stream().');
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._require_delivered(relation regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    state outbox._live_states;
+BEGIN
+    PERFORM outbox._keep_for_restored_streams(o, $1) FROM outbox._outboxes o WHERE o.relation = $1;
+    FOR state IN
+        SELECT * FROM outbox._live_states t
+        WHERE EXISTS (SELECT FROM outbox._horizons h
+                      WHERE h.stream = t.stream AND h.outbox = relation AND h.status <> 'left')
+    LOOP
+        IF outbox._has_undelivered(state, relation) THEN
+            PERFORM outbox._fail('55006',
+                format('stream "%s" may not have delivered all events of outbox %s', state.stream, relation),
+                'Let it run until outbox.wait_for_delivery() is true, or give up the events: '
+                'call outbox.drop_event_type() or outbox.unregister() with force => true.');
+        END IF;
+    END LOOP;
+END $$;
+
+-- The WAL keeps the events of a partition that leaves its outbox, except those that only a catch-up would send.
+-- This runs before the command locks the outbox, so that its writers do not wait for the search.
+CREATE FUNCTION outbox._require_caught_up(part regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    entry outbox._outboxes := (SELECT o FROM outbox._leaves l JOIN outbox._outboxes o ON o.relation = l.outbox
+                               WHERE l.leaf = part AND o.relation <> part AND o.cdc IS NOT TRUE);
+    behind outbox._horizons;
+BEGIN
+    IF entry.relation IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM outbox._keep_for_restored_streams(entry, part);
+    FOR behind IN
+        SELECT h.* FROM outbox._horizons h JOIN outbox._live_states USING (stream)
+        WHERE leaf IN (SELECT * FROM outbox._family(part))
+          AND (status = 'unreadable' OR status = 'covered' AND (pending OR must_repeat))
+    LOOP
+        IF outbox._has_rows_from(behind.leaf, behind.horizon) THEN
+            PERFORM outbox._fail('55006',
+                format('stream "%s" has yet to catch up on partition %s of outbox %s', behind.stream, part,
+                       entry.relation),
+                'Let it run until outbox.wait_for_delivery() is true, or give up the events: TRUNCATE the partition.');
+        END IF;
+    END LOOP;
+END $$;
