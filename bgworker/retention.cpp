@@ -58,9 +58,12 @@ void Retention::purge_batch(Oid leaf, Pass& pass) {
             result.reset();
     } catch (...) {
         const std::string failure = worker::recover();
+        std::string table = "the table with OID " + std::to_string(leaf);
+        worker::try_transaction([&] {
+            table = pg::query("SELECT outbox._note_retention_failure($1::oid)", {leaf}).at(0).first().text();
+        });
         if (std::exchange(pass.last_failure, failure) != failure)
-            pg::report(WARNING, "pg_outbox retention of the table with OID " + std::to_string(leaf) +
-                                    " failed: " + failure);
+            pg::report(WARNING, "pg_outbox retention of " + table + " failed: " + failure);
         pass.due =
             Clock::now() + std::max<Clock::duration>(interval, (Clock::now() - start) * rest_per_search);
         return;
@@ -71,6 +74,7 @@ void Retention::purge_batch(Oid leaf, Pass& pass) {
         pass.due = now + interval;
         return;
     }
+    pass.last_failure.clear();
     pass.cursor = (*result)["next_cursor"].optional();
     if ((*result)["deleted"].number() == 0)
         pass.cost += now - start;

@@ -31,8 +31,8 @@ END;
 -- Under today's names. It reads only what everyone may, so that views can call it.
 CREATE FUNCTION outbox._query_text(query name) RETURNS text
 LANGUAGE sql STABLE
-RETURN (SELECT regexp_replace(substring(pg_get_function_sqlbody(oid) FROM '^BEGIN ATOMIC\s+(.*);\s+END$'),
-                              '("query of [^"]*"[.])?"([$][0-9]+)"', '\2', 'g')
+RETURN (SELECT regexp_replace(substring(pg_get_function_sqlbody(oid) FROM $re$^BEGIN ATOMIC\s+(.*);\s+END\Z$re$),
+                              '("query of [^"]*"[.])?"([$][0-9]+)"', $re$\2$re$, 'g')
         FROM pg_proc WHERE proname = query AND pronamespace = 'outbox'::regnamespace);
 
 -- It would go with its session, and take the stored code with it.

@@ -39,13 +39,14 @@ BEGIN
         PERFORM outbox._lock_table(doomed, 'AccessExclusiveLock');
         PERFORM outbox._require_delivered(doomed);
     END LOOP;
-    PERFORM outbox._require_caught_up(leaf) FROM outbox._leaves WHERE leaf = ANY (named) AND outbox <> ALL (named);
+    PERFORM outbox._require_caught_up(leaf, false) FROM outbox._leaves
+    WHERE leaf = ANY (named) AND outbox <> ALL (named);
 END $$;
 
-CREATE FUNCTION outbox._before_detach(parent oid, part oid, role oid) RETURNS void
+CREATE FUNCTION outbox._before_detach(parent oid, part oid, is_concurrent boolean, role oid) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM outbox._require_caught_up(part) FROM pg_inherits JOIN pg_class ON oid = inhparent
+    PERFORM outbox._require_caught_up(part, is_concurrent) FROM pg_inherits JOIN pg_class ON oid = inhparent
     WHERE (inhparent, inhrelid) = (parent, part) AND pg_has_role(role, relowner, 'USAGE');
 END $$;
 
@@ -261,8 +262,8 @@ BEGIN
     PERFORM outbox._check_user_table(relation, 'be captured') FROM outbox._captures
     WHERE relation = ANY (relatives) AND NOT aggregate;
     PERFORM outbox._check_row_comparison(c) FROM outbox._captures c WHERE relation = ANY (relatives);
-    -- A dump turns this off, and restores functions and privileges that they need later.
-    IF current_setting('check_function_bodies')::boolean THEN
+    -- A dump restores the functions and privileges that they need later.
+    IF NOT outbox._is_restoring() THEN
         PERFORM outbox._check_aggregate(a) FROM outbox._aggregates_of(relatives) a;
     END IF;
 END $$;

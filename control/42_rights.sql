@@ -72,13 +72,13 @@ BEGIN
     END IF;
 END $$;
 
--- A dump revokes before it grants, and turns check_function_bodies off.
+-- A dump revokes before it grants.
 CREATE FUNCTION outbox._verify_rights() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     note CONSTANT text := 'outbox_internal.gaps_in_rights';
 BEGIN
-    IF NOT current_setting('check_function_bodies')::boolean THEN
+    IF outbox._is_restoring() THEN
         RETURN;
     ELSIF TG_EVENT = 'ddl_command_start' THEN
         PERFORM set_config(note, outbox._gaps_in_rights()::text, true);

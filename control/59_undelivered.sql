@@ -1,15 +1,13 @@
 -- Whether a stream has yet to send a table's events, which is asked before either is removed.
 
-CREATE FUNCTION outbox._has_rows_from(leaf oid, horizon xid8) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = leaf AND relkind = 'r') THEN
-        RETURN false;
-    END IF;
-    RETURN outbox._query_as(outbox._owner(leaf), format(
-        'SELECT EXISTS (SELECT FROM ONLY %s WHERE outbox._full_xid(xmin) >= %L)',
-        leaf::regclass, coalesce(horizon, '0')));
-END $$;
+-- Sees all that has committed. `again` looks only where rows can have come since this statement began.
+CREATE FUNCTION outbox._has_rows_from(leaf oid, horizon xid8, again boolean DEFAULT false) RETURNS boolean
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_has_rows_from';
+
+-- A horizon says nothing of the types that its stream has gained.
+CREATE FUNCTION outbox._delivered_below(h outbox._horizons) RETURNS xid8
+LANGUAGE sql STABLE
+RETURN coalesce(CASE WHEN NOT outbox._awaits_gain((h).stream, (h).leaf) THEN (h).horizon END, '0');
 
 -- Of one outbox, or with NULL of all. When it cannot tell, it says yes.
 CREATE FUNCTION outbox._has_undelivered(state outbox._live_states, relation regclass) RETURNS boolean
@@ -25,13 +23,11 @@ DECLARE
 BEGIN
     FOR leaf IN
         SELECT h.leaf, h.status = 'left' OR NOT o.append_only AS may_be_only_in_wal,
-               h.status = 'unreadable' AS is_passed_over,
-               -- It says nothing of the types that the stream has gained.
-               CASE WHEN NOT awaits_gain THEN h.horizon END AS horizon
-        FROM outbox._horizons h LEFT JOIN outbox._outboxes o ON o.relation = h.outbox,
-             outbox._awaits_gain(h.stream, h.leaf) awaits_gain
+               h.status = 'unreadable' AS is_passed_over, outbox._delivered_below(h) AS horizon
+        FROM outbox._horizons h LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
         WHERE h.stream = state.stream AND h.outbox = coalesce($2, h.outbox)
-          AND (is_settled IS NOT TRUE OR h.status = 'unreadable' OR h.status = 'covered' AND awaits_gain)
+          AND (is_settled IS NOT TRUE OR h.status = 'unreadable'
+               OR h.status = 'covered' AND outbox._awaits_gain(h.stream, h.leaf))
         ORDER BY is_passed_over DESC
     LOOP
         IF leaf.may_be_only_in_wal AND state.slot_is_ready OR outbox._has_rows_from(leaf.leaf, leaf.horizon) THEN
@@ -52,7 +48,7 @@ DECLARE
 BEGIN
     IF restored IS NULL THEN
         RETURN;
-    ELSIF EXISTS (SELECT FROM outbox._family(part) member WHERE outbox._has_rows_from(member, NULL)) THEN
+    ELSIF EXISTS (SELECT FROM outbox._family(part) member WHERE outbox._has_rows_from(member, '0')) THEN
         PERFORM outbox._fail('55006', format('restored stream "%s" has not sent the rows of %s', restored, part),
             'Call outbox.resume_stream() and wait until outbox.wait_for_delivery() is true, '
             'or give up the events with outbox.drop_stream().');
@@ -79,29 +75,39 @@ BEGIN
     END LOOP;
 END $$;
 
+CREATE FUNCTION outbox._keep_for_catch_up(part regclass, behind outbox._horizons[], again boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._fail('55006',
+        format('stream "%s" has yet to catch up on partition %s of outbox %s', h.stream, part, h.outbox::regclass),
+        'Let it run until outbox.wait_for_delivery() is true, or give up the events: TRUNCATE the partition.')
+    FROM unnest(behind) h WHERE outbox._has_rows_from(h.leaf, outbox._delivered_below(h), again);
+END $$;
+
 -- The WAL keeps the events of a partition that leaves its outbox, except those that only a catch-up would send.
--- This runs before the command locks the outbox, so that its writers do not wait for the search.
-CREATE FUNCTION outbox._require_caught_up(part regclass) RETURNS void
+CREATE FUNCTION outbox._require_caught_up(part regclass, is_concurrent boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     entry outbox._outboxes := (SELECT o FROM outbox._leaves l JOIN outbox._outboxes o ON o.relation = l.outbox
                                WHERE l.leaf = part AND o.relation <> part AND o.cdc IS NOT TRUE);
-    behind outbox._horizons;
+    behind outbox._horizons[];
+    parent regclass;
 BEGIN
     IF entry.relation IS NULL THEN
         RETURN;
     END IF;
     PERFORM outbox._keep_for_restored_streams(entry, part);
-    FOR behind IN
-        SELECT h.* FROM outbox._horizons h JOIN outbox._live_states USING (stream)
+    behind := ARRAY(
+        SELECT h FROM outbox._horizons h JOIN outbox._live_states USING (stream)
         WHERE leaf IN (SELECT * FROM outbox._family(part))
-          AND (status = 'unreadable' OR status = 'covered' AND (pending OR must_repeat))
-    LOOP
-        IF outbox._has_rows_from(behind.leaf, behind.horizon) THEN
-            PERFORM outbox._fail('55006',
-                format('stream "%s" has yet to catch up on partition %s of outbox %s', behind.stream, part,
-                       entry.relation),
-                'Let it run until outbox.wait_for_delivery() is true, or give up the events: TRUNCATE the partition.');
-        END IF;
-    END LOOP;
+          AND (status = 'unreadable'
+               OR status = 'covered' AND (pending OR must_repeat OR outbox._awaits_gain(stream, leaf))));
+    -- Writers do not wait for this search, but for a short one under the command's own locks.
+    PERFORM outbox._keep_for_catch_up(part, behind, false);
+    SELECT inhparent INTO parent FROM pg_inherits WHERE inhrelid = part;
+    IF FOUND AND cardinality(behind) > 0 AND NOT is_concurrent THEN
+        EXECUTE format('LOCK TABLE ONLY %s', parent);
+        PERFORM outbox._lock_table(part, 'AccessExclusiveLock');
+        PERFORM outbox._keep_for_catch_up(part, behind, true);
+    END IF;
 END $$;

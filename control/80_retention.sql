@@ -7,6 +7,20 @@ CREATE VIEW outbox._purgeable AS
       AND (o.purge_uncovered
            OR EXISTS (SELECT FROM outbox._horizons h JOIN outbox._live_states USING (stream) WHERE h.leaf = l.leaf));
 
+-- The tables whose last batch failed. The reason may quote a row, so only the log has it.
+CREATE TABLE outbox._retention_failures (leaf oid PRIMARY KEY);
+
+CREATE FUNCTION outbox._note_retention_failure(failed oid) RETURNS regclass
+LANGUAGE sql
+BEGIN ATOMIC
+    INSERT INTO outbox._retention_failures VALUES (failed) ON CONFLICT DO NOTHING;
+    SELECT failed::regclass;
+END;
+
+CREATE FUNCTION outbox._has_all_streams() RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM outbox._stream_count c WHERE c.streams <= (SELECT count(*) FROM outbox._streams));
+
 -- Where an outbox holds several event types, SQL for whether some pattern takes a row's.
 CREATE FUNCTION outbox._is_covered_sql(entry outbox._outboxes, patterns text[]) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -66,7 +80,8 @@ DECLARE
 BEGIN
     -- A stream that is being created has no horizon to be seen yet.
     LOCK TABLE outbox._configuration IN SHARE MODE NOWAIT;
-    IF NOT EXISTS (SELECT FROM outbox._stream_count c WHERE c.streams <= (SELECT count(*) FROM outbox._streams)) THEN
+    DELETE FROM outbox._retention_failures WHERE leaf = purged;
+    IF NOT outbox._has_all_streams() THEN
         RETURN; -- a restore has yet to load them
     END IF;
     SELECT o.* INTO entry FROM outbox._outboxes o JOIN outbox._leaves l ON l.outbox = o.relation

@@ -93,6 +93,24 @@ BEGIN
         HAVING bool_or(t.tgqual IS NULL AND NOT t.tgname LIKE '%:truncate');
 END $$;
 
+CREATE FUNCTION outbox._retention_problems() RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY
+        SELECT 'warning', 'retention_failing', leaf::regclass::text,
+               format('retention cannot delete from %s, so the table grows', leaf::regclass),
+               '-- Remove the cause, which the server''s log gives after "pg_outbox retention of".', c.relowner
+        FROM outbox._retention_failures JOIN outbox._purgeable USING (leaf) JOIN pg_class c ON c.oid = leaf;
+
+    RETURN QUERY
+        SELECT 'warning', 'retention_waiting', o.relation::text,
+               format('retention of %s waits for streams that a restore has not loaded', o.relation),
+               '-- Restore them. To do without, call outbox.alter_event_type() or outbox.alter_table() on any outbox.',
+               c.relowner
+        FROM outbox._outboxes o JOIN pg_class c ON c.oid = o.relation
+        WHERE o.retention IS NOT NULL AND NOT outbox._has_all_streams();
+END $$;
+
 CREATE FUNCTION outbox._restart_fix(s outbox._stream_overview) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE
@@ -281,6 +299,7 @@ BEGIN
               UNION ALL SELECT * FROM outbox._setting_problems()
               UNION ALL SELECT * FROM outbox._capacity_problems()
               UNION ALL SELECT * FROM outbox._table_problems()
+              UNION ALL SELECT * FROM outbox._retention_problems()
               UNION ALL SELECT * FROM outbox._stream_problems(max_lag)
               UNION ALL SELECT * FROM outbox._transaction_problems(max_lag)
               UNION ALL SELECT * FROM outbox._job_problems(max_lag)) p

@@ -45,6 +45,11 @@ void add_drop(Calls& calls, const char* kind, Oid object) {
         calls.add(psprintf("_before_drop('%s', '%u', '%u')", kind, object, GetUserId()));
 }
 
+void add_detach(Calls& calls, Oid parent, const PartitionCmd& detach) {
+    calls.add(psprintf("_before_detach('%u', '%u', %s, '%u')", parent, find_table(detach.name),
+                       detach.concurrent ? "true" : "false", GetUserId()));
+}
+
 void inspect(Calls& calls, const DropStmt& drop) {
     for (int i = 0; i < list_length(drop.objects); ++i) {
         void* name = list_nth(drop.objects, i);
@@ -70,8 +75,7 @@ void inspect(Calls& calls, const AlterTableStmt& alter) {
             calls.add(psprintf("_before_column_change('%u', %s, '%u')", find_table(alter.relation),
                                quote_literal_cstr(command.name), GetUserId()));
         else if (command.subtype == AT_DetachPartition)
-            calls.add(psprintf("_before_detach('%u', '%u', '%u')", find_table(alter.relation),
-                               find_table(castNode(PartitionCmd, command.def)->name), GetUserId()));
+            add_detach(calls, find_table(alter.relation), *castNode(PartitionCmd, command.def));
     }
 }
 

@@ -3,6 +3,7 @@
 
 extern "C" {
 #include "commands/trigger.h"
+#include "replication/logicalworker.h"
 #include "utils/acl.h"
 #include "utils/inval.h"
 #include "utils/rel.h"
@@ -32,4 +33,14 @@ PG_OUTBOX_FUNCTION(outbox_refuse_strangers) {
 PG_OUTBOX_FUNCTION(outbox_invalidate_caches) {
     CacheInvalidateRelcache(triggering_table(fcinfo));
     return PointerGetDatum(nullptr);
+}
+
+// Skips the row if a subscription brings it.
+PG_OUTBOX_FUNCTION(outbox_ignore_replicated) {
+    triggering_table(fcinfo);
+    const auto& trigger = *reinterpret_cast<TriggerData*>(fcinfo->context);
+    if (IsLogicalWorker())
+        return PointerGetDatum(nullptr);
+    return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(trigger.tg_event) ? trigger.tg_newtuple
+                                                                     : trigger.tg_trigtuple);
 }

@@ -114,7 +114,7 @@ def test_one_owner_cannot_block_the_ddl_of_others(shop):
     shop.connect("saboteur").execute("""
         CREATE TABLE own.things (id int PRIMARY KEY);
         SELECT outbox.capture_aggregate('own.things', 'thing');
-        SET check_function_bodies = off;
+        SET check_function_bodies = off; SET client_min_messages = warning; -- as a dump does
         REVOKE SELECT ON own.things FROM saboteur
     """)
     shop.execute("ALTER TABLE orders ADD a int")

@@ -132,18 +132,3 @@ def test_drop_extension_leaves_no_slot_or_worker(db, folder, receiver, state):
     stream = FileStream(db, folder, name="again")
     emit_numbers(db, "again", 1, 1)
     assert stream.numbers() == [1]
-
-
-def test_a_publication_for_all_tables_hinders_nothing(db, folder):
-    """Debezium makes one by default. The server then refuses to change a table without a replica identity."""
-    db.execute("CREATE PUBLICATION everything FOR ALL TABLES")
-    call(db, "alter_event_type", "e", retention="0")
-    stream = FileStream(db, folder)
-    emit_numbers(db, "e", 1, 1)
-    assert stream.numbers() == [1]
-    wait_until(lambda: db.value("SELECT count(*) FROM e_outbox") == 0)
-    without_identity = """
-        SELECT relname FROM pg_class c
-        WHERE relnamespace = 'outbox'::regnamespace AND relkind = 'r' AND relreplident <> 'f'
-          AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate)"""
-    assert db.column(without_identity) == []

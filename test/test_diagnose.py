@@ -102,6 +102,20 @@ def test_an_outbox_without_a_stream(db, folder):
     assert wait_until(other.written)[0]["type"] == "order.created"
 
 
+def test_retention_that_cannot_delete(make_cluster):
+    db = make_cluster({"outbox.retention_interval": "20ms"}).create_database()
+    db.execute("""
+        CREATE TABLE keyless (id int, payload jsonb, at timestamptz DEFAULT now());
+        INSERT INTO keyless VALUES (1, '{}');
+        CREATE PUBLICATION everything FOR ALL TABLES""")
+    call(db, "register_table", "keyless", "a", time_column="at", retention="0", purge_uncovered=True)
+    assert find(db, "retention_failing")["object"] == "public.keyless"
+    db.cluster.wait_for_log("retention of public.keyless failed: cannot delete")
+    db.execute("ALTER TABLE keyless REPLICA IDENTITY FULL")
+    wait_until(lambda: db.value("SELECT count(*) FROM keyless") == 0)
+    assert "retention_failing" not in [row["problem"] for row in problems(db)]
+
+
 def test_columns_that_are_not_published(db, stream):
     db.execute(f"CREATE TABLE {ODD_TABLE} (id int PRIMARY KEY)")
     call(db, "capture", ODD_TABLE, "b")

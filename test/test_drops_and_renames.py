@@ -3,7 +3,7 @@
 import pytest
 
 from harness import machine
-from harness.stalling import wait_for_error, wait_for_scheduler_steps
+from harness.stalling import wait_for_scheduler_steps
 from harness.streams import FileStream, call, emit_numbers, refusal
 from harness.waiting import wait_until
 
@@ -132,67 +132,3 @@ def test_access_through_the_database_ends_with_its_ownership(db, folder):
     db.execute(f"ALTER DATABASE {db.name} OWNER TO postgres")
     # The review that is due anyway takes 30 seconds to come round.
     wait_until(lambda: db.value("SELECT outboxes::text FROM outbox.streams") == "{}", 10)
-
-
-PARTITION_REMOVALS = [
-    "DROP TABLE old.{}",
-    "ALTER TABLE parted DETACH PARTITION old.{}",
-    "ALTER TABLE parted DETACH PARTITION old.{} CONCURRENTLY",
-]
-
-
-@pytest.fixture
-def parted(db):
-    db.execute("""
-        CREATE SCHEMA old;
-        CREATE TABLE parted (id int, payload jsonb) PARTITION BY LIST (id);
-        CREATE TABLE old.first PARTITION OF parted FOR VALUES IN (1);
-        CREATE TABLE old.second PARTITION OF parted FOR VALUES IN (2) PARTITION BY LIST (id);
-        CREATE TABLE below PARTITION OF old.second DEFAULT;
-        SELECT outbox.register_table('parted', 'parted', append_only => true)""")
-    return lambda n: db.execute(f"INSERT INTO parted VALUES ({n}, jsonb_build_object('n', {n}))")
-
-
-@pytest.mark.parametrize("removal", PARTITION_REMOVALS)
-def test_partition_stays_until_a_recovering_stream_has_its_rows(db, folder, parted, removal):
-    stream = FileStream(db, folder).start()
-    parted(1)
-    wait_until(
-        lambda: db.value(
-            "SELECT bool_and(horizon > outbox._full_xid(p.xmin)) FROM outbox._horizons, parted p"
-        )
-    )
-    stream.drop_slot()
-    parted(2)
-    with db.connect() as blocker:
-        blocker.execute("BEGIN; SELECT pg_current_xact_id()")  # the new slot waits for this
-        stream.resume()
-        wait_for_error(db, "s", "creating the replication slot")
-        for statement in (removal.format("second"), "DROP TABLE below", "DROP SCHEMA old CASCADE"):
-            assert "TRUNCATE" in refusal(db, statement)
-        db.execute(removal.format("first"))
-    assert stream.numbers() == [1, 2]
-    db.execute(removal.format("second"))
-
-
-@pytest.mark.parametrize("removal", PARTITION_REMOVALS)
-def test_partition_may_go_while_the_slot_holds_its_events(db, folder, parted, removal):
-    stream = FileStream(db, folder).start()
-    stream.pause()
-    parted(1)
-    db.execute(removal.format("first"))
-    stream.resume()
-    assert stream.numbers() == [1]
-
-
-def test_truncating_a_partition_gives_up_its_events(db, folder, parted):
-    parted(1)
-    parted(2)
-    db.execute("BEGIN")
-    stream = FileStream(db, folder)
-    call(db, "pause_stream", "s")
-    db.execute("COMMIT")
-    assert "TRUNCATE" in refusal(db, "DROP TABLE old.first")
-    db.execute("TRUNCATE old.first; DROP TABLE old.first")
-    stream.resume()
-    assert stream.numbers() == [2]

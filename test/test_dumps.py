@@ -128,6 +128,8 @@ def test_retention_waits_for_a_restore_to_load_the_streams(db, admin, folder):
             machine.run(restore, "--exit-on-error", "--use-list", listing, "-d", copy.dsn, dump)
             copy.execute("SELECT outbox._review_coverage(); SELECT outbox._purge('e_outbox'::regclass, NULL)")
             assert copy.value("SELECT count(*) FROM e_outbox") == 5
+            problems = copy.column("SELECT problem FROM outbox.diagnose()")
+            assert ("retention_waiting" in problems) == (step != steps[-1])
         call(copy, "drop_stream", "s")
         wait_until(lambda: copy.value("SELECT count(*) FROM e_outbox") == 0)
 

@@ -170,7 +170,7 @@ def test_a_partition_that_leaves_during_a_gain_is_sent_from_the_wal(db, stream):
     put(db, "b", 2)
     stream.resume()
     bad = db.wait_for_state("s", "blocked")["blocked_event_id"]
-    db.execute("ALTER TABLE mixed DETACH PARTITION late")
+    db.execute("TRUNCATE late; ALTER TABLE mixed DETACH PARTITION late")
     call(db, "skip_event", "s", bad)
     assert stream.numbers() == [1, 2]
 
@@ -183,8 +183,9 @@ def test_a_gained_types_rows_count_as_undelivered(db, stream):
     db.execute("ROLLBACK")
     stream.pause()
     call(db, "alter_stream", "s", event_types="{a,b}")
-    with pytest.raises(psycopg.errors.ObjectInUse):
-        db.execute("DROP TABLE mixed")
+    for table in ("mixed", "early"):
+        with pytest.raises(psycopg.errors.ObjectInUse):
+            db.execute(f"DROP TABLE {table}")
 
 
 def test_a_type_gained_without_access_is_sent_when_that_returns(db, stream):

@@ -1,0 +1,124 @@
+"""A partition leaves its outbox only if that loses no event."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.stalling import wait_for_error
+from harness.streams import FileStream, call, refusal
+from harness.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster(brisk_cluster):
+    return brisk_cluster
+
+
+REMOVALS = [
+    "DROP TABLE old.{}",
+    "ALTER TABLE parted DETACH PARTITION old.{}",
+    "ALTER TABLE parted DETACH PARTITION old.{} CONCURRENTLY",
+]
+
+
+@pytest.fixture
+def parted(db):
+    db.execute("""
+        CREATE SCHEMA old;
+        CREATE TABLE parted (id int, payload jsonb) PARTITION BY LIST (id);
+        CREATE TABLE old.first PARTITION OF parted FOR VALUES IN (1);
+        CREATE TABLE old.second PARTITION OF parted FOR VALUES IN (2) PARTITION BY LIST (id);
+        CREATE TABLE below PARTITION OF old.second DEFAULT;
+        SELECT outbox.register_table('parted', 'parted', append_only => true)""")
+    return lambda n: db.execute(f"INSERT INTO parted VALUES ({n}, jsonb_build_object('n', {n}))")
+
+
+def stream_that_has_not_begun(db, folder):
+    with db.connection.transaction():
+        stream = FileStream(db, folder)
+        call(db, "pause_stream", "s")
+    return stream
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_partition_stays_until_a_recovering_stream_has_its_rows(db, folder, parted, removal):
+    stream = FileStream(db, folder).start()
+    parted(1)
+    wait_until(
+        lambda: db.value(
+            "SELECT bool_and(horizon > outbox._full_xid(p.xmin)) FROM outbox._horizons, parted p"
+        )
+    )
+    stream.drop_slot()
+    parted(2)
+    with db.connect() as blocker:
+        blocker.execute("BEGIN; SELECT pg_current_xact_id()")  # the new slot waits for this
+        stream.resume()
+        wait_for_error(db, "s", "creating the replication slot")
+        for statement in (removal.format("second"), "DROP TABLE below", "DROP SCHEMA old CASCADE"):
+            assert "TRUNCATE" in refusal(db, statement)
+        db.execute(removal.format("first"))
+    assert stream.numbers() == [1, 2]
+    db.execute(removal.format("second"))
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_partition_may_go_while_the_slot_holds_its_events(db, folder, parted, removal):
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    parted(1)
+    db.execute(removal.format("first"))
+    stream.resume()
+    assert stream.numbers() == [1]
+
+
+def test_truncating_a_partition_gives_up_its_events(db, folder, parted):
+    parted(1)
+    parted(2)
+    stream = stream_that_has_not_begun(db, folder)
+    assert "TRUNCATE" in refusal(db, "DROP TABLE old.first")
+    db.execute("TRUNCATE old.first; DROP TABLE old.first")
+    stream.resume()
+    assert stream.numbers() == [2]
+
+
+@pytest.mark.smoke
+def test_row_that_commits_while_the_drop_waits_is_seen(db, folder, parted):
+    db.execute("BEGIN")
+    parted(1)
+    stream = FileStream(db.connect(), folder)
+    with ThreadPoolExecutor(1) as pool:
+        refused = pool.submit(refusal, db.connect(), "DROP TABLE old.first")
+        try:
+            wait_until(
+                lambda: db.value("SELECT true FROM pg_locks WHERE locktype = 'relation' AND NOT granted")
+            )
+        finally:
+            db.execute("COMMIT")
+        assert "TRUNCATE" in refused.result()
+    assert stream.numbers() == [1]
+
+
+@pytest.mark.parametrize("doomed", ["old.first", "parted"])
+def test_neither_an_old_snapshot_nor_row_security_hides_a_row(db, folder, parted, doomed):
+    db.execute("""
+        CREATE ROLE app; ALTER TABLE old.first OWNER TO app;
+        ALTER TABLE old.first ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY""")
+    stream_that_has_not_begun(db, folder)
+    migration = db.connect()
+    migration.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    parted(1)
+    assert "wait_for_delivery" in refusal(migration, f"DROP TABLE {doomed}")
+
+
+def test_search_for_rows_keeps_no_lock_to_deadlock_on(db, folder, parted):
+    stream_that_has_not_begun(db, folder)
+    db.execute("BEGIN; LOCK ONLY parted")
+    with ThreadPoolExecutor(1) as pool:
+        dropped = pool.submit(db.connect().execute, "DROP TABLE old.first")
+        try:
+            wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE NOT granted"))
+            db.execute("LOCK old.first NOWAIT")
+        finally:
+            db.execute("COMMIT")
+        dropped.result()
