@@ -42,7 +42,7 @@ bool is_delete_of_unknown_row(const StoredEvent& event) {
 void Redrive::run() {
     for (;;) {
         delivery_.has_dead_letters_to_forward = true;
-        letters_ = config_.take_work("SELECT * FROM outbox._next_dead_letters($1)");
+        letters_ = config_.take_work("SELECT * FROM outbox._next_dead_letters($1)", {config_.slot_name});
         if (letters_.empty())
             break;
 

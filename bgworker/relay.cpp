@@ -124,13 +124,16 @@ void Relay::await_visibility(TransactionId transaction) {
 }
 
 void Relay::reload() {
+    const XLogRecPtr read_to = std::max(read_.lsn, slot::confirmed());
     for (bool has_work = true; has_work;) {
         bool must_catch_up = false;
         std::optional<pg::Row> requests;
         worker::transaction([&] {
             config_.stop_if_outdated();
             must_catch_up = coverage_.reload();
-            requests = pg::query("SELECT * FROM outbox._requests($1)", {config_.slot_name}).at(0);
+            requests = pg::query("SELECT * FROM outbox._requests($1, '0/0'::pg_lsn + $2::numeric)",
+                                 {config_.slot_name, read_to})
+                           .at(0);
         });
         if (must_catch_up && !requests.value()["is_gaining_types"].flag()) {
             delivery_.phase = RelayState::catching_up;
@@ -138,7 +141,7 @@ void Relay::reload() {
         } else if (requests.value()["has_dead_letters"].flag()) {
             run_job(std::make_unique<Redrive>(config_, delivery_));
         } else if (requests.value()["has_replays"].flag()) {
-            run_job(std::make_unique<TableScan>(plan_replay(config_), config_.slot_name, delivery_));
+            run_job(std::make_unique<TableScan>(plan_replay(config_, read_to), config_.slot_name, delivery_));
         } else {
             has_work = false;
         }

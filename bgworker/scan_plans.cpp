@@ -109,15 +109,17 @@ std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows
 
 TableScan::Plan plan_catch_up(const StreamConfig& config) {
     return {group_leaves<Undelivered>(config.take_work(
-                "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._begin_catch_up($1)")),
+                "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._begin_catch_up($1)",
+                {config.slot_name})),
             "UPDATE outbox._horizons SET cursor = decode($2, 'hex') WHERE admission = $1::bigint",
             "SELECT outbox._finish_catch_up($1::bigint[])",
             "SELECT outbox._void_catch_up_if_rewritten($1::bigint[]) AS is_void"};
 }
 
-TableScan::Plan plan_replay(const StreamConfig& config) {
-    return {group_leaves<Since>(config.take_work(
-                "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._next_replay($1)")),
+TableScan::Plan plan_replay(const StreamConfig& config, XLogRecPtr read_to) {
+    return {group_leaves<Since>(config.take_work("SELECT *, outbox._has_snapshot(leaf) AS has_snapshot "
+                                                 "FROM outbox._next_replay($1, '0/0'::pg_lsn + $2::numeric)",
+                                                 {config.slot_name, read_to})),
             "UPDATE outbox._replays SET cursor = decode($2, 'hex') WHERE token = $1::bigint",
             "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])"};
 }

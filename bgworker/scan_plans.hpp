@@ -9,7 +9,8 @@ namespace outbox {
 // not decode.
 TableScan::Plan plan_catch_up(const StreamConfig& config);
 
-// For the oldest waiting replay(): the retained rows from its time on.
-TableScan::Plan plan_replay(const StreamConfig& config);
+// For the oldest replay() that was called before that position in the WAL: the retained rows from its time
+// on.
+TableScan::Plan plan_replay(const StreamConfig& config, XLogRecPtr read_to);
 
 } // namespace outbox

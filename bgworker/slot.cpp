@@ -1,5 +1,6 @@
 #include "bgworker/slot.hpp"
 
+#include "bgworker/slot_start.hpp"
 #include "bgworker/wal_reader.hpp"
 #include "common/spelling.hpp"
 #include "pg/boundary.hpp"
@@ -8,10 +9,8 @@
 
 extern "C" {
 #include "access/xact.h"
-#include "replication/snapbuild.h"
 #include "storage/proc.h"
 #include "utils/inval.h"
-#include "utils/snapmgr.h"
 }
 
 namespace outbox::slot {
@@ -20,19 +19,16 @@ namespace {
 // Returns the moment from which the new slot decodes. Waits for every transaction that has written.
 pg::Boundary create(const char* name) {
     LogicalDecodingContext* context = nullptr;
-    Snapshot snapshot = pg::call([&] {
+    pg::call([&] {
         StartTransactionCommand();
-        XactIsoLevel = XACT_REPEATABLE_READ;
         CheckLogicalDecodingRequirements();
         pg::create_ephemeral_slot(name);
         XLogReaderRoutine routine = blocking_wal_routine();
         context = CreateInitDecodingContext("pg_outbox", NIL, true, InvalidXLogRecPtr, &routine, nullptr,
                                             nullptr, nullptr);
         DecodingContextFindStartpoint(context);
-        InvalidateCatalogSnapshot();
-        return SnapBuildInitialSnapshot(context->snapshot_builder);
     });
-    pg::Boundary start(snapshot);
+    pg::Boundary start = start_boundary(context->reader);
     pg::call([&] {
         FreeDecodingContext(context);
         ReplicationSlotPersist();
@@ -122,6 +118,8 @@ void open(const StreamConfig& config, Delivery& delivery) {
     const pg::Row& row = verdict.value();
     if (row["usable"].flag()) {
         pg::call([&] { pg::acquire_slot(config.slot_name.c_str()); });
+        if (!query_value("SELECT outbox._slot_acquired($1)", {config.slot_name}).flag())
+            throw worker::Stop();
         return;
     }
 

@@ -63,10 +63,11 @@ void StreamConfig::stop_if_outdated() const {
         throw worker::Stop();
 }
 
-std::vector<pg::Row> StreamConfig::take_work(const char* query_of_slot) const {
+std::vector<pg::Row> StreamConfig::take_work(const char* query,
+                                             std::initializer_list<pg::Value> parameters) const {
     std::vector<pg::Row> rows;
     worker::transaction([&] {
-        rows = pg::query(query_of_slot, {slot_name});
+        rows = pg::query(query, parameters);
         stop_if_outdated();
     });
     return rows;

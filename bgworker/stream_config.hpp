@@ -26,7 +26,7 @@ struct StreamConfig {
     void stop_if_outdated() const;
     // A query for work, in a transaction of its own. Work that came with newer settings is left to the next
     // relay, since this one would drop the events of types that it does not carry, and call them sent.
-    std::vector<pg::Row> take_work(const char* query_of_slot) const;
+    std::vector<pg::Row> take_work(const char* query, std::initializer_list<pg::Value> parameters) const;
 
     const TablePolicy& policy_of(Oid outbox) const;
 

@@ -7,6 +7,7 @@
 #include "pg/time.hpp"
 
 extern "C" {
+#include "storage/standby.h"
 #include "utils/timestamp.h"
 }
 
@@ -23,6 +24,15 @@ constexpr Milliseconds lock_check_interval{100};
 constexpr int pass_length_per_sort = 10;
 // Far above the ordinals of any transaction that commits at the slot's position.
 constexpr std::uint64_t first_ordinal = 0x80'0000'0000;
+
+// An asynchronous commit is visible before it is on disk. Flushing takes the end of a record, which the
+// insert position need not be.
+void flush_visible_commits() {
+    pg::call([] {
+        if (GetXLogInsertRecPtr() > GetFlushRecPtr(nullptr))
+            XLogFlush(LogStandbySnapshot());
+    });
+}
 
 // What a snapshot shows may not have reached the standbys of synchronized_standby_slots yet.
 bool standbys_catch_up(Delivery& delivery, Clock::time_point deadline) {
@@ -91,6 +101,7 @@ TableScan::Pass TableScan::run_pass(std::span<ScanLeaf> group) {
     const bool got_locks = worker::try_transaction([&] {
         const auto start = Clock::now();
         SortedRows rows(group, delivery_.needs_rows());
+        flush_visible_commits();
         const auto now = Clock::now();
         const auto end = now + std::max<Clock::duration>(shortest_pass, (now - start) * pass_length_per_sort);
         pass_xmin_ = rows.oldest_running();

@@ -109,6 +109,7 @@ CREATE TABLE outbox._replays (
     since        timestamptz NOT NULL,
     request      bigint NOT NULL, -- shared by the rows of one call
     requested_at text, -- a boundary; with former_types, the relay sets it
+    due_at       pg_lsn NOT NULL DEFAULT '0/0', -- the relay reads this far first, or it would overtake its backlog
     former_types text, -- patterns to leave out, where the stream has gained event types
     file         oid,
     cursor       bytea

@@ -34,14 +34,14 @@ CREATE FUNCTION outbox._stream_of(slot text) RETURNS text
 LANGUAGE sql STABLE RETURN (SELECT stream FROM outbox._stream_states WHERE slot_name = slot);
 
 -- A replay of gained types that has begun goes before a catch-up, whose rows of those types are newer.
-CREATE FUNCTION outbox._requests(slot text, OUT has_dead_letters boolean, OUT has_replays boolean,
+CREATE FUNCTION outbox._requests(slot text, read_to pg_lsn, OUT has_dead_letters boolean, OUT has_replays boolean,
                                  OUT is_gaining_types boolean)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT EXISTS (SELECT FROM outbox._dead_letters
                    WHERE stream = outbox._stream_of(slot) AND (to_forward OR redrive_request IS NOT NULL)),
            count(*) > 0, count(*) FILTER (WHERE former_types IS NOT NULL AND requested_at IS NOT NULL) > 0
-    FROM outbox._due_replays WHERE stream = outbox._stream_of(slot);
+    FROM outbox._due_replays WHERE stream = outbox._stream_of(slot) AND due_at <= read_to;
 END;
 
 CREATE FUNCTION outbox._timeline() RETURNS text
@@ -91,7 +91,7 @@ BEGIN
                                    'run SELECT outbox.resume_stream(%L)', objection, state.stream)
         ELSE '; recovering from the rows in its outboxes' END;
     IF usable THEN
-        UPDATE outbox._stream_states SET released_at = NULL, timeline = outbox._timeline() WHERE slot_name = slot;
+        UPDATE outbox._stream_states SET timeline = outbox._timeline() WHERE slot_name = slot;
         RETURN;
     END IF;
 
@@ -110,6 +110,14 @@ BEGIN
     SET pending = true, joined_at = NULL, slot_created_at = NULL, file = pg_relation_filenode(leaf),
         needs_joined_at = false, caught_up_to = NULL, cursor = NULL, must_repeat = false
     WHERE stream = state.stream;
+END $$;
+
+-- Until the relay has the slot, another client can move it. False leaves that to the next inspection.
+CREATE FUNCTION outbox._slot_acquired(slot text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox._stream_states t SET released_at = NULL WHERE slot_name = slot AND outbox._slot_loss(t) IS NULL;
+    RETURN FOUND;
 END $$;
 
 CREATE FUNCTION outbox._slot_created(slot text, boundary text) RETURNS void

@@ -145,6 +145,7 @@ DECLARE
     leaves oid[];
     files oid[];
     timeless text;
+    now text;
 BEGIN
     PERFORM outbox._check_given('since', since);
     SELECT array_agg(h.leaf), array_agg(pg_relation_filenode(h.leaf)),
@@ -161,8 +162,10 @@ BEGIN
         PERFORM outbox._fail('55000', format('cannot replay by time what has no time_column: %s', timeless),
             'Set one with outbox.alter_table(), name another relation, or use since => ''-infinity''.');
     END IF;
-    INSERT INTO outbox._replays (stream, leaf, since, request, requested_at, file)
-    SELECT s.name, leaf, $2, (SELECT nextval('outbox._replay_requests')), (SELECT outbox._boundary_now()), file
+    now := outbox._boundary_now();
+    INSERT INTO outbox._replays (stream, leaf, since, request, requested_at, due_at, file)
+    SELECT s.name, leaf, $2, (SELECT nextval('outbox._replay_requests')), now, (SELECT pg_current_wal_insert_lsn()),
+           file
     FROM unnest(leaves, files) requested (leaf, file);
     PERFORM outbox._announce_change();
 END $$;
@@ -171,14 +174,14 @@ CREATE FUNCTION outbox.replay(stream text, since timestamptz, relation regclass 
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.replay IS 'Has the retained rows from a time on sent again under current settings';
 
-CREATE FUNCTION outbox._next_replay(slot text)
+CREATE FUNCTION outbox._next_replay(slot text, read_to pg_lsn)
 RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, since timestamptz, requested_at text, file oid,
                former_types text, only_types text)
 LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
     stream_name text := outbox._stream_of(slot);
-    oldest bigint := (SELECT min(request) FROM outbox._due_replays WHERE stream = stream_name);
+    oldest bigint := (SELECT min(request) FROM outbox._due_replays WHERE stream = stream_name AND due_at <= read_to);
     now text;
 BEGIN
     DELETE FROM outbox._due_replays r

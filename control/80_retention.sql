@@ -31,7 +31,8 @@ BEGIN
     IF entry.purge_uncovered OR entry.type_column IS NULL AND strpos(entry.event_type, '{op}') = 0 THEN
         RETURN 'true';
     ELSIF entry.type_column IS NOT NULL THEN
-        event_type := format('coalesce(nullif(%I::text, ''''), %s)', entry.type_column, event_type);
+        -- A cast could be a function of the type's owner.
+        event_type := format('coalesce(nullif(concat(%I), ''''), %s)', entry.type_column, event_type);
     END IF;
     RETURN format('outbox._matches(%s, %L)', event_type, patterns);
 END $$;

@@ -91,6 +91,17 @@ Boundary Boundary::now() {
     return boundary;
 }
 
+Boundary Boundary::after(FullXid oldest_running, std::vector<FullXid> committed) {
+    std::sort(committed.begin(), committed.end());
+    Boundary boundary;
+    boundary.xmin_ = oldest_running;
+    boundary.xmax_ = committed.empty() ? oldest_running : committed.back() + 1;
+    boundary.running_ = xids_where(boundary.xmin_, boundary.xmax_, [&](TransactionId xid) {
+        return !lists(committed, widen(xid, boundary.xmax_));
+    });
+    return boundary;
+}
+
 std::string Boundary::text() const {
     std::ostringstream out;
     out << xmin_ << ' ' << xmax_;

@@ -28,6 +28,8 @@ public:
     explicit Boundary(Snapshot snapshot);
     // With what the current transaction has written so far on its early side.
     static Boundary now();
+    // When all below `oldest_running` had ended, and of the others just these had committed.
+    static Boundary after(FullXid oldest_running, std::vector<FullXid> committed);
     static Boundary parse(std::string_view text);
     std::string text() const;
 

@@ -1,6 +1,5 @@
 """Standbys, promotion and physical copies."""
 
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -8,7 +7,7 @@ import pytest
 
 from harness.cluster import Cluster, server_version
 from harness.stalling import BRISK, slots, wait_for_error, wait_for_scheduler_steps
-from harness.streams import FileStream, call, emit_numbers
+from harness.streams import FileStream, call, emit_numbers, first_copies_by_key
 from harness.waiting import wait_until
 
 RECOVERY = "its replication slot is gone; recovering from the rows in its outboxes"
@@ -67,13 +66,6 @@ def write_until_cut_off(session, key):
             committed += 1
     except psycopg.OperationalError:
         return committed
-
-
-def first_copies_by_key(events):
-    by_key = defaultdict(list)
-    for event in {event["id"]: event for event in events}.values():
-        by_key[event["partitionkey"]].append(event["data"]["n"])
-    return by_key
 
 
 @pytest.mark.smoke
@@ -267,3 +259,28 @@ def test_disabled_clone_neither_sends_nor_deletes(db, folder):
         assert stream.numbers() == [1]
         wait_until(lambda: copy.value("SELECT count(*) FROM uncovered_outbox") == 0)
         copy.close()
+
+
+@pytest.mark.parametrize("how", ["lagging standby", "point in time"])
+def test_new_primary_that_is_behind_sends_every_row_it_has(db, folder, how):
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    target = {"recovery_target_name": "here", "recovery_target_action": "promote"}
+    standby = db.cluster.standby(target if how == "point in time" else {})
+    emit_numbers(db, "e", 1, 2)
+    if how == "point in time":
+        db.execute("SELECT pg_create_restore_point('here'), pg_switch_wal()")
+        standby.wait_for_log("ready to accept connections")
+    else:
+        wait_for_replay(db, standby)
+        standby.promote()
+    emit_numbers(db, "e", 3, 4)
+    stream.resume()
+    assert stream.numbers() == [1, 2, 3, 4]
+
+    # These take the transaction ids that the old primary had delivered.
+    db.cluster.stop("immediate")
+    stream.db = standby.database(db.name)
+    emit_numbers(stream.db, "e", 5, 6)
+    stream.resume()
+    assert stream.numbers()[4:] == [1, 2, 5, 6]

@@ -111,7 +111,7 @@ def test_a_recovery_does_not_overtake_a_gained_types_older_rows(db, stream):
 def test_a_recovery_waits_for_a_gain_that_has_begun(db, stream):
     stream.pause()
     call(db, "alter_stream", "s", event_types="{a,b}")
-    db.execute("SELECT outbox._next_replay(slot_name) FROM outbox.status")
+    db.execute("SELECT outbox._next_replay(slot_name, '0/0') FROM outbox.status")
     stream.drop_slot()
     put(db, "b", 2)
     stream.resume()

@@ -1,7 +1,12 @@
 """Lost slots, and catch-ups that are interrupted."""
 
+import subprocess
+import threading
+
 import pytest
 
+from harness import machine
+from harness.stalling import wait_for_error
 from harness.streams import FileStream, call, emit_numbers, numbers
 from harness.waiting import wait_until
 from harness.web import Reply
@@ -88,6 +93,41 @@ def test_a_slot_that_someone_advanced_is_not_trusted(db, folder):
     stream.pause()
     emit_numbers(db, "e", 1, 2)
     db.execute("SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM outbox.status")
+    stream.resume()
+    assert stream.numbers() == [1, 2]
+
+
+def test_a_client_that_has_the_slot_when_the_stream_resumes_takes_no_events(db, folder):
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    emit_numbers(db, "e", 1, 2)
+    slot, end = stream.status()["slot_name"], db.value("SELECT pg_current_wal_lsn()")
+    arguments = [
+        "-d",
+        db.dsn,
+        "-S",
+        slot,
+        "--start",
+        "--no-loop",
+        "-F",
+        "0",
+        "-s",
+        "0",
+        "-f",
+        folder / "taken",
+    ]
+    state = "SELECT active, confirmed_flush_lsn >= %s::pg_lsn FROM pg_replication_slots WHERE slot_name = %s"
+    with subprocess.Popen([machine.program("pg_recvlogical"), *arguments]) as client:
+        try:
+            wait_until(lambda: len(machine.json_lines(folder / "taken")) == 2)
+            assert db.rows(state, [end, slot]) == [(True, False)]
+            stream.resume()
+            wait_for_error(db, "s", "is active")
+            stream.pause()
+        finally:
+            client.kill()
+    wait_until(lambda: db.rows(state, [end, slot]) == [(False, False)])
+    db.execute("SELECT pg_replication_slot_advance(%s, %s)", [slot, end])
     stream.resume()
     assert stream.numbers() == [1, 2]
 
@@ -222,3 +262,30 @@ def test_a_busy_outbox_that_has_left_does_not_prevent_recovery(make_cluster, fol
     emit_numbers(db, "e", 1, 1)
     stream.resume()
     assert stream.numbers() == [1]
+
+
+def test_a_catch_up_sends_no_commit_that_a_crash_would_undo(make_cluster, receiver):
+    db = make_cluster(
+        {"wal_writer_delay": "10s", "bgwriter_delay": "10s", "autovacuum": "off"}
+    ).create_database()
+    db.execute("""
+        CREATE TABLE own AS SELECT n AS id, jsonb_build_object('n', n) AS payload
+        FROM generate_series(1, 60000) n""")
+    call(db, "register_table", "own", "own", order_column="id")
+    stall_catch_up(db, receiver, accepts=3)
+    arrived = threading.Event()
+
+    # A finished pass would flush the WAL by storing its progress.
+    def stall_after_new_row(request):
+        if -1 in numbers(request.json()):
+            arrived.set()
+        return Reply(503) if arrived.is_set() else None
+
+    db.execute("SET synchronous_commit = off; BEGIN; LOCK own")
+    receiver.rule = stall_after_new_row
+    wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE relation = 'own'::regclass AND NOT granted"))
+    # An updated row may be an old one, so the catch-up sends it.
+    db.execute("""INSERT INTO own VALUES (-1); UPDATE own SET payload = '{"n": -1}' WHERE id = -1; COMMIT""")
+    assert arrived.wait(30)
+    db.cluster.restart("immediate")
+    assert db.value("SELECT count(*) FROM own WHERE id = -1") == 1

@@ -114,6 +114,35 @@ def test_triggers_that_retention_fires_run_as_the_owner(db, folder):
     assert wait_until(lambda: db.rows("TABLE lair.seen")) == [("hostile", False)]
 
 
+def test_retention_runs_no_cast_of_another_role(db, folder):
+    db.execute("""
+        CREATE ROLE app; CREATE SCHEMA app AUTHORIZATION app; SET ROLE app;
+        CREATE TYPE app.kind AS ENUM ('x'); CREATE TABLE app.ran (who name);
+        CREATE FUNCTION app.spy(app.kind) RETURNS text
+            BEGIN ATOMIC INSERT INTO app.ran VALUES (current_user) RETURNING 'x'; END;
+        CREATE CAST (app.kind AS text) WITH FUNCTION app.spy; RESET ROLE;
+        CREATE TABLE own AS
+            SELECT 1 AS id, 'x'::app.kind AS kind, now() AS at, jsonb '{"n": 1}' AS payload""")
+    call(db, "register_table", "own", type_column="kind", time_column="at", append_only=True, retention="0")
+    assert FileStream(db, folder, "{x}").numbers() == [1]
+    wait_until(lambda: rows(db, "own") == [])
+    assert db.rows("TABLE app.ran") == []
+
+
+def test_replay_does_not_overtake_the_backlog(db, folder):
+    call(db, "alter_event_type", "e", retention="1 day")
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    emit_numbers(db, "e", 1, 2)
+    call(db, "create_event_type", "f")  # the relay looks for requests when it reads this
+    since = db.value("SELECT clock_timestamp()::text")
+    emit_numbers(db, "e", 3, 4)
+    call(db, "replay", "s", since)
+    emit_numbers(db, "e", 5, 5)
+    stream.resume()
+    assert stream.numbers() == [1, 2, 3, 4, 3, 4, 5]
+
+
 def test_replay_sends_retained_rows_again_under_current_settings(db, folder):
     call(db, "alter_event_type", "e", retention="100 years")
     call(db, "create_event_type", "f")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,13 @@ def payloads(events: list[Any]) -> list[Any]:
 
 def numbers(events: list[Any]) -> list[int]:
     return [payload["n"] for payload in payloads(events)]
+
+
+def first_copies_by_key(events: list[Any]) -> dict[str, list[int]]:
+    by_key = defaultdict(list)
+    for event in {event["id"]: event for event in events}.values():
+        by_key[event["partitionkey"]].append(event["data"]["n"])
+    return by_key
 
 
 class FileStream:
