@@ -8,7 +8,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from harness.streams import FileStream, call, emit_numbers
+from harness.streams import FileStream, await_horizons, call, emit_numbers
 from harness.waiting import wait_until
 
 
@@ -34,7 +34,7 @@ def stream(db, folder):
     """It carries type a, and its horizon has passed a row of type b with number 1. Number 0 blocks it."""
     stream = FileStream(db, folder, "{a}", filter="1 / $.payload.n > 0").start()
     put(db, "b", 1)
-    await_horizons(db, "s")
+    await_horizons(db, "s", "mixed")
     return stream
 
 
@@ -42,12 +42,6 @@ def put(db, kind, number):
     db.execute(
         "INSERT INTO mixed (kind, payload) VALUES (%s, jsonb_build_object('n', %s::int))", [kind, number]
     )
-
-
-def await_horizons(db, name, table="mixed"):
-    passed = f"""SELECT bool_and(coalesce(horizon > outbox._full_xid(t.xmin), false))
-                 FROM {table} t LEFT JOIN outbox._horizons h ON leaf = t.tableoid AND stream = %s"""
-    wait_until(lambda: db.value(passed, [name]))
 
 
 def hand_over(stream, table):
@@ -145,7 +139,7 @@ def add_partition(db):
 def test_a_second_gain_keeps_its_order_during_the_first(db, stream):
     for kind, number in [("c", 2), ("b", 3), ("b", 0), ("c", 4)]:
         put(db, kind, number)
-    await_horizons(db, "s")
+    await_horizons(db, "s", "mixed")
     call(db, "alter_stream", "s", event_types="{a,b}")
     db.wait_for_state("s", "blocked")
     call(db, "alter_stream", "s", event_types="{a,b,c}", on_error="skip")
@@ -163,7 +157,7 @@ def test_a_new_partition_does_not_overtake_a_gain(db, stream):
 
 def test_a_partition_that_leaves_during_a_gain_is_sent_from_the_wal(db, stream):
     put(db, "b", 0)
-    await_horizons(db, "s")
+    await_horizons(db, "s", "mixed")
     add_partition(db)
     stream.start().pause()
     call(db, "alter_stream", "s", event_types="{a,b}")

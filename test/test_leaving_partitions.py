@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.stalling import wait_for_error
-from harness.streams import FileStream, call, refusal
+from harness.streams import FileStream, await_horizons, call, refusal
 from harness.waiting import wait_until
 
 
@@ -44,11 +44,7 @@ def stream_that_has_not_begun(db, folder):
 def test_partition_stays_until_a_recovering_stream_has_its_rows(db, folder, parted, removal):
     stream = FileStream(db, folder).start()
     parted(1)
-    wait_until(
-        lambda: db.value(
-            "SELECT bool_and(horizon > outbox._full_xid(p.xmin)) FROM outbox._horizons, parted p"
-        )
-    )
+    await_horizons(db, "s", "parted")
     stream.drop_slot()
     parted(2)
     with db.connect() as blocker:

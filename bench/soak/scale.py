@@ -1,4 +1,4 @@
-"""Drains a large load and a tenth of it, from the WAL and by catch-up. Memory must stay bounded."""
+"""Drains a large load and a tenth of it, from the WAL and by catch-up. Memory is bounded, and time linear."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from harness.database import Database
 from harness.streams import call
 
 ALLOWANCE = 100  # MB beyond logical_decoding_work_mem
+MOST_CPU_RATIO = 15  # for ten times the work
 SETTINGS = {
     "shared_buffers": "256MB",
     "max_wal_size": "20GB",
@@ -58,6 +59,8 @@ def check(name: str, percent: int, destination: Destination) -> Iterator[str]:
             if (tenth := tenths.setdefault(origin, drain)) is not drain and tenth.cpu_seconds:
                 line += f"   wall x {drain.seconds / tenth.seconds:.1f}"
                 line += f", CPU x {drain.cpu_seconds / tenth.cpu_seconds:.1f}"
+                if drain.cpu_seconds > MOST_CPU_RATIO * tenth.cpu_seconds:
+                    drain.problems.append(f"more than {MOST_CPU_RATIO} times the CPU time of a tenth")
             print(line, flush=True)
             yield from (
                 f"{name}, {load.events:,} events from {origin}: {problem}" for problem in drain.problems
