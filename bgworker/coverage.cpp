@@ -13,7 +13,7 @@ extern "C" {
 
 namespace outbox {
 
-Coverage::Leaf Coverage::read_leaf(const pg::Row& row) {
+Coverage::Leaf Coverage::read_leaf(const pg::Row& row, StoredBoundaries& boundaries) {
     if (!row["unlogged"].is_null())
         throw Error(sqlstate::not_in_prerequisite_state,
                     "table " + row["unlogged"].text() + " is unlogged, so its rows never reach the WAL",
@@ -23,9 +23,9 @@ Coverage::Leaf Coverage::read_leaf(const pg::Row& row) {
     leaf.has_left = row["has_left"].flag();
     leaf.file = static_cast<Oid>(row["current_file"].number());
     if (!row["caught_up_to"].is_null())
-        leaf.caught_up_to = pg::Boundary::parse(row["caught_up_to"].text());
+        leaf.caught_up_to = boundaries.read(row["caught_up_to"]);
     if (!row["widened_at"].is_null()) {
-        leaf.widened_at = pg::Boundary::parse(row["widened_at"].text());
+        leaf.widened_at = boundaries.read(row["widened_at"]);
         leaf.former_types = EventTypePatterns(row["former_types"].text());
     }
     return leaf;
@@ -57,10 +57,11 @@ bool Coverage::reload() {
     std::vector<std::uint64_t> awaiting;
     std::unordered_map<Oid, Leaf> leaves;
     std::unordered_set<Oid> outboxes;
+    StoredBoundaries boundaries;
     bool any_pending = false;
     for (const pg::Row& row :
          pg::query("SELECT * FROM outbox._relay_leaves WHERE slot_name = $1", {slot_name_})) {
-        leaves.emplace(row["leaf"].number(), read_leaf(row));
+        leaves.emplace(row["leaf"].number(), read_leaf(row, boundaries));
         outboxes.insert(static_cast<Oid>(row["outbox"].number()));
         if (row["pending"].flag() && row["awaits_wal"].flag())
             awaiting.push_back(row["admission"].number());

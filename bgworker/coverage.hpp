@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "bgworker/stored_boundaries.hpp"
 #include "decoder/event_types.hpp"
 #include "decoder/outbox_table.hpp"
 #include "decoder/stored_event.hpp"
@@ -58,7 +59,7 @@ private:
         }
     };
 
-    static Leaf read_leaf(const pg::Row& row);
+    static Leaf read_leaf(const pg::Row& row, StoredBoundaries& boundaries);
     void defer(std::vector<std::uint64_t> admissions);
 
     std::string slot_name_;

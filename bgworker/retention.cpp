@@ -18,6 +18,20 @@ constexpr Milliseconds batch_timeout{5000};
 // Searching where nothing can be deleted takes at most this share of the time.
 constexpr int rest_per_search = 20;
 
+// For outbox.diagnose(). Returns what to call the table. A full disk fails this too, and retention must go
+// on.
+std::string note_failure(Oid leaf) {
+    std::string table = "the table with OID " + std::to_string(leaf);
+    try {
+        worker::try_transaction([&] {
+            table = pg::query("SELECT outbox._note_retention_failure($1::oid)", {leaf}).at(0).first().text();
+        });
+    } catch (...) {
+        worker::recover();
+    }
+    return table;
+}
+
 } // namespace
 
 void Retention::reload() {
@@ -58,10 +72,7 @@ void Retention::purge_batch(Oid leaf, Pass& pass) {
             result.reset();
     } catch (...) {
         const std::string failure = worker::recover();
-        std::string table = "the table with OID " + std::to_string(leaf);
-        worker::try_transaction([&] {
-            table = pg::query("SELECT outbox._note_retention_failure($1::oid)", {leaf}).at(0).first().text();
-        });
+        const std::string table = note_failure(leaf);
         if (std::exchange(pass.last_failure, failure) != failure)
             pg::report(WARNING, "pg_outbox retention of " + table + " failed: " + failure);
         pass.due =

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "bgworker/stored_boundaries.hpp"
+#include "bgworker/worker.hpp"
 #include "common/text.hpp"
 
 extern "C" {
@@ -31,13 +33,13 @@ bool needs_snapshot(const pg::Boundary& boundary, Oid file_then, const Candidate
 }
 
 struct Undelivered {
-    explicit Undelivered(const pg::Row& row)
+    Undelivered(const pg::Row& row, StoredBoundaries& boundaries)
         : horizon(row["horizon"].number()), file(static_cast<Oid>(row["file"].number())) {
         if (!row["started_at"].is_null())
-            started_at = pg::Boundary::parse(row["started_at"].text());
+            started_at = boundaries.read(row["started_at"]);
         for (const char* column : {"joined_at", "slot_created_at"})
             if (!row[column].is_null())
-                decoded_from.push_back(pg::Boundary::parse(row[column].text()));
+                decoded_from.push_back(boundaries.read(row[column]));
     }
 
     bool operator()(const Candidate& candidate) const {
@@ -56,9 +58,8 @@ struct Undelivered {
 };
 
 struct Since {
-    explicit Since(const pg::Row& row)
-        : requested_at(pg::Boundary::parse(row["requested_at"].text())),
-          file(static_cast<Oid>(row["file"].number())) {
+    Since(const pg::Row& row, StoredBoundaries& boundaries)
+        : requested_at(boundaries.read(row["requested_at"])), file(static_cast<Oid>(row["file"].number())) {
         since = pg::call([&] {
             return DatumGetTimestampTz(DirectFunctionCall3(
                 timestamptz_in, CStringGetDatum(row["since"].text().c_str()), 0, Int32GetDatum(-1)));
@@ -82,10 +83,13 @@ struct Since {
     TimestampTz since = 0;
 };
 
+using Groups = std::vector<std::vector<ScanLeaf>>;
+
 // The rows come sorted by `merge_group`.
 template <typename Rule>
-std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows) {
-    std::vector<std::vector<ScanLeaf>> groups;
+Groups group_leaves(const std::vector<pg::Row>& rows) {
+    Groups groups;
+    StoredBoundaries boundaries;
     const pg::Row* previous = nullptr;
     for (const pg::Row& row : rows) {
         if (previous == nullptr || (*previous)["merge_group"].text() != row["merge_group"].text())
@@ -95,7 +99,7 @@ std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows
         leaf.token = row["token"].number();
         leaf.leaf = static_cast<Oid>(row["leaf"].number());
         leaf.cursor = ScanCursor::parse(parse_hex(row["cursor"].text()).value());
-        leaf.selects = Rule(row);
+        leaf.selects = Rule(row, boundaries);
         leaf.has_snapshot = row["has_snapshot"].flag();
         if (!row["former_types"].is_null())
             leaf.former_types.emplace(row["former_types"].text());
@@ -105,10 +109,17 @@ std::vector<std::vector<ScanLeaf>> group_leaves(const std::vector<pg::Row>& rows
     return groups;
 }
 
+template <typename Rule>
+Groups load_groups(const std::vector<pg::Row>& rows) {
+    Groups groups;
+    worker::transaction([&] { groups = group_leaves<Rule>(rows); });
+    return groups;
+}
+
 } // namespace
 
 TableScan::Plan plan_catch_up(const StreamConfig& config) {
-    return {group_leaves<Undelivered>(config.take_work(
+    return {load_groups<Undelivered>(config.take_work(
                 "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._begin_catch_up($1)",
                 {config.slot_name})),
             "UPDATE outbox._horizons SET cursor = decode($2, 'hex') WHERE admission = $1::bigint",
@@ -117,9 +128,9 @@ TableScan::Plan plan_catch_up(const StreamConfig& config) {
 }
 
 TableScan::Plan plan_replay(const StreamConfig& config, XLogRecPtr read_to) {
-    return {group_leaves<Since>(config.take_work("SELECT *, outbox._has_snapshot(leaf) AS has_snapshot "
-                                                 "FROM outbox._next_replay($1, '0/0'::pg_lsn + $2::numeric)",
-                                                 {config.slot_name, read_to})),
+    return {load_groups<Since>(config.take_work("SELECT *, outbox._has_snapshot(leaf) AS has_snapshot "
+                                                "FROM outbox._next_replay($1, '0/0'::pg_lsn + $2::numeric)",
+                                                {config.slot_name, read_to})),
             "UPDATE outbox._replays SET cursor = decode($2, 'hex') WHERE token = $1::bigint",
             "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])"};
 }

@@ -134,6 +134,7 @@ private:
             roles_changed = false;
             const bool reviewed = worker::try_transaction([&] {
                 pg::query("SELECT outbox._review_coverage(), outbox._forget_dropped_owners()");
+                pg::query("SELECT outbox._forget_boundaries()");
                 retention_.reload();
             });
             next_survey_ = {};

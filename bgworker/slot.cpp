@@ -51,7 +51,8 @@ void replace(const StreamConfig& config, Delivery& delivery) {
     while (!start.is_visible())
         delivery.wait(worker::Milliseconds(10));
     worker::transaction([&] {
-        pg::query("SELECT outbox._slot_created($1, $2)", {config.slot_name, start.text()});
+        pg::query("SELECT outbox._slot_created($1, outbox._keep_boundary($2))",
+                  {config.slot_name, start.text()});
     });
 }
 

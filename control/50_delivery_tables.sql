@@ -76,7 +76,7 @@ CREATE TABLE outbox._leaves (
     outbox oid NOT NULL
 );
 
--- How far a stream has delivered a table. The text columns are boundaries (pg/boundary.hpp).
+-- How far a stream has delivered a table. The text columns are boundaries (52_boundaries.sql).
 CREATE TABLE outbox._horizons (
     stream          text COLLATE "C" REFERENCES outbox._stream_states ON DELETE CASCADE,
     leaf            oid,

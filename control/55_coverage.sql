@@ -7,12 +7,6 @@ LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_matches';
 CREATE FUNCTION outbox._expand_event_type(event_type text, op text) RETURNS text
 LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_expand_event_type';
 
-CREATE FUNCTION outbox._boundary_now() RETURNS text
-LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_boundary_now';
-
-CREATE FUNCTION outbox._oldest_running(boundary text) RETURNS xid8
-LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_oldest_running';
-
 CREATE FUNCTION outbox._full_xid(xid) RETURNS xid8
 LANGUAGE c STRICT STABLE AS 'MODULE_PATHNAME', 'outbox_full_xid';
 

@@ -161,6 +161,9 @@ BEGIN
     ELSIF timeless IS NOT NULL THEN
         PERFORM outbox._fail('55000', format('cannot replay by time what has no time_column: %s', timeless),
             'Set one with outbox.alter_table(), name another relation, or use since => ''-infinity''.');
+    ELSIF EXISTS (SELECT FROM unnest(leaves) leaf WHERE outbox._is_written(leaf)) THEN
+        PERFORM outbox._fail('25001', 'cannot replay in a transaction that has uncommitted events',
+                             'The replay would overtake them. Commit, then replay.');
     END IF;
     now := outbox._boundary_now();
     INSERT INTO outbox._replays (stream, leaf, since, request, requested_at, due_at, file)
@@ -181,7 +184,9 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
     stream_name text := outbox._stream_of(slot);
-    oldest bigint := (SELECT min(request) FROM outbox._due_replays WHERE stream = stream_name AND due_at <= read_to);
+    -- A gain that has begun holds back the catch-up, which any other replay must follow.
+    oldest bigint := (SELECT request FROM outbox._due_replays WHERE stream = stream_name AND due_at <= read_to
+                      ORDER BY former_types IS NOT NULL AND requested_at IS NOT NULL DESC, request LIMIT 1);
     now text;
 BEGIN
     DELETE FROM outbox._due_replays r

@@ -7,7 +7,6 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_ignore_replicated';
 DO $$
 DECLARE
     relation regclass;
-    cascade name;
 BEGIN
     FOR relation IN
         SELECT c.oid FROM pg_class c, pg_extension e
@@ -18,12 +17,10 @@ BEGIN
                        'WHEN (pg_trigger_depth() = 0) EXECUTE FUNCTION outbox._ignore_replicated()', relation);
         EXECUTE format('ALTER TABLE %s ENABLE REPLICA TRIGGER ignore_replicated', relation);
     END LOOP;
-
-    -- Progress goes with its stream or job, also under session_replication_role = replica.
-    FOR relation, cascade IN
-        SELECT tgrelid, tgname FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
-        WHERE relnamespace = 'outbox'::regnamespace AND tgfoid = '"RI_FKey_cascade_del"'::regproc
-    LOOP
-        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', relation, cascade);
-    END LOOP;
 END $$;
+
+-- Progress goes with its stream or job by a foreign key, which replica mode would turn off.
+ALTER FUNCTION outbox._give_state SET session_replication_role = origin;
+ALTER FUNCTION outbox._drop_stream SET session_replication_role = origin;
+ALTER FUNCTION outbox._remove_publisher SET session_replication_role = origin;
+ALTER FUNCTION outbox._remove_backfill SET session_replication_role = origin;

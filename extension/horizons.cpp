@@ -17,11 +17,6 @@ PG_OUTBOX_FUNCTION(outbox_boundary_now) {
     return pg::call([&] { return pg::text_datum(text); });
 }
 
-PG_OUTBOX_FUNCTION(outbox_oldest_running) {
-    const std::string_view text = pg::varlena_bytes(PG_GETARG_DATUM(0));
-    PG_RETURN_UINT64(pg::Boundary::parse(text).oldest_running());
-}
-
 PG_OUTBOX_FUNCTION(outbox_full_xid) {
     PG_RETURN_UINT64(pg::widen(PG_GETARG_TRANSACTIONID(0), pg::next_xid()));
 }

@@ -42,11 +42,13 @@ void write_list(std::ostream& out, const std::vector<FullXid>& xids) {
         out << ' ' << xid;
 }
 
-void read_list(std::istream& in, std::vector<FullXid>& xids) {
+std::vector<FullXid> read_list(std::istream& in) {
+    std::vector<FullXid> xids;
     std::size_t count = 0;
     in >> count;
     for (FullXid xid = 0; xids.size() < count && in >> xid;)
         xids.push_back(xid);
+    return xids;
 }
 
 } // namespace
@@ -64,20 +66,26 @@ FullXid raw_xmin(HeapTupleHeader row, FullXid next) {
     return widen(HeapTupleHeaderGetRawXmin(row), next);
 }
 
+Boundary::SortedXids Boundary::share(std::vector<FullXid> xids) {
+    return std::make_shared<const std::vector<FullXid>>(std::move(xids));
+}
+
 Boundary::Boundary(Snapshot snapshot) {
     const FullXid next = next_xid();
     xmin_ = widen(snapshot->xmin, next);
     xmax_ = std::max(xmin_, widen(snapshot->xmax, next));
     if (snapshot->suboverflowed) {
-        running_ =
-            xids_where(xmin_, xmax_, [&](TransactionId xid) { return XidInMVCCSnapshot(xid, snapshot); });
+        running_ = share(
+            xids_where(xmin_, xmax_, [&](TransactionId xid) { return XidInMVCCSnapshot(xid, snapshot); }));
         return;
     }
+    std::vector<FullXid> running;
     for (uint32 i = 0; i < snapshot->xcnt; ++i)
-        running_.push_back(widen(snapshot->xip[i], next));
+        running.push_back(widen(snapshot->xip[i], next));
     for (int32 i = 0; i < snapshot->subxcnt; ++i)
-        running_.push_back(widen(snapshot->subxip[i], next));
-    std::sort(running_.begin(), running_.end());
+        running.push_back(widen(snapshot->subxip[i], next));
+    std::sort(running.begin(), running.end());
+    running_ = share(std::move(running));
 }
 
 Boundary Boundary::now() {
@@ -85,7 +93,7 @@ Boundary Boundary::now() {
     const FullTransactionId own = GetTopFullTransactionIdIfAny();
     if (FullTransactionIdIsValid(own)) {
         boundary.own_ =
-            xids_where(U64FromFullTransactionId(own), next_xid(), TransactionIdIsCurrentTransactionId);
+            share(xids_where(U64FromFullTransactionId(own), next_xid(), TransactionIdIsCurrentTransactionId));
         boundary.own_command_ = GetCurrentCommandId(false);
     }
     return boundary;
@@ -96,17 +104,17 @@ Boundary Boundary::after(FullXid oldest_running, std::vector<FullXid> committed)
     Boundary boundary;
     boundary.xmin_ = oldest_running;
     boundary.xmax_ = committed.empty() ? oldest_running : committed.back() + 1;
-    boundary.running_ = xids_where(boundary.xmin_, boundary.xmax_, [&](TransactionId xid) {
+    boundary.running_ = share(xids_where(boundary.xmin_, boundary.xmax_, [&](TransactionId xid) {
         return !lists(committed, widen(xid, boundary.xmax_));
-    });
+    }));
     return boundary;
 }
 
 std::string Boundary::text() const {
     std::ostringstream out;
     out << xmin_ << ' ' << xmax_;
-    write_list(out, running_);
-    write_list(out, own_);
+    write_list(out, *running_);
+    write_list(out, *own_);
     out << ' ' << own_command_;
     return out.str();
 }
@@ -115,15 +123,15 @@ Boundary Boundary::parse(std::string_view text) {
     Boundary boundary;
     std::istringstream in{std::string(text)};
     in >> boundary.xmin_ >> boundary.xmax_;
-    read_list(in, boundary.running_);
-    read_list(in, boundary.own_);
+    boundary.running_ = share(read_list(in));
+    boundary.own_ = share(read_list(in));
     if (!(in >> boundary.own_command_))
         throw Error(sqlstate::internal_error, "invalid boundary " + in_quotes(text));
     return boundary;
 }
 
 bool Boundary::committed_before(FullXid xid) const {
-    return xid < xmin_ || (xid < xmax_ && !lists(running_, xid) && !lists(own_, xid));
+    return xid < xmin_ || (xid < xmax_ && !lists(*running_, xid) && !lists(*own_, xid));
 }
 
 bool Boundary::written_before(HeapTupleHeader row, FullXid next) const {
@@ -131,7 +139,7 @@ bool Boundary::written_before(HeapTupleHeader row, FullXid next) const {
     if (HeapTupleHeaderXminFrozen(row) && next > PG_UINT32_MAX)
         return true;
     const FullXid xmin = raw_xmin(row, next);
-    if (!lists(own_, xmin))
+    if (!lists(*own_, xmin))
         return committed_before(xmin);
     // An attempt to delete the row overwrites its command id.
     const bool command_is_known =

@@ -3,6 +3,7 @@
 #include "pg/server.hpp"
 
 #include <cstdint>
+#include <memory>
 
 extern "C" {
 #include "access/htup.h"
@@ -22,7 +23,7 @@ FullXid widen(TransactionId xid, FullXid next);
 FullXid raw_xmin(HeapTupleHeader row, FullXid next);
 
 // A moment in commit order. It is a snapshot kept as data: it holds back no vacuum and outlives its
-// process. Unlike a pg_snapshot, it lists running subtransactions.
+// process. Unlike a pg_snapshot, it lists running subtransactions. Copies share the lists, which can be long.
 class Boundary {
 public:
     explicit Boundary(Snapshot snapshot);
@@ -33,7 +34,6 @@ public:
     static Boundary parse(std::string_view text);
     std::string text() const;
 
-    FullXid oldest_running() const { return xmin_; }
     // For a transaction known to have committed.
     bool committed_before(FullXid xid) const;
     // For a visible row. When in doubt it says yes.
@@ -42,12 +42,15 @@ public:
     bool is_visible() const;
 
 private:
+    using SortedXids = std::shared_ptr<const std::vector<FullXid>>;
+
     Boundary() = default;
+    static SortedXids share(std::vector<FullXid> xids);
 
     FullXid xmin_ = 0;
     FullXid xmax_ = 0;
-    std::vector<FullXid> running_; // sorted
-    std::vector<FullXid> own_;     // sorted
+    SortedXids running_ = share({});
+    SortedXids own_ = share({});
     CommandId own_command_ = FirstCommandId;
 };
 

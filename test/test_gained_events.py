@@ -8,8 +8,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from harness.streams import FileStream, await_horizons, call, emit_numbers
+from harness.streams import FileStream, await_horizons, call, emit_numbers, numbers
 from harness.waiting import wait_until
+from harness.web import Reply
 
 
 @pytest.fixture(scope="module")
@@ -167,6 +168,35 @@ def test_a_partition_that_leaves_during_a_gain_is_sent_from_the_wal(db, stream):
     db.execute("TRUNCATE late; ALTER TABLE mixed DETACH PARTITION late")
     call(db, "skip_event", "s", bad)
     assert stream.numbers() == [1, 2]
+
+
+def test_a_replay_does_not_overtake_a_gain_and_a_recovery(db, receiver):
+    call(db, "create_sink", "s", "http", {"url": receiver.url})
+    call(db, "create_stream", "s", "s", "{a}")
+    db.wait_for_delivery("s")
+
+    def pause():
+        call(db, "pause_stream", "s")
+        wait_until(lambda: db.status("s")["relay_pid"] is None)
+
+    pause()
+    put(db, "a", 1)
+    put(db, "b", 11)
+    since = db.value("SELECT clock_timestamp()::text")
+    put(db, "a", 2)
+    put(db, "b", 12)
+    call(db, "replay", "s", since)
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    receiver.rule = lambda _: Reply(503)
+    call(db, "resume_stream", "s")
+    db.wait_for_state("s", "retrying")
+    pause()
+    db.execute("SELECT pg_drop_replication_slot(slot_name) FROM outbox.status")
+    receiver.rule = None
+    call(db, "resume_stream", "s")
+    db.wait_for_delivery("s")
+    sent = numbers([request.json() for request in receiver.accepted])
+    assert sent.index(1) < sent.index(2) and sent.index(11) < sent.index(12)
 
 
 def test_a_gained_types_rows_count_as_undelivered(db, stream):

@@ -53,7 +53,10 @@ def test_partition_stays_until_a_recovering_stream_has_its_rows(db, folder, part
         wait_for_error(db, "s", "creating the replication slot")
         for statement in (removal.format("second"), "DROP TABLE below", "DROP SCHEMA old CASCADE"):
             assert "TRUNCATE" in refusal(db, statement)
-        db.execute(removal.format("first"))
+        if "CONCURRENTLY" in removal:  # it would not keep writers out
+            assert "without CONCURRENTLY" in refusal(db, removal.format("first"))
+        else:
+            db.execute(removal.format("first"))
     assert stream.numbers() == [1, 2]
     db.execute(removal.format("second"))
 

@@ -1,8 +1,10 @@
 """Where a new slot starts is exact, whatever transactions are running."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -112,3 +114,36 @@ def test_a_slot_starts_beside_a_transaction_with_many_savepoints(db, folder):
     events = stream.events()
     assert first_copies_by_key(events) == {"between": [1, 2]} | {key: list(range(1, 351)) for key in "012"}
     assert len(events) == 2 + 3 * 350
+
+
+def test_savepoints_elsewhere_do_not_cost_memory_for_each_partition(db, folder):
+    db.execute("CREATE TABLE parted (id int, payload jsonb) PARTITION BY LIST (id); CREATE TABLE other ()")
+    for n in range(200):
+        db.execute(f"CREATE TABLE part_{n} PARTITION OF parted FOR VALUES IN ({n})")
+    db.execute("""INSERT INTO parted VALUES (1, '{"n": 1}')""")
+    call(db, "register_table", "parted", "later", append_only=True)
+    stream = FileStream(db, folder, "{nothing}").start()
+    importer = db.connect()
+    importer.execute("""
+        BEGIN; INSERT INTO parted VALUES (3, '{"n": 3}');
+        DO $$ BEGIN FOR n IN 1..50000 LOOP
+            BEGIN INSERT INTO other DEFAULT VALUES; EXCEPTION WHEN unique_violation THEN END;
+        END LOOP; END $$""")
+    db.execute("""INSERT INTO parted VALUES (2, '{"n": 2}')""")
+    call(db, "alter_stream", "s", event_types="{later}")
+    assert stream.numbers() == [1, 2]
+    assert db.value("SELECT pg_total_relation_size('outbox._horizons')") < 1_000_000
+    if "PG_OUTBOX_PRELOAD" not in os.environ:  # a sanitizer keeps freed memory
+        status = Path(f"/proc/{stream.status()['relay_pid']}/status").read_text()
+        assert int(status.split("VmHWM:")[1].split()[0]) < 100_000
+
+    # The next relay reads the same boundaries, after the scheduler has looked for unused ones.
+    stream.pause()
+    importer.execute("COMMIT")
+    db.execute("SELECT outbox._forget_boundaries()")
+    stream.resume()
+    assert stream.numbers() == [1, 2, 3]
+    assert db.value("SELECT count(*) FROM outbox._long_boundaries") == 1
+    call(db, "drop_stream", "s")
+    db.execute("SELECT outbox._forget_boundaries()")
+    assert db.value("SELECT count(*) FROM outbox._long_boundaries") == 0

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from harness.streams import FileStream, call, emit_numbers
+from harness.streams import FileStream, call, emit_numbers, refusal
 from harness.waiting import wait_until
 
 
@@ -114,6 +114,19 @@ def test_triggers_that_retention_fires_run_as_the_owner(db, folder):
     assert wait_until(lambda: db.rows("TABLE lair.seen")) == [("hostile", False)]
 
 
+def test_a_table_that_fails_holds_up_no_other(db):
+    db.execute("""
+        ALTER TABLE outbox._retention_failures ADD CHECK (false); -- as on a full disk
+        CREATE TABLE stuck AS SELECT 1 AS id, now() AS at, jsonb '{}' AS payload;
+        CREATE PUBLICATION without_a_key FOR TABLE stuck""")
+    start = len(db.cluster.log())
+    call(db, "register_table", "stuck", "stuck", time_column="at", retention="0", purge_uncovered=True)
+    db.cluster.wait_for_log("failed: cannot delete", start)
+    call(db, "alter_event_type", "e", purge_uncovered=True)
+    emit_numbers(db, "e", 1, 1)
+    wait_until(lambda: rows(db) == [])
+
+
 def test_retention_runs_no_cast_of_another_role(db, folder):
     db.execute("""
         CREATE ROLE app; CREATE SCHEMA app AUTHORIZATION app; SET ROLE app;
@@ -141,6 +154,11 @@ def test_replay_does_not_overtake_the_backlog(db, folder):
     emit_numbers(db, "e", 5, 5)
     stream.resume()
     assert stream.numbers() == [1, 2, 3, 4, 3, 4, 5]
+
+
+def test_replay_does_not_overtake_its_own_transaction(db, folder):
+    FileStream(db, folder)
+    assert "Commit, then" in refusal(db, "SELECT outbox.emit('e', '{}'); SELECT outbox.replay('s', now())")
 
 
 def test_replay_sends_retained_rows_again_under_current_settings(db, folder):

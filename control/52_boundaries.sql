@@ -1,0 +1,39 @@
+-- Boundaries (pg/boundary.hpp) as the progress tables hold them. One grows with the savepoints of running
+-- transactions and goes into the row of every leaf, so a long one is stored once and referred to.
+-- Either form starts with the oldest running transaction.
+
+CREATE TABLE outbox._long_boundaries (
+    reference text COLLATE "C" PRIMARY KEY,
+    boundary  text NOT NULL
+);
+
+CREATE FUNCTION outbox._oldest_running(boundary text) RETURNS xid8
+LANGUAGE sql IMMUTABLE RETURN split_part(boundary, ' ', 1)::xid8;
+
+CREATE FUNCTION outbox._keep_boundary(boundary text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    reference text := format('%s #%s', outbox._oldest_running(boundary), gen_random_uuid());
+BEGIN
+    IF octet_length(boundary) <= 200 THEN
+        RETURN boundary;
+    END IF;
+    INSERT INTO outbox._long_boundaries VALUES (reference, boundary);
+    RETURN reference;
+END $$;
+
+CREATE FUNCTION outbox._whole_boundary_now() RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_boundary_now';
+
+CREATE FUNCTION outbox._boundary_now() RETURNS text
+LANGUAGE sql RETURN outbox._keep_boundary(outbox._whole_boundary_now());
+
+-- A reference commits together with its boundary, and is never copied to another row later.
+CREATE FUNCTION outbox._forget_boundaries() RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    DELETE FROM outbox._long_boundaries b
+    WHERE NOT EXISTS (SELECT FROM outbox._horizons
+                      WHERE b.reference IN (started_at, joined_at, slot_created_at, caught_up_to, widened_at))
+      AND NOT EXISTS (SELECT FROM outbox._replays WHERE requested_at = b.reference);
+END;
