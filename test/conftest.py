@@ -71,6 +71,12 @@ def admin(cluster, db):
 
 
 @pytest.fixture
+def icu(db):
+    if not db.value("SELECT true FROM pg_collation WHERE collname = 'en-x-icu'"):
+        pytest.skip("the server was built without ICU")
+
+
+@pytest.fixture
 def receiver():
     with Receiver() as server:
         yield server

@@ -284,7 +284,7 @@ def test_consumers_forget_a_key_that_is_spelled_anew(db, change, events):
 
 
 @pytest.mark.parametrize("key", ["PRIMARY KEY", "UNIQUE, id serial PRIMARY KEY"])
-def test_children_are_found_by_the_collation_of_the_key(db, key):
+def test_children_are_found_by_the_collation_of_the_key(db, icu, key):
     if server_version() >= 18:
         pytest.skip("the server refuses such a foreign key")
     db.execute(f"""

@@ -83,7 +83,7 @@ def test_many_tables_with_any_key_are_each_emitted_once(db):
 
 
 @pytest.mark.parametrize("kind", ["capture", "capture_aggregate"])
-def test_a_condition_follows_the_collation_of_the_key(db, kind):
+def test_a_condition_follows_the_collation_of_the_key(db, icu, kind):
     db.execute("""
         CREATE TABLE words (word text COLLATE "en-x-icu" PRIMARY KEY);
         INSERT INTO words SELECT chr(a + n) FROM generate_series(0, 19) n, unnest('{65,97}'::int[]) a
