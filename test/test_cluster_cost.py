@@ -4,7 +4,7 @@ import pytest
 
 from harness.cluster import Cluster
 from harness.stalling import BRISK, stall, wait_for_scheduler_steps
-from harness.streams import FileStream, call, emit_numbers
+from harness.streams import FileStream, await_horizons, call, emit_numbers
 from harness.waiting import wait_until
 
 
@@ -78,11 +78,13 @@ def test_idle_stream_consumes_no_transaction_ids(db, folder):
     stream = FileStream(db, folder).start()
     emit_numbers(db, "e", 1, 1)
     assert stream.numbers() == [1]
-    wait_until(
-        lambda: db.value("SELECT horizon > outbox._full_xid(e.xmin) FROM outbox._horizons, e_outbox e")
-    )
+    await_horizons(db, "s", "e_outbox")
 
-    next_xid = "SELECT pg_snapshot_xmax(pg_current_snapshot())"
-    before = db.value(next_xid)
-    wait_for_scheduler_steps(db)
-    assert db.value(next_xid) == before
+    def stays_idle():
+        next_xid = "SELECT pg_snapshot_xmax(pg_current_snapshot())"
+        before = db.value(next_xid)
+        wait_for_scheduler_steps(db)
+        return db.value(next_xid) == before
+
+    # One more horizon is due if another transaction began before the relay read the event.
+    assert stays_idle() or stays_idle()

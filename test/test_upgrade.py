@@ -56,7 +56,9 @@ def upgrade(monkeypatch):
             "--new-datadir",
             new,
         ]
-        machine.run_as_server(*command, "--old-port", cluster.port, "--new-port", cluster.port)
+        machine.run_as_server(
+            *command, "--old-port", cluster.port, "--new-port", cluster.port, env=cluster.server_env
+        )
         shutil.rmtree(old)
         new.rename(old)
         monkeypatch.setattr("harness.cluster.program", new_program)

@@ -123,11 +123,16 @@ class Cluster:
     def pid(self) -> int:
         return int((self.data / "postmaster.pid").read_text().split("\n")[0])
 
-    def _control(self, *arguments: object) -> None:
+    @property
+    def server_env(self) -> dict[str, str]:
+        """What a program that starts the server must add to its environment."""
         preload = os.environ.get("PG_OUTBOX_PRELOAD")
-        env = self.env | ({"LD_PRELOAD": preload} if preload else {})
+        return self.env | ({"LD_PRELOAD": preload} if preload else {})
+
+    def _control(self, *arguments: object) -> None:
+        command = [program("pg_ctl"), "--wait", "--silent", "--pgdata", self.data, *arguments]
         try:
-            run_as_server(program("pg_ctl"), "--wait", "--silent", "--pgdata", self.data, *arguments, env=env)
+            run_as_server(*command, env=self.server_env)
         except RuntimeError as error:
             raise RuntimeError(f"{error}\n{self.log()[-4000:]}") from None
 
