@@ -32,8 +32,9 @@ LANGUAGE sql RETURN outbox._keep_boundary(outbox._whole_boundary_now());
 CREATE FUNCTION outbox._forget_boundaries() RETURNS void
 LANGUAGE sql
 BEGIN ATOMIC
-    DELETE FROM outbox._long_boundaries b
-    WHERE NOT EXISTS (SELECT FROM outbox._horizons
-                      WHERE b.reference IN (started_at, joined_at, slot_created_at, caught_up_to, widened_at))
-      AND NOT EXISTS (SELECT FROM outbox._replays WHERE requested_at = b.reference);
+    DELETE FROM outbox._long_boundaries WHERE reference IN (
+        SELECT reference FROM outbox._long_boundaries
+        EXCEPT SELECT unnest(ARRAY[started_at, joined_at, slot_created_at, caught_up_to, widened_at])
+               FROM outbox._horizons
+        EXCEPT SELECT requested_at FROM outbox._replays);
 END;

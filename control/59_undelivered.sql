@@ -85,6 +85,7 @@ BEGIN
 END $$;
 
 -- The WAL keeps the events of a partition that leaves its outbox, except those that only a catch-up would send.
+-- A concurrent detach lets writers in, so it asks again when it ends.
 CREATE FUNCTION outbox._require_caught_up(part regclass, is_concurrent boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -105,14 +106,9 @@ BEGIN
     -- Writers do not wait for this search, but for a short one under the command's own locks.
     PERFORM outbox._keep_for_catch_up(part, behind, false);
     SELECT inhparent INTO parent FROM pg_inherits WHERE inhrelid = part;
-    IF NOT FOUND OR cardinality(behind) = 0 THEN
-        RETURN;
-    ELSIF is_concurrent THEN
-        PERFORM outbox._fail('55006',
-            format('cannot detach %s concurrently while stream "%s" has yet to catch up', part, (behind[1]).stream),
-            'Let it run until outbox.wait_for_delivery() is true, or detach without CONCURRENTLY.');
+    IF FOUND AND cardinality(behind) > 0 AND NOT is_concurrent THEN
+        EXECUTE format('LOCK TABLE ONLY %s', parent);
+        PERFORM outbox._lock_table(part, 'AccessExclusiveLock');
+        PERFORM outbox._keep_for_catch_up(part, behind, true);
     END IF;
-    EXECUTE format('LOCK TABLE ONLY %s', parent);
-    PERFORM outbox._lock_table(part, 'AccessExclusiveLock');
-    PERFORM outbox._keep_for_catch_up(part, behind, true);
 END $$;

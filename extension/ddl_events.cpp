@@ -91,10 +91,21 @@ void inspect_after(Calls& calls, const RenameStmt& rename) {
                            quote_literal_cstr(rename.newname)));
 }
 
+bool ends_concurrent_detach(const AlterTableCmd& command) {
+    return command.subtype == AT_DetachPartitionFinalize ||
+           (command.subtype == AT_DetachPartition && castNode(PartitionCmd, command.def)->concurrent);
+}
+
 void inspect_after(Calls& calls, const AlterTableStmt& alter) {
-    for (int i = 0; i < list_length(alter.cmds); ++i)
-        if (list_nth_node(AlterTableCmd, alter.cmds, i)->subtype == AT_ChangeOwner)
+    for (int i = 0; i < list_length(alter.cmds); ++i) {
+        const AlterTableCmd& command = *list_nth_node(AlterTableCmd, alter.cmds, i);
+        if (command.subtype == AT_ChangeOwner)
             calls.add(psprintf("_after_owner_change('%u')", find_table(alter.relation)));
+        // With IF EXISTS, a command on a missing table ends well, whatever partition it names.
+        else if (ends_concurrent_detach(command) && OidIsValid(find_table(alter.relation)))
+            calls.add(psprintf("_require_caught_up('%u', true)",
+                               find_table(castNode(PartitionCmd, command.def)->name)));
+    }
 }
 
 // A read-only query, and the STABLE functions that it calls, use the active snapshot.

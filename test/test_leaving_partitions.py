@@ -53,10 +53,7 @@ def test_partition_stays_until_a_recovering_stream_has_its_rows(db, folder, part
         wait_for_error(db, "s", "creating the replication slot")
         for statement in (removal.format("second"), "DROP TABLE below", "DROP SCHEMA old CASCADE"):
             assert "TRUNCATE" in refusal(db, statement)
-        if "CONCURRENTLY" in removal:  # it would not keep writers out
-            assert "without CONCURRENTLY" in refusal(db, removal.format("first"))
-        else:
-            db.execute(removal.format("first"))
+        db.execute(removal.format("first"))
     assert stream.numbers() == [1, 2]
     db.execute(removal.format("second"))
 
@@ -121,3 +118,21 @@ def test_search_for_rows_keeps_no_lock_to_deadlock_on(db, folder, parted):
         finally:
             db.execute("COMMIT")
         dropped.result()
+
+
+def test_concurrent_detach_sees_a_stream_and_a_row_that_came_while_it_waited(db, folder, parted):
+    detach = "ALTER TABLE parted DETACH PARTITION old.first"
+    db.execute("BEGIN")
+    parted(1)
+    with ThreadPoolExecutor(1) as pool:
+        refused = pool.submit(refusal, db.connect(), f"{detach} CONCURRENTLY")
+        try:
+            wait_until(lambda: db.value("SELECT bool_or(inhdetachpending) FROM pg_inherits"))
+            stream = stream_that_has_not_begun(db.connect(), folder)
+        finally:
+            db.execute("COMMIT")
+        assert "wait_for_delivery" in refused.result()
+    assert "wait_for_delivery" in refusal(db, f"{detach} FINALIZE")
+    stream.resume()
+    assert stream.numbers() == [1]
+    db.execute(f"{detach} FINALIZE")
