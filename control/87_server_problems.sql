@@ -165,4 +165,14 @@ BEGIN
                format('ALTER EVENT TRIGGER %I ENABLE ALWAYS;', evtname), NULL::oid
         FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid
         WHERE p.pronamespace = 'outbox'::regnamespace AND evtenabled NOT IN ('O', 'A');
+    -- ENABLE TRIGGER ALL, which pg_restore --disable-triggers runs, forgets ALWAYS and REPLICA.
+    RETURN QUERY
+        SELECT CASE WHEN bool_and(tgenabled = 'O') THEN 'warning' ELSE 'error' END, 'disabled_trigger', 'pg_outbox',
+               'triggers on the extension''s own tables were disabled, or enabled again in the wrong mode',
+               string_agg(format('ALTER TABLE %s ENABLE %s TRIGGER %I;', c.oid::regclass, mode, tgname), E'\n'
+                          ORDER BY relname, tgname), NULL::oid
+        FROM pg_class c JOIN pg_trigger ON tgrelid = c.oid JOIN pg_proc p ON p.oid = tgfoid,
+             LATERAL (SELECT CASE tgname WHEN 'ignore_replicated' THEN 'REPLICA' ELSE 'ALWAYS' END) wanted (mode)
+        WHERE relnamespace = 'outbox'::regnamespace AND pronamespace = relnamespace AND tgenabled::text <> left(mode, 1)
+        HAVING count(*) > 0;
 END $$;

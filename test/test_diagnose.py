@@ -155,6 +155,16 @@ def test_disabled_triggers(db, stream):
     cure(db, "disabled_trigger")
 
 
+@pytest.mark.parametrize(("action", "severity"), [("ENABLE", "warning"), ("DISABLE", "error")])
+def test_the_extensions_own_triggers_get_their_modes_back(db, action, severity):
+    modes = "SELECT oid, tgenabled FROM pg_trigger ORDER BY oid"
+    installed = db.rows(modes)
+    for table in db.column("SELECT tablename FROM pg_tables WHERE schemaname = 'outbox'"):
+        db.execute(f"ALTER TABLE outbox.{table} {action} TRIGGER USER")
+    assert cure(db, "disabled_trigger")["severity"] == severity
+    assert db.rows(modes) == installed
+
+
 def test_a_fix_holds_no_control_character_of_a_name(db, stream):
     table = '"a\x15\\b\r\n--\'""\x1b"'
     db.execute(f"CREATE TABLE {table} (id int PRIMARY KEY)")
