@@ -272,3 +272,17 @@ def test_an_outbox_made_during_a_repeated_catch_up_keeps_its_place_in_a_keys_ord
     emit_numbers(db, "old", 3, 3)
     call(db, "skip_event", "s", bad)
     assert list(dict.fromkeys(stream.numbers())) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("append_only", "sent"), [(True, [2]), (False, [1, 2])])
+def test_a_backlog_may_hold_earlier_changes_of_a_gained_table(db, folder, append_only, sent):
+    stream = FileStream(db, folder, "{*}", start="latest")
+    role = hand_over(stream, "mixed")
+    db.execute("CREATE TABLE plain (id serial, payload jsonb)")
+    call(db, "register_table", "plain", "plain", append_only=append_only)
+    stream.pause()
+    db.execute("""INSERT INTO plain (payload) VALUES ('{"n": 1}')""")
+    db.execute(f"GRANT SELECT ON plain TO {role}")
+    db.execute("""INSERT INTO plain (payload) VALUES ('{"n": 2}')""")
+    stream.resume()
+    assert sorted(set(stream.numbers())) == sent
