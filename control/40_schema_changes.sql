@@ -153,6 +153,9 @@ CREATE EVENT TRIGGER outbox_after_alter ON ddl_command_end
 CREATE FUNCTION outbox._tables_dropped(tables oid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF outbox._is_restoring() THEN
+        PERFORM outbox._warn_of_unguarded_drop(tables);
+    END IF;
     IF NOT EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables)) THEN
         PERFORM outbox._children_dropped(tables);
         RETURN;
@@ -161,10 +164,6 @@ BEGIN
     PERFORM outbox._remove_capture(c) FROM outbox._captures c WHERE relation = ANY (tables);
     PERFORM outbox._children_dropped(tables);
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
-    IF outbox._is_restoring() AND EXISTS (SELECT FROM outbox._horizons WHERE leaf = outbox AND leaf = ANY (tables)) THEN
-        RAISE WARNING 'dropping an outbox that a stream carries, with any undelivered events'
-            USING HINT = 'Unless the extension is restored with it, register the table again.';
-    END IF;
     DELETE FROM outbox._outboxes WHERE relation = ANY (tables);
     -- An outbox outlives its source, because its events may be undelivered.
     UPDATE outbox._outboxes SET source = NULL WHERE source = ANY (tables);

@@ -83,7 +83,11 @@ DECLARE
 BEGIN
     SELECT * INTO state FROM outbox._stream_states WHERE slot_name = slot FOR NO KEY UPDATE;
     loss := CASE WHEN state.slot_is_ready THEN outbox._slot_loss(state) END;
-    objection := CASE WHEN loss IS NOT NULL THEN outbox._recovery_objection(state.stream) END;
+    IF loss IS NOT NULL THEN
+        -- An open transaction may be taking a table away, whose events only the slot had.
+        PERFORM FROM outbox._horizons WHERE stream = state.stream FOR UPDATE;
+        objection := outbox._recovery_objection(state.stream);
+    END IF;
     usable := coalesce(state.slot_is_ready AND loss IS NULL, false);
     must_stop := state.stream IS NULL OR objection IS NOT NULL;
     notice := 'its replication slot ' || loss || CASE

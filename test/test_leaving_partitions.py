@@ -136,3 +136,52 @@ def test_concurrent_detach_sees_a_stream_and_a_row_that_came_while_it_waited(db,
     stream.resume()
     assert stream.numbers() == [1]
     db.execute(f"{detach} FINALIZE")
+
+
+@pytest.fixture
+def lose_slot(db, folder, parted):
+    """A stream has yet to send a row of old.first. Calling this lets its relay start, without the slot."""
+    stream = FileStream(db, folder).start()
+    db.cluster.reload({"outbox.enabled": "off"})
+    wait_until(lambda: stream.status()["relay_pid"] is None)
+    parted(1)
+
+    def lose():
+        db.execute("SELECT pg_drop_replication_slot(%s)", [stream.status()["slot_name"]])
+        db.cluster.reload({"outbox.enabled": "on"})
+        return stream
+
+    yield lose
+    db.cluster.reload({"outbox.enabled": "on"})
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_recovery_that_begins_while_the_removal_waits_is_seen(db, lose_slot, removal):
+    with ThreadPoolExecutor(1) as pool, db.connect() as writer:
+        writer.execute("BEGIN; SELECT pg_current_xact_id()")  # the new slot waits for this
+        with db.connect() as reader:
+            reader.execute("BEGIN; TABLE parted")
+            refused = pool.submit(refusal, db.connect(), removal.format("first"))
+            wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE NOT granted"))
+            stream = lose_slot()
+            wait_for_error(db, "s", "creating the replication slot")
+        assert "TRUNCATE" in refused.result()
+    assert stream.numbers() == [1]
+
+
+@pytest.mark.parametrize("removal", [*REMOVALS[:2], "SELECT outbox.unregister('parted', force => true)"])
+def test_recovery_that_begins_before_the_removal_commits_stops(db, lose_slot, removal):
+    with db.connect() as migration:
+        migration.execute(f"BEGIN; {removal.format('first')}")
+        lose_slot()
+        wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE NOT granted"))
+        migration.execute("COMMIT")
+    wait_for_error(db, "s", "events may be missing")
+
+
+def test_a_restore_warns_of_a_partition_that_it_takes_from_a_catch_up(db, folder, parted):
+    parted(1)
+    stream_that_has_not_begun(db, folder)
+    start = len(db.cluster.log())
+    db.execute("SET check_function_bodies = off; SET client_min_messages = warning; DROP TABLE old.first")
+    assert "WARNING:  dropping a partition that a stream has yet to catch up on" in db.cluster.log(start)
