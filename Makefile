@@ -1,8 +1,9 @@
 # make, make install and make installcheck work as in any PGXS extension, with PG_CONFIG= and DESTDIR=.
 # make demo and make test install what they need first. CONTRIBUTING.md lists the other targets.
 #
-#   WERROR=1     turn warnings into errors
-#   SANITIZE=1   build with AddressSanitizer and UndefinedBehaviorSanitizer, in build/sanitize
+#   WERROR=1       turn warnings into errors
+#   SANITIZE=1     build with AddressSanitizer and UndefinedBehaviorSanitizer, in build/sanitize
+#   PRECOMPILE=1   with GCC, build faster from nothing, but without ccache
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:

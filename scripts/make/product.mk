@@ -102,11 +102,17 @@ $(CLIENT): $(call objects,$(COMMON_SOURCES) $(CLIENT_SOURCES))
 $(SCRIPT): $(sort $(wildcard control/[0-9][0-9]_*.sql)) control
 	$(call announce,join) cat $(filter %.sql,$^) >$@
 
-$(BUILD)/obj/%.o: %.cpp control/pg_outbox.control
-	$(call announce,compile) $(COMPILE) $(OBJECT_FLAGS) -MMD -MP -c -o $@ $<
+# GCC takes the .gch beside this copy, or the copy itself where an object's flags differ.
+PRECOMPILED := $(if $(PRECOMPILE),$(BUILD)/standard_headers.hpp)
 
-$(SERVER_BUILD)/obj/%.o: %.cpp control/pg_outbox.control
-	$(call announce,compile) $(COMPILE) $(SERVER_FLAGS) -MMD -MP -c -o $@ $<
+$(BUILD)/standard_headers.hpp: scripts/standard_headers.hpp
+	$(call announce,precompile) $(COMPILE) -x c++-header -o $@.gch $< && cp $< $@
+
+$(BUILD)/obj/%.o: %.cpp control/pg_outbox.control | $(PRECOMPILED)
+	$(call announce,compile) $(COMPILE) $(PRECOMPILED:%=-include %) $(OBJECT_FLAGS) -MMD -MP -c -o $@ $<
+
+$(SERVER_BUILD)/obj/%.o: %.cpp control/pg_outbox.control | $(PRECOMPILED)
+	$(call announce,compile) $(COMPILE) $(PRECOMPILED:%=-include %) $(SERVER_FLAGS) -MMD -MP -c -o $@ $<
 
 # Lets checkouts in different folders share one cache.
 export CCACHE_NOHASHDIR = 1
