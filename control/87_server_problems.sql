@@ -169,10 +169,12 @@ BEGIN
     RETURN QUERY
         SELECT CASE WHEN bool_and(tgenabled = 'O') THEN 'warning' ELSE 'error' END, 'disabled_trigger', 'pg_outbox',
                'triggers on the extension''s own tables were disabled, or enabled again in the wrong mode',
-               string_agg(format('ALTER TABLE %s ENABLE %s TRIGGER %I;', c.oid::regclass, mode, tgname), E'\n'
+               string_agg(format('ALTER TABLE %s %s TRIGGER %I;', c.oid::regclass, action, tgname), E'\n'
                           ORDER BY relname, tgname), NULL::oid
-        FROM pg_class c JOIN pg_trigger ON tgrelid = c.oid JOIN pg_proc p ON p.oid = tgfoid,
-             LATERAL (SELECT CASE tgname WHEN 'ignore_replicated' THEN 'REPLICA' ELSE 'ALWAYS' END) wanted (mode)
-        WHERE relnamespace = 'outbox'::regnamespace AND pronamespace = relnamespace AND tgenabled::text <> left(mode, 1)
+        FROM pg_class c JOIN pg_trigger ON tgrelid = c.oid JOIN pg_proc p ON p.oid = tgfoid
+        JOIN (VALUES ('O', 'ENABLE'), ('R', 'ENABLE REPLICA'), ('A', 'ENABLE ALWAYS')) wanted (mode, action)
+          ON mode = CASE WHEN tgisinternal THEN 'O' WHEN tgname = 'ignore_replicated' THEN 'R' ELSE 'A' END
+        WHERE relnamespace = 'outbox'::regnamespace AND (tgisinternal OR pronamespace = relnamespace)
+          AND tgenabled::text <> mode
         HAVING count(*) > 0;
 END $$;

@@ -160,7 +160,7 @@ def test_the_extensions_own_triggers_get_their_modes_back(db, action, severity):
     modes = "SELECT oid, tgenabled FROM pg_trigger ORDER BY oid"
     installed = db.rows(modes)
     for table in db.column("SELECT tablename FROM pg_tables WHERE schemaname = 'outbox'"):
-        db.execute(f"ALTER TABLE outbox.{table} {action} TRIGGER USER")
+        db.execute(f"ALTER TABLE outbox.{table} {action} TRIGGER ALL")
     assert cure(db, "disabled_trigger")["severity"] == severity
     assert db.rows(modes) == installed
 
