@@ -62,8 +62,8 @@ BEGIN
     END IF;
 END $$;
 
--- `mode` is as in pg_locks. Any but AccessShareLock takes in the table's partitions.
-CREATE FUNCTION outbox._lock_table(relation regclass, mode text) RETURNS void
+-- `mode` is as in pg_locks. Any but AccessShareLock takes in the table's partitions, unless `alone`.
+CREATE FUNCTION outbox._lock_table(relation regclass, mode text, alone boolean DEFAULT false) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_lock_table';
 
 -- Only the owner gets to wait for the lock, and the table may change hands meanwhile.

@@ -38,6 +38,7 @@ BEGIN
         PERFORM outbox._lock_configuration();
         PERFORM outbox._lock_table(doomed, 'AccessExclusiveLock');
         PERFORM outbox._require_delivered(doomed);
+        PERFORM outbox._clear_to_leave(outbox._catch_ups_of(doomed));
     END LOOP;
     PERFORM outbox._require_caught_up(leaf, false) FROM outbox._leaves
     WHERE leaf = ANY (named) AND outbox <> ALL (named);
@@ -153,10 +154,8 @@ CREATE EVENT TRIGGER outbox_after_alter ON ddl_command_end
 CREATE FUNCTION outbox._tables_dropped(tables oid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF outbox._is_restoring() THEN
-        PERFORM outbox._warn_of_unguarded_drop(tables);
-    END IF;
-    IF NOT EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables)) THEN
+    IF NOT EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables))
+       AND NOT EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (tables)) THEN
         PERFORM outbox._children_dropped(tables);
         RETURN;
     END IF;
@@ -164,6 +163,7 @@ BEGIN
     PERFORM outbox._remove_capture(c) FROM outbox._captures c WHERE relation = ANY (tables);
     PERFORM outbox._children_dropped(tables);
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
+    PERFORM outbox._check_dropped_leaves(tables);
     DELETE FROM outbox._outboxes WHERE relation = ANY (tables);
     -- An outbox outlives its source, because its events may be undelivered.
     UPDATE outbox._outboxes SET source = NULL WHERE source = ANY (tables);

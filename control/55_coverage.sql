@@ -177,9 +177,6 @@ DECLARE
 BEGIN
     IF to_regclass('outbox._outboxes') IS NULL THEN
         RETURN; -- outbox._keep_schema_name() refuses the command
-    ELSIF tg_event = 'sql_drop' THEN
-        matters := EXISTS (SELECT FROM pg_event_trigger_dropped_objects() JOIN outbox._leaves ON leaf = objid
-                           WHERE classid = 'pg_class'::regclass AND objsubid = 0);
     ELSIF tg_tag IN ('GRANT', 'REVOKE', 'DROP OWNED', 'ALTER SCHEMA') THEN
         matters := EXISTS (TABLE outbox._live_states);
     ELSE
@@ -195,7 +192,3 @@ CREATE EVENT TRIGGER outbox_watch_coverage ON ddl_command_end
     WHEN TAG IN ('CREATE TABLE', 'CREATE SCHEMA', 'ALTER TABLE', 'GRANT', 'REVOKE', 'DROP OWNED', 'ALTER SCHEMA')
     EXECUTE FUNCTION outbox._follow_coverage();
 ALTER EVENT TRIGGER outbox_watch_coverage ENABLE ALWAYS;
-
-CREATE EVENT TRIGGER outbox_watch_dropped_partitions ON sql_drop
-    WHEN TAG IN ('DROP TABLE') EXECUTE FUNCTION outbox._follow_coverage();
-ALTER EVENT TRIGGER outbox_watch_dropped_partitions ENABLE ALWAYS;

@@ -38,13 +38,18 @@ BEGIN
     RETURN false;
 END $$;
 
--- `part` is the outbox or one of its partitions. The rows of a CDC table are not events.
+-- The rows of a CDC table are not events.
+CREATE FUNCTION outbox._restored_stream_of(entry outbox._outboxes) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT min(name) FROM outbox._streams
+        WHERE outbox._may_hold(entry, event_types) AND (entry).cdc IS NOT TRUE
+          AND name NOT IN (SELECT stream FROM outbox._live_states));
+
+-- `part` is the outbox or one of its partitions.
 CREATE FUNCTION outbox._keep_for_restored_streams(entry outbox._outboxes, part regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    restored text := (SELECT min(name) FROM outbox._streams
-                      WHERE outbox._may_hold(entry, event_types) AND entry.cdc IS NOT TRUE
-                        AND name NOT IN (SELECT stream FROM outbox._live_states));
+    restored text := outbox._restored_stream_of(entry);
 BEGIN
     IF restored IS NULL THEN
         RETURN;
@@ -73,66 +78,4 @@ BEGIN
                 'call outbox.drop_event_type() or outbox.unregister() with force => true.');
         END IF;
     END LOOP;
-END $$;
-
--- Tables whose rows from `horizon` on may be in no slot.
-CREATE VIEW outbox._due_catch_ups AS
-    SELECT stream, leaf, outbox, outbox._delivered_below(h) AS horizon
-    FROM outbox._horizons h JOIN outbox._live_states USING (stream)
-    WHERE status = 'unreadable' OR status = 'covered' AND (pending OR must_repeat OR outbox._awaits_gain(stream, leaf));
-
--- Returns what it searched, so that a second call need only look for newer rows there.
-CREATE FUNCTION outbox._keep_for_catch_up(part regclass, searched outbox._due_catch_ups[])
-RETURNS outbox._due_catch_ups[] LANGUAGE plpgsql AS $$
-DECLARE
-    behind outbox._due_catch_ups[] := ARRAY(
-        SELECT due FROM outbox._due_catch_ups due WHERE leaf IN (SELECT * FROM outbox._family(part)));
-BEGIN
-    PERFORM outbox._fail('55006',
-        format('stream "%s" has yet to catch up on partition %s of outbox %s', due.stream, part, due.outbox::regclass),
-        'Let it run until outbox.wait_for_delivery() is true, or give up the events: TRUNCATE the partition.')
-    FROM unnest(behind) due WHERE outbox._has_rows_from(due.leaf, due.horizon, due = ANY (searched));
-    RETURN behind;
-END $$;
-
--- The WAL keeps the events of a partition that leaves its outbox, except those that only a catch-up would send.
-CREATE FUNCTION outbox._require_caught_up(part regclass, is_concurrent boolean) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    entry outbox._outboxes := (SELECT o FROM outbox._leaves l JOIN outbox._outboxes o ON o.relation = l.outbox
-                               WHERE l.leaf = part AND o.relation <> part AND o.cdc IS NOT TRUE);
-    searched outbox._due_catch_ups[];
-    parent regclass;
-BEGIN
-    IF entry.relation IS NULL THEN
-        RETURN;
-    END IF;
-    PERFORM outbox._keep_for_restored_streams(entry, part);
-    -- Writers do not wait for this search, but for a short one under the command's own locks.
-    searched := outbox._keep_for_catch_up(part, '{}');
-    SELECT inhparent INTO parent FROM pg_inherits WHERE inhrelid = part;
-    IF FOUND AND is_concurrent THEN
-        RETURN; -- it lets writers in, and asks again when it ends
-    ELSIF FOUND THEN
-        EXECUTE format('LOCK TABLE ONLY %s', parent);
-    END IF;
-    PERFORM outbox._lock_table(part, 'AccessExclusiveLock');
-    -- From here on, neither a new stream nor a recovery can begin without seeing that the partition has left.
-    PERFORM outbox._lock_configuration();
-    PERFORM FROM outbox._horizons WHERE leaf IN (SELECT * FROM outbox._family(part)) FOR UPDATE;
-    PERFORM outbox._keep_for_restored_streams(entry, part);
-    PERFORM outbox._keep_for_catch_up(part, searched);
-END $$;
-
--- A restore is not refused, and its tables are gone by now.
-CREATE FUNCTION outbox._warn_of_unguarded_drop(tables oid[]) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF EXISTS (SELECT FROM outbox._horizons WHERE leaf = outbox AND leaf = ANY (tables)) THEN
-        RAISE WARNING 'dropping an outbox that a stream carries, with any undelivered events'
-            USING HINT = 'Unless the extension is restored with it, register the table again.';
-    ELSIF EXISTS (SELECT FROM outbox._due_catch_ups WHERE leaf = ANY (tables)) THEN
-        RAISE WARNING 'dropping a partition that a stream has yet to catch up on, with any undelivered events'
-            USING HINT = 'Its rows are sent if it is restored and attached to its outbox again.';
-    END IF;
 END $$;

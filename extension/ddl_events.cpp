@@ -91,20 +91,13 @@ void inspect_after(Calls& calls, const RenameStmt& rename) {
                            quote_literal_cstr(rename.newname)));
 }
 
-bool ends_concurrent_detach(const AlterTableCmd& command) {
-    return command.subtype == AT_DetachPartitionFinalize ||
-           (command.subtype == AT_DetachPartition && castNode(PartitionCmd, command.def)->concurrent);
-}
-
 void inspect_after(Calls& calls, const AlterTableStmt& alter) {
     for (int i = 0; i < list_length(alter.cmds); ++i) {
-        const AlterTableCmd& command = *list_nth_node(AlterTableCmd, alter.cmds, i);
-        if (command.subtype == AT_ChangeOwner)
+        const AlterTableType type = list_nth_node(AlterTableCmd, alter.cmds, i)->subtype;
+        if (type == AT_ChangeOwner)
             calls.add(psprintf("_after_owner_change('%u')", find_table(alter.relation)));
-        // With IF EXISTS, a command on a missing table ends well, whatever partition it names.
-        else if (ends_concurrent_detach(command) && OidIsValid(find_table(alter.relation)))
-            calls.add(psprintf("_require_caught_up('%u', true)",
-                               find_table(castNode(PartitionCmd, command.def)->name)));
+        else if (type == AT_DetachPartition || type == AT_DetachPartitionFinalize)
+            calls.add("_after_detach()");
     }
 }
 

@@ -44,7 +44,7 @@ PG_OUTBOX_FUNCTION(outbox_lock_table) {
     const Oid table = PG_GETARG_OID(0);
     const LOCKMODE mode = outbox::lock_mode(text_to_cstring(PG_GETARG_TEXT_PP(1)));
     LockRelationOid(table, mode);
-    if (mode != AccessShareLock && OidIsValid(outbox::table_owner(table)))
+    if (mode != AccessShareLock && !PG_GETARG_BOOL(2) && OidIsValid(outbox::table_owner(table)))
         find_all_inheritors(table, mode, nullptr);
     PG_RETURN_VOID();
 }

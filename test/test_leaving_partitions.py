@@ -33,6 +33,10 @@ def parted(db):
     return lambda n: db.execute(f"INSERT INTO parted VALUES ({n}, jsonb_build_object('n', {n}))")
 
 
+def wait_for_waiters(db):
+    wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE NOT granted"))
+
+
 def stream_that_has_not_begun(db, folder):
     with db.connection.transaction():
         stream = FileStream(db, folder)
@@ -113,7 +117,7 @@ def test_search_for_rows_keeps_no_lock_to_deadlock_on(db, folder, parted):
     with ThreadPoolExecutor(1) as pool:
         dropped = pool.submit(db.connect().execute, "DROP TABLE old.first")
         try:
-            wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE NOT granted"))
+            wait_for_waiters(db)
             db.execute("LOCK old.first NOWAIT")
         finally:
             db.execute("COMMIT")
@@ -162,19 +166,21 @@ def test_recovery_that_begins_while_the_removal_waits_is_seen(db, lose_slot, rem
         with db.connect() as reader:
             reader.execute("BEGIN; TABLE parted")
             refused = pool.submit(refusal, db.connect(), removal.format("first"))
-            wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE NOT granted"))
+            wait_for_waiters(db)
             stream = lose_slot()
             wait_for_error(db, "s", "creating the replication slot")
-        assert "TRUNCATE" in refused.result()
+        assert "yet to catch up" in refused.result()
     assert stream.numbers() == [1]
 
 
-@pytest.mark.parametrize("removal", [*REMOVALS[:2], "SELECT outbox.unregister('parted', force => true)"])
+@pytest.mark.parametrize(
+    "removal", [*REMOVALS[:2], "DROP SCHEMA old CASCADE", "SELECT outbox.unregister('parted', force => true)"]
+)
 def test_recovery_that_begins_before_the_removal_commits_stops(db, lose_slot, removal):
     with db.connect() as migration:
         migration.execute(f"BEGIN; {removal.format('first')}")
         lose_slot()
-        wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE NOT granted"))
+        wait_for_waiters(db)
         migration.execute("COMMIT")
     wait_for_error(db, "s", "events may be missing")
 
@@ -185,3 +191,89 @@ def test_a_restore_warns_of_a_partition_that_it_takes_from_a_catch_up(db, folder
     start = len(db.cluster.log())
     db.execute("SET check_function_bodies = off; SET client_min_messages = warning; DROP TABLE old.first")
     assert "WARNING:  dropping a partition that a stream has yet to catch up on" in db.cluster.log(start)
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_partition_made_while_the_stream_has_no_slot_stays(db, folder, parted, removal):
+    stream = FileStream(db, folder, options={"on_slot_loss": "stop"}).start()
+    stream.drop_slot()
+    stream.resume()
+    db.wait_for_state("s", "stopped")
+    db.execute("CREATE TABLE old.third PARTITION OF parted FOR VALUES IN (3)")
+    parted(3)
+    assert "TRUNCATE" in refusal(db, removal.format("third"))
+    stream.resume()
+    assert stream.numbers() == [3]
+
+
+@pytest.mark.parametrize("rename", ["TABLE old.first", "TABLE parted", "SCHEMA old"])
+def test_rename_does_not_hide_a_partition_from_a_concurrent_detach(db, folder, parted, rename):
+    parted(1)
+    with ThreadPoolExecutor(1) as pool:
+        with db.connect() as reader:
+            reader.execute("BEGIN; SELECT FROM parted WHERE id = 2")
+            refused = pool.submit(refusal, db.connect(), REMOVALS[2].format("first"))
+            wait_until(lambda: db.value("SELECT bool_or(inhdetachpending) FROM pg_inherits"))
+            stream = stream_that_has_not_begun(db, folder)
+            (reader if rename == "TABLE parted" else db).execute(f"ALTER {rename} RENAME TO archived")
+        assert "TRUNCATE" in refused.result()
+    stream.resume()
+    assert stream.numbers() == [1]
+
+
+def test_drop_follows_a_parent_that_is_renamed_while_it_waits(db, folder, parted):
+    stream_that_has_not_begun(db, folder)
+    with ThreadPoolExecutor(1) as pool, db.connect() as migration:
+        migration.execute("BEGIN; ALTER TABLE parted RENAME TO renamed")
+        dropped = pool.submit(db.connect().execute, "DROP TABLE old.first")
+        wait_for_waiters(db)
+        migration.execute("COMMIT")
+        dropped.result()
+    assert db.value("SELECT to_regclass('old.first')") is None
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_removal_that_waits_for_an_attach_sees_its_rows(db, folder, parted, removal):
+    db.execute("""CREATE TABLE old.third (LIKE parted); INSERT INTO old.third VALUES (3, '{"n": 3}')""")
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    with ThreadPoolExecutor(1) as pool, db.connect() as migration:
+        migration.execute("BEGIN; ALTER TABLE parted ATTACH PARTITION old.third FOR VALUES IN (3)")
+        refused = pool.submit(refusal, db.connect(), removal.format("third"))
+        wait_for_waiters(db)
+        migration.execute("COMMIT")
+        assert "yet to catch up" in refused.result()
+    stream.resume()
+    assert stream.numbers() == [3]
+
+
+@pytest.mark.parametrize("doomed", ["part", "late"])
+def test_drop_that_waits_for_a_registration_sees_it(db, folder, doomed):
+    db.execute("""CREATE TABLE late (id int, payload jsonb) PARTITION BY LIST (id);
+                  CREATE TABLE part PARTITION OF late DEFAULT""")
+    with ThreadPoolExecutor(1) as pool, db.connect() as migration:
+        migration.execute("BEGIN; SELECT outbox.register_table('late', 'late', append_only => true)")
+        stream = FileStream(migration, folder)
+        migration.execute("""INSERT INTO late VALUES (1, '{"n": 1}')""")
+        refused = pool.submit(refusal, db.connect(), f"DROP TABLE {doomed}")
+        wait_for_waiters(db)
+        migration.execute("COMMIT")
+        assert "yet to catch up" in refused.result()
+    stream.db = db
+    assert stream.numbers() == [1]
+
+
+def test_drop_of_several_tables_locks_them_in_its_own_order(db, folder, parted):
+    db.execute("CREATE TABLE orders (id int)")
+    stream = FileStream(db, folder).start()
+    with ThreadPoolExecutor(1) as pool:
+        with db.connection.transaction():
+            db.execute("INSERT INTO orders VALUES (2)")
+            dropped = pool.submit(db.connect().execute, "DROP TABLE orders, old.first")
+            wait_for_waiters(db)
+            db.execute("LOCK parted IN ROW EXCLUSIVE MODE NOWAIT")
+            parted(2)
+            call(db, "pause_stream", "s")
+        dropped.result()
+    stream.resume()
+    assert stream.numbers() == [2]
