@@ -25,9 +25,10 @@ BEGIN
         SELECT c.oid
         FROM (SELECT object WHERE kind = 'table'
               UNION ALL
-              SELECT oid FROM pg_class
+              SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
               WHERE kind <> 'table' AND relkind IN ('r', 'p')
-                AND object = CASE kind WHEN 'schema' THEN relnamespace ELSE relowner END) roots (root)
+                AND CASE kind WHEN 'schema' THEN object = relnamespace ELSE object IN (relowner, nspowner) END
+             ) roots (root)
         JOIN pg_class c ON c.oid = root JOIN pg_namespace n ON n.oid = relnamespace
         WHERE pg_has_role(role, relowner, 'USAGE') OR pg_has_role(role, nspowner, 'USAGE'));
     FOR doomed IN
@@ -156,6 +157,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables))
        AND NOT EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (tables)) THEN
+        PERFORM outbox._require_still_outside(quote_literal(tables));
         PERFORM outbox._children_dropped(tables);
         RETURN;
     END IF;

@@ -99,7 +99,6 @@ CREATE TABLE outbox._horizons (
     -- The stream has gained event types of this table. Before this, a replay has sent all but the former ones.
     widened_at      text,
     former_types    text,
-    cleared_by      xid8, -- the transaction that is removing the table, and found no row for a catch-up in it
     PRIMARY KEY (stream, leaf)
 );
 

@@ -27,12 +27,19 @@ BEGIN
     FROM unnest(behind) due WHERE outbox._has_rows_from(due.leaf, due.horizon, due = ANY (searched));
 END $$;
 
--- For tables that are locked, and have no row that these catch-ups would send.
+-- What the first check tells the second: the table is locked, and has no row from `horizon` on. A mark in
+-- outbox._horizons would hold a row's lock while the command waits for its other tables.
+CREATE TABLE outbox._clearances (
+    leaf       oid,
+    horizon    xid8,
+    cleared_by xid8 DEFAULT pg_current_xact_id(),
+    PRIMARY KEY (leaf, horizon, cleared_by)
+);
+
 CREATE FUNCTION outbox._clear_to_leave(behind outbox._due_catch_ups[]) RETURNS void
 LANGUAGE sql
 BEGIN ATOMIC
-    UPDATE outbox._horizons h SET cleared_by = pg_current_xact_id()
-    FROM unnest(behind) due WHERE (h.stream, h.leaf) = (due.stream, due.leaf);
+    INSERT INTO outbox._clearances SELECT leaf, horizon FROM unnest(behind) ON CONFLICT DO NOTHING;
 END;
 
 -- Takes no lock while the streams are up to date, so that the command takes its own in the user's order.
@@ -54,7 +61,6 @@ BEGIN
     END IF;
     PERFORM outbox._lock_table(inhparent, 'AccessExclusiveLock', alone => true) FROM pg_inherits WHERE inhrelid = part;
     PERFORM outbox._lock_table(part, 'AccessExclusiveLock');
-    PERFORM outbox._lock_configuration();
     behind := outbox._catch_ups_of(part);
     PERFORM outbox._keep_for_restored_streams(entry, part), outbox._keep_for_catch_up(behind, searched);
     PERFORM outbox._clear_to_leave(behind);
@@ -63,20 +69,51 @@ END $$;
 -- From here on, neither a new stream nor a recovery can begin without seeing that the tables have left.
 CREATE FUNCTION outbox._uncleared_catch_ups(tables oid[]) RETURNS outbox._due_catch_ups[]
 LANGUAGE plpgsql AS $$
+DECLARE
+    uncleared outbox._due_catch_ups[];
 BEGIN
     PERFORM outbox._lock_configuration();
     PERFORM FROM outbox._horizons WHERE leaf = ANY (tables) FOR UPDATE;
-    RETURN ARRAY(SELECT due FROM outbox._due_catch_ups due JOIN outbox._horizons h USING (stream, leaf)
-                 WHERE leaf = ANY (tables) AND cleared_by IS DISTINCT FROM pg_current_xact_id());
+    uncleared := ARRAY(
+        SELECT due FROM outbox._due_catch_ups due
+        WHERE leaf = ANY (tables) AND NOT EXISTS (
+            SELECT FROM outbox._clearances c
+            WHERE c.leaf = due.leaf AND c.horizon <= due.horizon AND cleared_by = pg_current_xact_id()));
+    DELETE FROM outbox._clearances WHERE leaf = ANY (tables) OR cleared_by <> pg_current_xact_id();
+    RETURN uncleared;
+END $$;
+
+CREATE FUNCTION outbox._detached_leaves() RETURNS oid[]
+LANGUAGE sql STABLE
+RETURN ARRAY(SELECT leaf FROM (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves) detached);
+
+CREATE FUNCTION outbox._refuse_unseen_leaves(tables oid[]) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (tables)) THEN
+        RAISE 'a table that this removes has joined an outbox since the transaction''s snapshot'
+            USING ERRCODE = '40001', HINT = 'Run the transaction again.';
+    END IF;
+END $$;
+
+-- For tables that are in no outbox, as far as this transaction sees. `tables` is an expression.
+CREATE FUNCTION outbox._require_still_outside(tables text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM outbox._check_latest(format('_refuse_unseen_leaves(%s)', tables));
+    END IF;
 END $$;
 
 -- By OID: a concurrent detach holds no lock while it waits, so its names may mean other tables by now.
 CREATE FUNCTION outbox._after_detach() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    gone oid[] := ARRAY(SELECT leaf FROM (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves) detached);
+    gone oid[] := outbox._detached_leaves();
 BEGIN
-    IF cardinality(gone) > 0 THEN
+    IF cardinality(gone) = 0 THEN
+        PERFORM outbox._require_still_outside('outbox._detached_leaves()');
+    ELSE
         PERFORM outbox._keep_for_catch_up(outbox._uncleared_catch_ups(gone));
         PERFORM outbox._keep_for_restored_streams(o, leaf)
         FROM outbox._leaves JOIN outbox._outboxes o ON o.relation = outbox WHERE leaf = ANY (gone);

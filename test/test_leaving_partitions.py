@@ -277,3 +277,41 @@ def test_drop_of_several_tables_locks_them_in_its_own_order(db, folder, parted):
         dropped.result()
     stream.resume()
     assert stream.numbers() == [2]
+
+
+@pytest.mark.parametrize("removal", REMOVALS[:2])
+def test_old_snapshot_does_not_hide_that_a_table_has_joined(db, folder, parted, removal):
+    db.execute("""CREATE TABLE old.third (LIKE parted); INSERT INTO old.third VALUES (3, '{"n": 3}')""")
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    with db.connect() as migration:
+        migration.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+        db.execute("ALTER TABLE parted ATTACH PARTITION old.third FOR VALUES IN (3)")
+        migration.execute("CREATE TABLE unrelated (); DROP TABLE unrelated")
+        assert "since the transaction's snapshot" in refusal(migration, removal.format("third"))
+    stream.resume()
+    assert stream.numbers() == [3]
+
+
+def test_drop_that_waits_during_a_catch_up_lets_the_configuration_change(db, folder, parted):
+    db.execute("CREATE TABLE archive ()")
+    stream_that_has_not_begun(db, folder)
+    with ThreadPoolExecutor(1) as pool:
+        with db.connection.transaction():
+            db.execute("TABLE archive")
+            dropped = pool.submit(db.connect().execute, "DROP TABLE old.first, archive")
+            wait_for_waiters(db)
+            call(db, "create_event_type", "e")
+        dropped.result()
+    assert db.rows("TABLE outbox._clearances") == []
+
+
+@pytest.mark.parametrize("table", ["old.first", "parted"])
+def test_drop_owned_is_checked_for_the_tables_in_the_roles_schemas(db, folder, parted, table):
+    role = f"keeper_{db.name}"
+    db.execute(f"CREATE ROLE {role}; CREATE SCHEMA kept AUTHORIZATION {role}")
+    parted(1)
+    db.execute(f"ALTER TABLE {table} SET SCHEMA kept")
+    stream_that_has_not_begun(db, folder)
+    assert "give up the events" in refusal(db, f"DROP OWNED BY {role} CASCADE")
+    db.execute(f"DELETE FROM kept.{table.removeprefix('old.')}; DROP OWNED BY {role} CASCADE")
