@@ -387,7 +387,8 @@ def test_workers_are_recognisable(db, stream):
         "1h",
     )
     query = """SELECT backend_type, application_name FROM pg_stat_activity
-               WHERE backend_type LIKE 'pg_outbox %' AND coalesce(datname = current_database(), true)"""
+               WHERE backend_type LIKE 'pg_outbox %' AND coalesce(datname = current_database(), true)
+                 AND application_name <> '' -- a worker is listed before it names itself"""
     workers = wait_until(lambda: found if len(found := dict(db.rows(query))) == 4 else None)
     assert workers["pg_outbox launcher"] == "pg_outbox launcher"
     assert workers["pg_outbox relay"] == "pg_outbox relay s"
