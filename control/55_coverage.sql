@@ -43,6 +43,8 @@ CREATE VIEW outbox._current_leaves AS
         SELECT inhrelid, outbox FROM tree JOIN pg_inherits ON inhparent = leaf)
     SELECT * FROM tree;
 
+CREATE VIEW outbox._gone_leaves AS TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves;
+
 CREATE VIEW outbox._coverage_changes AS
     WITH wanted AS MATERIALIZED (
         SELECT s.name AS stream, l.leaf, l.outbox, outbox._may_read(s.owner, l.outbox) AS is_readable
@@ -149,8 +151,7 @@ BEGIN
         END IF;
     END LOOP;
 
-    DELETE FROM outbox._leaves
-    WHERE leaf = ANY (ARRAY(SELECT leaf FROM (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves) gone));
+    DELETE FROM outbox._leaves WHERE leaf = ANY (ARRAY(SELECT leaf FROM outbox._gone_leaves));
     INSERT INTO outbox._leaves SELECT * FROM outbox._current_leaves WHERE leaf = ANY (new_leaves);
     DELETE FROM outbox._stream_tables t
     WHERE NOT EXISTS (SELECT FROM outbox._outboxes o WHERE o.relation = t.outbox)
@@ -162,8 +163,7 @@ END $$;
 CREATE FUNCTION outbox._review_coverage() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS ((TABLE outbox._current_leaves EXCEPT TABLE outbox._leaves)
-               UNION ALL (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves))
+    IF EXISTS ((TABLE outbox._current_leaves EXCEPT TABLE outbox._leaves) UNION ALL TABLE outbox._gone_leaves)
        OR EXISTS (TABLE outbox._coverage_changes) THEN
         PERFORM outbox._lock_configuration();
         PERFORM outbox._outboxes_changed();

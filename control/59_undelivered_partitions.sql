@@ -83,10 +83,6 @@ BEGIN
     RETURN uncleared;
 END $$;
 
-CREATE FUNCTION outbox._detached_leaves() RETURNS oid[]
-LANGUAGE sql STABLE
-RETURN ARRAY(SELECT leaf FROM (TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves) detached);
-
 CREATE FUNCTION outbox._refuse_unseen_leaves(tables oid[]) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -109,10 +105,10 @@ END $$;
 CREATE FUNCTION outbox._after_detach() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    gone oid[] := outbox._detached_leaves();
+    gone oid[] := ARRAY(SELECT leaf FROM outbox._gone_leaves);
 BEGIN
     IF cardinality(gone) = 0 THEN
-        PERFORM outbox._require_still_outside('outbox._detached_leaves()');
+        PERFORM outbox._require_still_outside('ARRAY(SELECT leaf FROM outbox._gone_leaves)');
     ELSE
         PERFORM outbox._keep_for_catch_up(outbox._uncleared_catch_ups(gone));
         PERFORM outbox._keep_for_restored_streams(o, leaf)
