@@ -293,6 +293,18 @@ def test_old_snapshot_does_not_hide_that_a_table_has_joined(db, folder, parted, 
     assert stream.numbers() == [3]
 
 
+@pytest.mark.parametrize("isolation", ["REPEATABLE READ", "SERIALIZABLE"])
+def test_ordinary_role_removes_other_tables_under_any_isolation(db, parted, isolation):
+    role = f"app_{db.name}"
+    db.execute(f"CREATE ROLE {role} LOGIN; CREATE SCHEMA AUTHORIZATION {role}")
+    with db.connect(role) as app:
+        app.execute("CREATE TABLE whole (id int) PARTITION BY LIST (id)")
+        app.execute("CREATE TABLE part PARTITION OF whole DEFAULT")
+        app.execute(f"BEGIN ISOLATION LEVEL {isolation}")
+        app.execute("ALTER TABLE whole DETACH PARTITION part; DROP TABLE whole, part; COMMIT")
+    assert db.rows("SELECT FROM pg_tables WHERE schemaname = %s", [role]) == []
+
+
 def test_drop_that_waits_during_a_catch_up_lets_the_configuration_change(db, folder, parted):
     db.execute("CREATE TABLE archive ()")
     stream_that_has_not_begun(db, folder)
