@@ -39,9 +39,14 @@ END $$;
 
 -- The rows of gained types wait, like all others, while their table is unreadable.
 CREATE VIEW outbox._due_replays AS
-    SELECT * FROM outbox._replays r
+    SELECT *, former_types IS NOT NULL AND requested_at IS NOT NULL AS is_begun_gain FROM outbox._replays r
     WHERE former_types IS NULL OR NOT EXISTS (
         SELECT FROM outbox._horizons h WHERE (h.stream, h.leaf, h.status) = (r.stream, r.leaf, 'unreadable'));
+
+-- A gain that has begun goes before a catch-up, whose rows of those types are newer.
+CREATE FUNCTION outbox._is_gaining_types(stream_name text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM outbox._due_replays WHERE stream = stream_name AND is_begun_gain);
 
 -- A replay of gained types that has not begun will send every row of those types. A scan before it keeps to the
 -- other types, or it would overtake that replay's older rows.

@@ -33,15 +33,16 @@ CREATE VIEW outbox._relay_leaves AS
 CREATE FUNCTION outbox._stream_of(slot text) RETURNS text
 LANGUAGE sql STABLE RETURN (SELECT stream FROM outbox._stream_states WHERE slot_name = slot);
 
--- A replay of gained types that has begun goes before a catch-up, whose rows of those types are newer.
+-- The relay chooses its next scan by these. A commit can outdate them, so the statement that hands out a scan's
+-- tables checks the order again, and hands out none if it is another scan's turn.
 CREATE FUNCTION outbox._requests(slot text, read_to pg_lsn, OUT has_dead_letters boolean, OUT has_replays boolean,
                                  OUT is_gaining_types boolean)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT EXISTS (SELECT FROM outbox._dead_letters
                    WHERE stream = outbox._stream_of(slot) AND (to_forward OR redrive_request IS NOT NULL)),
-           count(*) > 0, count(*) FILTER (WHERE former_types IS NOT NULL AND requested_at IS NOT NULL) > 0
-    FROM outbox._due_replays WHERE stream = outbox._stream_of(slot) AND due_at <= read_to;
+           EXISTS (SELECT FROM outbox._due_replays WHERE stream = outbox._stream_of(slot) AND due_at <= read_to),
+           outbox._is_gaining_types(outbox._stream_of(slot));
 END;
 
 CREATE FUNCTION outbox._timeline() RETURNS text
@@ -189,6 +190,7 @@ BEGIN
                h.joined_at, h.slot_created_at, h.file, NULL, outbox._types_before_gain(h.stream, h.leaf)
         FROM outbox._horizons h
         WHERE stream = stream_name AND status = 'covered' AND pending AND NOT needs_joined_at AND NOT awaits_wal
+          AND NOT outbox._is_gaining_types(stream_name)
         ORDER BY 1, 3;
 END $$;
 

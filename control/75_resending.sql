@@ -177,6 +177,12 @@ CREATE FUNCTION outbox.replay(stream text, since timestamptz, relation regclass 
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.replay IS 'Has the retained rows from a time on sent again under current settings';
 
+-- Any replay but a begun gain follows the catch-up, whose rows it would otherwise repeat or overtake.
+CREATE VIEW outbox._runnable_replays AS
+    SELECT * FROM outbox._due_replays
+    WHERE is_begun_gain OR stream NOT IN (SELECT stream FROM outbox._horizons
+                                          WHERE status = 'covered' AND (pending OR must_repeat) AND NOT awaits_wal);
+
 CREATE FUNCTION outbox._next_replay(slot text, read_to pg_lsn)
 RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, since timestamptz, requested_at text, file oid,
                former_types text, only_types text)
@@ -184,9 +190,8 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
     stream_name text := outbox._stream_of(slot);
-    -- A gain that has begun holds back the catch-up, which any other replay must follow.
     oldest bigint := (SELECT request FROM outbox._due_replays WHERE stream = stream_name AND due_at <= read_to
-                      ORDER BY former_types IS NOT NULL AND requested_at IS NOT NULL DESC, request LIMIT 1);
+                      ORDER BY is_begun_gain DESC, request LIMIT 1);
     now text;
 BEGIN
     DELETE FROM outbox._due_replays r
@@ -197,7 +202,7 @@ BEGIN
     -- Only the relay knows how far it has read under the former patterns: no further than now.
     UPDATE outbox._due_replays SET file = pg_relation_filenode(leaf) WHERE request = oldest AND requested_at IS NULL;
     now := outbox._boundary_now();
-    WITH begun AS (UPDATE outbox._due_replays SET requested_at = now
+    WITH begun AS (UPDATE outbox._runnable_replays SET requested_at = now
                    WHERE request = oldest AND requested_at IS NULL RETURNING *)
     UPDATE outbox._horizons h SET widened_at = now, former_types = begun.former_types
     FROM begun, outbox._outboxes o
@@ -207,7 +212,7 @@ BEGIN
     RETURN QUERY
         SELECT outbox._merge_group(h.outbox), r.token, r.leaf, encode(r.cursor, 'hex'), r.since, r.requested_at, r.file,
                r.former_types, outbox._types_before_gain(r.stream, r.leaf)
-        FROM outbox._due_replays r JOIN outbox._horizons h USING (stream, leaf)
+        FROM outbox._runnable_replays r JOIN outbox._horizons h USING (stream, leaf)
         WHERE r.request = oldest AND r.requested_at IS NOT NULL
         ORDER BY 1, 3;
 END $$;

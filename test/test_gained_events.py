@@ -73,6 +73,15 @@ def frozen(db, pid):
         os.kill(pid, signal.SIGCONT)
 
 
+def is_waiting_for_lock(db, pid):
+    return db.value("SELECT count(*) FROM pg_locks WHERE pid = %s AND NOT granted", [pid])
+
+
+def begin_gain(db):
+    """As the relay of a paused stream would have."""
+    db.execute("SELECT outbox._next_replay(slot_name, '0/0') FROM outbox.status")
+
+
 def test_a_relay_leaves_the_catch_up_of_newer_settings_to_its_successor(db, folder):
     call(db, "create_event_type", "later")
     emit_numbers(db, "later", 1, 3)
@@ -81,14 +90,13 @@ def test_a_relay_leaves_the_catch_up_of_newer_settings_to_its_successor(db, fold
     relay = stream.status()["relay_pid"]
     scheduler = db.value("""SELECT pid FROM pg_stat_activity
                             WHERE backend_type = 'pg_outbox scheduler' AND datname = current_database()""")
-    is_planning = "SELECT count(*) FROM pg_locks WHERE pid = %s AND NOT granted"
     # A scheduler that is not busy would end the relay first.
     with frozen(db, scheduler), db.connect() as migration:
         with frozen(db, relay):
             call(db, "register_table", "t")
             migration.execute("BEGIN; LOCK outbox._horizons IN SHARE MODE")
         call(migration, "alter_stream", "s", event_types="{t,later}")
-        wait_until(lambda: db.value(is_planning, [relay]))
+        wait_until(lambda: is_waiting_for_lock(db, relay))
         migration.execute("COMMIT")
         wait_until(lambda: not db.value("SELECT count(*) FROM pg_stat_activity WHERE pid = %s", [relay]))
     assert sorted(stream.numbers()) == [0, 1, 2, 3]
@@ -106,7 +114,7 @@ def test_a_recovery_does_not_overtake_a_gained_types_older_rows(db, stream):
 def test_a_recovery_waits_for_a_gain_that_has_begun(db, stream):
     stream.pause()
     call(db, "alter_stream", "s", event_types="{a,b}")
-    db.execute("SELECT outbox._next_replay(slot_name, '0/0') FROM outbox.status")
+    begin_gain(db)
     stream.drop_slot()
     put(db, "b", 2)
     stream.resume()
@@ -224,6 +232,60 @@ def test_a_type_gained_without_access_is_sent_when_that_returns(db, stream):
     stream.start()
     db.execute("DROP TABLE other")
     db.execute(f"GRANT SELECT ON mixed TO {role}")
+    assert stream.numbers() == [1, 2]
+
+
+def add_readable_outbox(db):
+    """Its row, which no stream sends, gives it a catch-up."""
+    db.execute("CREATE TABLE other (id int, kind text, payload jsonb); GRANT SELECT ON other TO PUBLIC")
+    db.execute("INSERT INTO other VALUES (1, 'unwanted', '{}')")
+    call(db, "register_table", "other", type_column="kind", append_only=True)
+
+
+def resume_and_grant_while_planning(stream, role, progress_table):
+    """Access returns after the relay has chosen its next scan, and before it has that scan's tables."""
+    with stream.db.connect() as migration:
+        migration.execute(f"BEGIN; LOCK outbox.{progress_table} IN SHARE MODE")
+        stream.resume()
+        wait_until(lambda: is_waiting_for_lock(stream.db, stream.status()["relay_pid"]))
+        migration.execute(f"GRANT SELECT ON mixed TO {role}; COMMIT")
+
+
+@pytest.mark.parametrize("has_begun_elsewhere", [False, True])
+def test_a_gain_waits_for_the_catch_up_of_access_that_just_returned(db, stream, has_begun_elsewhere):
+    add_readable_outbox(db)
+    role = hand_over(stream, "mixed")
+    stream.pause()
+    db.execute(f"REVOKE SELECT ON mixed FROM {role}")
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    put(db, "b", 2)
+    if has_begun_elsewhere:
+        begin_gain(db)
+    resume_and_grant_while_planning(stream, role, "_replays")
+    assert stream.numbers() == [1, 2]
+
+
+def test_a_replay_waits_for_the_catch_up_of_access_that_just_returned(db, stream):
+    role = hand_over(stream, "mixed")
+    stream.pause()
+    put(db, "a", 2)
+    since = db.value("SELECT clock_timestamp()::text")
+    put(db, "a", 3)
+    call(db, "replay", "s", since)
+    db.execute(f"REVOKE SELECT ON mixed FROM {role}")
+    resume_and_grant_while_planning(stream, role, "_replays")
+    assert stream.numbers() == [2, 3, 3]
+
+
+def test_a_catch_up_waits_for_a_begun_gain_whose_access_just_returned(db, stream):
+    role = hand_over(stream, "mixed")
+    stream.pause()
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    begin_gain(db)
+    db.execute(f"REVOKE SELECT ON mixed FROM {role}")
+    put(db, "b", 2)
+    add_readable_outbox(db)
+    resume_and_grant_while_planning(stream, role, "_horizons")
     assert stream.numbers() == [1, 2]
 
 
