@@ -45,15 +45,15 @@ void Coverage::defer(std::vector<std::uint64_t> admissions) {
     deferred_ = std::move(admissions);
 }
 
-bool Coverage::reload() {
-    const bool is_due = is_deferred_catch_up_due();
-    if (is_due) {
-        // After a crash, the slot must not send those changes again.
-        pg::call(ReplicationSlotSave);
-        pg::query("UPDATE outbox._horizons SET awaits_wal = false WHERE admission = ANY ($1::bigint[])",
-                  {pg::array_text(deferred_)});
-    }
+void Coverage::release_deferred_catch_up() const {
+    // After a crash, the slot must not send those changes again.
+    pg::call(ReplicationSlotSave);
+    pg::query("UPDATE outbox._horizons SET awaits_wal = false WHERE admission = ANY ($1::bigint[])",
+              {pg::array_text(deferred_)});
+}
 
+bool Coverage::reload() {
+    const bool was_due = is_deferred_catch_up_due();
     std::vector<std::uint64_t> awaiting;
     std::unordered_map<Oid, Leaf> leaves;
     std::unordered_set<Oid> outboxes;
@@ -69,7 +69,7 @@ bool Coverage::reload() {
             any_pending |= row["pending"].flag();
     }
     defer(std::move(awaiting));
-    is_deferring_ = (is_due && any_pending) || !deferred_.empty();
+    is_deferring_ = (was_due && any_pending) || !deferred_.empty();
 
     const pg::FullXid next_xid = pg::next_xid();
     for (const auto& [oid, leaf] : leaves) {

@@ -26,8 +26,10 @@ public:
     bool reload();
 
     // Rows that join a CDC table wait until the changes before them are delivered, which would otherwise
-    // overwrite them. Once that is due, reload() lets their catch-up start.
+    // overwrite them.
     bool is_deferred_catch_up_due() const;
+    // Inside a transaction, once that is due and before the next reload().
+    void release_deferred_catch_up() const;
     // Whether the slot's position may be past rows that are yet to be sent.
     bool is_deferring() const { return is_deferring_; }
 

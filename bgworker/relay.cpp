@@ -128,7 +128,13 @@ void Relay::reload() {
     for (bool has_work = true; has_work;) {
         bool must_catch_up = false;
         std::optional<pg::Row> requests;
-        worker::transaction([&] {
+        if (coverage_.is_deferred_catch_up_due())
+            worker::transaction([&] {
+                config_.stop_if_outdated();
+                coverage_.release_deferred_catch_up();
+            });
+        // A table that is gone by one query, from a stream that still runs by another, would lose events.
+        worker::read_transaction([&] {
             config_.stop_if_outdated();
             must_catch_up = coverage_.reload();
             requests = pg::query("SELECT * FROM outbox._requests($1, '0/0'::pg_lsn + $2::numeric)",

@@ -36,7 +36,7 @@ void run_relay(Oid database, const char* slot_name) {
     try {
         worker::unwind_on_terminate();
         StreamConfig config;
-        worker::transaction([&] { config = StreamConfig::load(slot_name); });
+        worker::read_transaction([&] { config = StreamConfig::load(slot_name); });
         stream = config.name;
         status->update([&](pg::shared::Activity& activity) { activity.revision = config.revision; });
         relay.emplace(std::move(config), *status).run();

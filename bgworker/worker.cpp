@@ -99,6 +99,42 @@ std::string with_hint(const char* message, const char* hint) {
     return hint == nullptr || *hint == '\0' ? message : std::string(message) + ". " + hint;
 }
 
+enum class Access : std::uint8_t { read_write, one_snapshot };
+
+bool attempt(Access access, const std::function<void()>& body) {
+    MemoryContext outer = CurrentMemoryContext;
+    bool committed = true;
+    try {
+        pg::call([&] {
+            separate_from_decoding();
+            SetCurrentStatementStartTimestamp();
+            StartTransactionCommand();
+            if (access == Access::one_snapshot) {
+                XactIsoLevel = XACT_REPEATABLE_READ;
+                XactReadOnly = true;
+            }
+            pgstat_report_activity(STATE_RUNNING, nullptr);
+            set_config_option("lock_timeout", "200ms", PGC_SUSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0,
+                              false);
+            PushActiveSnapshot(GetTransactionSnapshot());
+        });
+        body();
+        pg::call([] {
+            PopActiveSnapshot();
+            CommitTransactionCommand();
+            separate_from_decoding();
+            pgstat_report_activity(STATE_IDLE, nullptr);
+        });
+    } catch (const pg::ServerError& error) {
+        if (error.data()->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+            throw;
+        pg::call(roll_back);
+        committed = false;
+    }
+    MemoryContextSwitchTo(outer);
+    return committed;
+}
+
 } // namespace
 
 Stop::Stop() : Error(sqlstate::query_canceled, "the relay is stopping") {
@@ -247,37 +283,16 @@ void SocketWait::wait(Milliseconds timeout, int socket_events) const {
 }
 
 bool try_transaction(const std::function<void()>& body) {
-    MemoryContext outer = CurrentMemoryContext;
-    bool committed = true;
-    try {
-        pg::call([] {
-            separate_from_decoding();
-            SetCurrentStatementStartTimestamp();
-            StartTransactionCommand();
-            pgstat_report_activity(STATE_RUNNING, nullptr);
-            set_config_option("lock_timeout", "200ms", PGC_SUSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0,
-                              false);
-            PushActiveSnapshot(GetTransactionSnapshot());
-        });
-        body();
-        pg::call([] {
-            PopActiveSnapshot();
-            CommitTransactionCommand();
-            separate_from_decoding();
-            pgstat_report_activity(STATE_IDLE, nullptr);
-        });
-    } catch (const pg::ServerError& error) {
-        if (error.data()->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
-            throw;
-        pg::call(roll_back);
-        committed = false;
-    }
-    MemoryContextSwitchTo(outer);
-    return committed;
+    return attempt(Access::read_write, body);
 }
 
 void transaction(const std::function<void()>& body) {
     while (!try_transaction(body))
+        wait(Milliseconds(100));
+}
+
+void read_transaction(const std::function<void()>& body) {
+    while (!attempt(Access::one_snapshot, body))
         wait(Milliseconds(100));
 }
 

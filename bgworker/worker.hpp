@@ -92,6 +92,8 @@ private:
 bool try_transaction(const std::function<void()>& body);
 // Runs `body` again until it gets its locks.
 void transaction(const std::function<void()>& body);
+// Likewise, but read-only and under one snapshot: no commit falls between two of its queries.
+void read_transaction(const std::function<void()>& body);
 
 // Inside a handler: rolls back, and gives the error's message and hint. Empty if it only meant "stop".
 std::string recover();

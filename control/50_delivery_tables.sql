@@ -99,7 +99,8 @@ CREATE TABLE outbox._horizons (
     -- The stream has gained event types of this table. Before this, a replay has sent all but the former ones.
     widened_at      text,
     former_types    text,
-    PRIMARY KEY (stream, leaf)
+    PRIMARY KEY (stream, leaf),
+    CHECK (NOT (must_repeat AND awaits_wal)) -- the WAL is read only after the repeat
 );
 
 CREATE TABLE outbox._replays (
@@ -156,11 +157,16 @@ SELECT pg_extension_config_dump('outbox._stream_tables', 'WHERE outbox::oid IN (
 SELECT pg_extension_config_dump('outbox._dead_letters', '');
 SELECT pg_extension_config_dump('outbox._dead_letter_numbers', '');
 
+CREATE FUNCTION outbox._lock_as_object(relation regclass) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_lock_as_object';
+
 CREATE FUNCTION outbox._lock_configuration() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE outbox._configuration SET changed_by = pg_current_xact_id()
     WHERE changed_by IS DISTINCT FROM pg_current_xact_id();
+    -- A commit frees the row before it invalidates caches, and this lock after. Privileges are read from caches.
+    PERFORM outbox._lock_as_object('outbox._configuration');
 END $$;
 
 CREATE FUNCTION outbox._count_streams() RETURNS void

@@ -107,13 +107,15 @@ BEGIN
     -- Starting over each time, a catch-up that outlasts max_slot_wal_keep_size would never end.
     IF EXISTS (SELECT FROM outbox._horizons
                WHERE stream = state.stream AND status = 'covered' AND cursor IS NOT NULL) THEN
-        UPDATE outbox._horizons SET must_repeat = true WHERE stream = state.stream;
+        UPDATE outbox._horizons SET must_repeat = true, awaits_wal = false WHERE stream = state.stream;
         RETURN;
     END IF;
     -- The file is noted before the slot's start, so that a rewrite at any later time shows.
     UPDATE outbox._horizons
     SET pending = true, joined_at = NULL, slot_created_at = NULL, file = pg_relation_filenode(leaf),
-        needs_joined_at = false, caught_up_to = NULL, cursor = NULL, must_repeat = false
+        needs_joined_at = false, caught_up_to = NULL, cursor = NULL, must_repeat = false,
+        -- A new slot has none of the awaited changes. One that is taken over may.
+        awaits_wal = awaits_wal AND EXISTS (SELECT FROM outbox._takeovers WHERE stream = state.stream)
     WHERE stream = state.stream;
 END $$;
 
@@ -132,10 +134,10 @@ BEGIN
     SET slot_is_ready = true, timeline = outbox._timeline(),
         slot_start = (SELECT confirmed_flush_lsn FROM pg_replication_slots s WHERE s.slot_name = slot)
     WHERE slot_name = slot;
-    UPDATE outbox._horizons SET awaits_wal = false WHERE stream = outbox._stream_of(slot) AND awaits_wal;
     -- A table that joined meanwhile waits for the repeat too, or its rows would overtake those of the others.
+    -- One that awaits the WAL is merged with none, and its changes may be in the new slot.
     UPDATE outbox._horizons h SET must_repeat = true
-    WHERE stream = outbox._stream_of(slot)
+    WHERE stream = outbox._stream_of(slot) AND NOT awaits_wal
       AND EXISTS (SELECT FROM outbox._horizons o WHERE o.stream = h.stream AND o.must_repeat);
     UPDATE outbox._horizons SET pending = true, slot_created_at = boundary
     WHERE stream = outbox._stream_of(slot) AND NOT must_repeat;

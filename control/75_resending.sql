@@ -199,6 +199,8 @@ BEGIN
       AND NOT EXISTS (SELECT FROM outbox._horizons h
                       WHERE (h.stream, h.leaf, h.status) = (r.stream, r.leaf, 'covered'));
 
+    -- A command that holds these rows may add one, which needs its file noted too.
+    PERFORM FROM outbox._replays WHERE request = oldest AND requested_at IS NULL FOR UPDATE;
     -- Only the relay knows how far it has read under the former patterns: no further than now.
     UPDATE outbox._due_replays SET file = pg_relation_filenode(leaf) WHERE request = oldest AND requested_at IS NULL;
     now := outbox._boundary_now();

@@ -1,9 +1,11 @@
-// Triggers on the extension's own tables.
+// Triggers and locks on the extension's own tables.
 #include "pg/guard.hpp"
 
 extern "C" {
+#include "catalog/pg_class.h"
 #include "commands/trigger.h"
 #include "replication/logicalworker.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/inval.h"
 #include "utils/rel.h"
@@ -33,6 +35,12 @@ PG_OUTBOX_FUNCTION(outbox_refuse_strangers) {
 PG_OUTBOX_FUNCTION(outbox_invalidate_caches) {
     CacheInvalidateRelcache(triggering_table(fcinfo));
     return PointerGetDatum(nullptr);
+}
+
+// Conflicts only with itself, so not with VACUUM. Taking it reads pending cache invalidations.
+PG_OUTBOX_FUNCTION(outbox_lock_as_object) {
+    LockDatabaseObject(RelationRelationId, PG_GETARG_OID(0), 0, ExclusiveLock);
+    PG_RETURN_VOID();
 }
 
 // Skips the row if a subscription brings it.

@@ -3,13 +3,16 @@
 import json
 import random
 import threading
+from contextlib import contextmanager
 
 import psycopg
 import pytest
 
 from harness import machine
 from harness.changes import Slot
-from harness.streams import FileStream, call
+from harness.races import wait_for_blocked_relay
+from harness.stalling import wait_for_error
+from harness.streams import FileStream, call, emit_numbers
 from harness.waiting import wait_until
 
 ALL = "{insert,update,delete,truncate}"
@@ -209,6 +212,61 @@ def test_rows_moved_into_a_new_partition_follow_their_deletes(db, folder, is_beh
         ALTER TABLE p ATTACH PARTITION p1 FOR VALUES IN (1)""")
     stream.resume()
     assert [event["op"] for event in stream.events()] == ["snapshot", "delete", "snapshot"]
+
+
+@contextmanager
+def after_the_new_slots_start(stream):
+    """Resumes a stream that has lost its slot. The body runs before the relay has noted the new one."""
+    db = stream.db
+    with db.connect() as writer, db.connect() as gate:
+        writer.execute("BEGIN; SELECT pg_current_xact_id()")
+        stream.resume()
+        wait_for_error(db, "s", "creating the replication slot")
+        gate.execute("BEGIN; LOCK outbox._stream_states IN SHARE MODE")
+        writer.execute("COMMIT")
+        wait_for_blocked_relay(db)
+        yield
+        gate.execute("COMMIT")
+
+
+def test_rows_moved_into_a_new_partition_follow_their_deletes_in_a_new_slot(db, folder):
+    db.execute("""
+        CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE rest PARTITION OF p DEFAULT; INSERT INTO p VALUES (1)""")
+    call(db, "register_cdc", "p", "p")
+    stream = FileStream(db, folder).start()
+    stream.drop_slot()
+    stream.resume()
+    db.wait_for_state("s", "stopped")
+    with after_the_new_slots_start(stream):
+        db.execute("""
+            CREATE TABLE p1 (id int PRIMARY KEY); INSERT INTO p1 TABLE rest; DELETE FROM rest;
+            ALTER TABLE p ATTACH PARTITION p1 FOR VALUES IN (1)""")
+    assert [event["op"] for event in stream.events()] == ["snapshot", "delete", "snapshot"]
+
+
+def test_access_that_returns_as_a_slot_is_made_does_not_hold_up_a_repeated_catch_up(db, folder):
+    call(db, "register_cdc", "t", "t")
+    call(db, "create_event_type", "e")
+    stream = FileStream(db, folder, "{e,t}", filter="1 / $.payload.n > 0")
+    role = stream.hand_over("t, e_outbox")
+    stream.drop_slot()
+    db.execute(f"REVOKE SELECT ON t FROM {role}")
+    emit_numbers(db, "e", 1, 1)
+    emit_numbers(db, "e", 0, 0)
+    stream.resume()
+    blocking = db.wait_for_state("s", "blocked")["blocked_event_id"]
+    wait_until(stream.written)
+    stream.drop_slot()
+    with db.connect() as migration:
+        with after_the_new_slots_start(stream):
+            migration.execute(f"BEGIN; GRANT SELECT ON t TO {role}")
+        wait_for_blocked_relay(db, "transactionid")
+        migration.execute("COMMIT")
+    db.wait_for_state("s", "blocked")
+    call(db, "skip_event", "s", blocking)
+    emit_numbers(db, "e", 2, 2)
+    assert stream.numbers() == [1, 2]
 
 
 def test_a_table_that_a_stream_gains_starts_with_its_snapshot(db, folder):

@@ -1,13 +1,11 @@
 """What a stream comes to carry later: further event types, and an outbox that its owner may read again."""
 
-import os
-import signal
-from contextlib import contextmanager
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
+from harness.races import frozen, is_waiting_for_lock, wait_for_blocked_relay, worker_pid
 from harness.streams import FileStream, await_horizons, call, emit_numbers, numbers
 from harness.waiting import wait_until
 from harness.web import Reply
@@ -45,38 +43,6 @@ def put(db, kind, number):
     )
 
 
-def hand_over(stream, table):
-    """To a new role, which may read the table."""
-    role = f"reader_{stream.db.name}"
-    stream.db.execute(f"CREATE ROLE {role}; GRANT SELECT ON {table} TO {role}")
-    call(stream.db, "grant_sink", stream.name, role)
-    call(stream.db, "alter_stream", stream.name, owner=role)
-    stream.start()
-    return role
-
-
-@contextmanager
-def frozen(db, pid):
-    """Stops a worker between its transactions."""
-
-    def stop():
-        os.kill(pid, signal.SIGSTOP)
-        wait_until(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text())
-        if db.value("SELECT count(*) FROM pg_locks WHERE pid = %s", [pid]):
-            return os.kill(pid, signal.SIGCONT)
-        return True
-
-    wait_until(stop)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
-def is_waiting_for_lock(db, pid):
-    return db.value("SELECT count(*) FROM pg_locks WHERE pid = %s AND NOT granted", [pid])
-
-
 def begin_gain(db):
     """As the relay of a paused stream would have."""
     db.execute("SELECT outbox._next_replay(slot_name, '0/0') FROM outbox.status")
@@ -87,12 +53,9 @@ def test_a_relay_leaves_the_catch_up_of_newer_settings_to_its_successor(db, fold
     emit_numbers(db, "later", 1, 3)
     db.execute("""CREATE TABLE t (id int, payload jsonb); INSERT INTO t VALUES (1, '{"n": 0}')""")
     stream = FileStream(db, folder, "{t}").start()
-    relay = stream.status()["relay_pid"]
-    scheduler = db.value("""SELECT pid FROM pg_stat_activity
-                            WHERE backend_type = 'pg_outbox scheduler' AND datname = current_database()""")
     # A scheduler that is not busy would end the relay first.
-    with frozen(db, scheduler), db.connect() as migration:
-        with frozen(db, relay):
+    with frozen(db, "scheduler"), db.connect() as migration:
+        with frozen(db, "relay") as relay:
             call(db, "register_table", "t")
             migration.execute("BEGIN; LOCK outbox._horizons IN SHARE MODE")
         call(migration, "alter_stream", "s", event_types="{t,later}")
@@ -221,7 +184,7 @@ def test_a_gained_types_rows_count_as_undelivered(db, stream):
 
 
 def test_a_type_gained_without_access_is_sent_when_that_returns(db, stream):
-    role = hand_over(stream, "mixed")
+    role = stream.hand_over("mixed")
     db.execute(f"REVOKE SELECT ON mixed FROM {role}")
     call(db, "alter_stream", "s", event_types="{a,b}")
     put(db, "b", 2)
@@ -247,14 +210,14 @@ def resume_and_grant_while_planning(stream, role, progress_table):
     with stream.db.connect() as migration:
         migration.execute(f"BEGIN; LOCK outbox.{progress_table} IN SHARE MODE")
         stream.resume()
-        wait_until(lambda: is_waiting_for_lock(stream.db, stream.status()["relay_pid"]))
+        wait_for_blocked_relay(stream.db)
         migration.execute(f"GRANT SELECT ON mixed TO {role}; COMMIT")
 
 
 @pytest.mark.parametrize("has_begun_elsewhere", [False, True])
 def test_a_gain_waits_for_the_catch_up_of_access_that_just_returned(db, stream, has_begun_elsewhere):
     add_readable_outbox(db)
-    role = hand_over(stream, "mixed")
+    role = stream.hand_over("mixed")
     stream.pause()
     db.execute(f"REVOKE SELECT ON mixed FROM {role}")
     call(db, "alter_stream", "s", event_types="{a,b}")
@@ -266,7 +229,7 @@ def test_a_gain_waits_for_the_catch_up_of_access_that_just_returned(db, stream, 
 
 
 def test_a_replay_waits_for_the_catch_up_of_access_that_just_returned(db, stream):
-    role = hand_over(stream, "mixed")
+    role = stream.hand_over("mixed")
     stream.pause()
     put(db, "a", 2)
     since = db.value("SELECT clock_timestamp()::text")
@@ -278,7 +241,7 @@ def test_a_replay_waits_for_the_catch_up_of_access_that_just_returned(db, stream
 
 
 def test_a_catch_up_waits_for_a_begun_gain_whose_access_just_returned(db, stream):
-    role = hand_over(stream, "mixed")
+    role = stream.hand_over("mixed")
     stream.pause()
     call(db, "alter_stream", "s", event_types="{a,b}")
     begin_gain(db)
@@ -286,6 +249,41 @@ def test_a_catch_up_waits_for_a_begun_gain_whose_access_just_returned(db, stream
     put(db, "b", 2)
     add_readable_outbox(db)
     resume_and_grant_while_planning(stream, role, "_horizons")
+    assert stream.numbers() == [1, 2]
+
+
+def test_the_backlog_does_not_overtake_a_gain_whose_access_just_went(db, stream):
+    role = stream.hand_over("mixed")
+    # This leaves a boundary, which each new relay looks up after its tables and before its replays.
+    for command in (f"REVOKE SELECT ON mixed FROM {role}", f"GRANT SELECT ON mixed TO {role}"):
+        db.execute(command)
+        stream.start()
+    with db.connect() as migration:
+        with frozen(db, "relay") as former:
+            put(db, "b", 2)
+            call(db, "alter_stream", "s", event_types="{a,b}")
+            db.execute("SELECT pg_terminate_backend(%s)", [former])
+            migration.execute(f"BEGIN; LOCK outbox._long_boundaries; REVOKE SELECT ON mixed FROM {role}")
+        wait_until(lambda: worker_pid(db, "relay") != former)
+        wait_for_blocked_relay(db)
+        migration.execute("COMMIT")
+    stream.start()
+    db.execute(f"GRANT SELECT ON mixed TO {role}")
+    assert stream.numbers() == [1, 2]
+
+
+def test_a_partition_made_as_a_gain_begins_repeats_no_row(db, stream):
+    stream.pause()
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    with ThreadPoolExecutor() as pool, db.connect() as relay, db.connect() as migration:
+        migration.execute("BEGIN; CREATE TABLE late PARTITION OF mixed FOR VALUES FROM (100) TO (200)")
+        pid = relay.value("SELECT pg_backend_pid()")
+        begun = pool.submit(begin_gain, relay)
+        wait_until(lambda: is_waiting_for_lock(db, pid, "transactionid"))
+        migration.execute("COMMIT")
+        begun.result()
+    db.execute("""INSERT INTO mixed (id, kind, payload) VALUES (100, 'b', '{"n": 2}')""")
+    stream.resume()
     assert stream.numbers() == [1, 2]
 
 
@@ -297,7 +295,7 @@ def test_a_partition_made_without_access_is_kept_and_sent(db, folder, start):
     """)
     stream = FileStream(db, folder, "{parts}", start=start)
     FileStream(db, folder, "{parts}", name="other").start()
-    role = hand_over(stream, "parts")
+    role = stream.hand_over("parts")
     db.execute(f"REVOKE SELECT ON parts FROM {role}")
     db.execute("CREATE TABLE part PARTITION OF parts DEFAULT")
     db.execute("""INSERT INTO parts (id, payload) VALUES (1, '{"n": 1}')""")
@@ -311,7 +309,7 @@ def test_an_unreadable_outbox_without_rows_does_not_keep_a_stream(db, folder):
     db.execute("CREATE TABLE other (id int, payload jsonb); GRANT SELECT ON other TO PUBLIC")
     call(db, "register_table", "other")
     stream = FileStream(db, folder)
-    db.execute(f"REVOKE SELECT ON mixed FROM {hand_over(stream, 'mixed')}")
+    db.execute(f"REVOKE SELECT ON mixed FROM {stream.hand_over('mixed')}")
     stream.start()
     call(db, "drop_stream", "s")
     assert db.rows("TABLE outbox.streams") == []
@@ -339,7 +337,7 @@ def test_an_outbox_made_during_a_repeated_catch_up_keeps_its_place_in_a_keys_ord
 @pytest.mark.parametrize(("append_only", "sent"), [(True, [2]), (False, [1, 2])])
 def test_a_backlog_may_hold_earlier_changes_of_a_gained_table(db, folder, append_only, sent):
     stream = FileStream(db, folder, "{*}", start="latest")
-    role = hand_over(stream, "mixed")
+    role = stream.hand_over("mixed")
     db.execute("CREATE TABLE plain (id serial, payload jsonb)")
     call(db, "register_table", "plain", "plain", append_only=append_only)
     stream.pause()

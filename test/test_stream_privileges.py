@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from harness import machine
+from harness.races import frozen, overtaken_by_scheduler, wait_for_blocked_relay, worker_pid
 from harness.streams import call, emit_numbers, numbers
 from harness.waiting import wait_until
 
@@ -176,4 +177,38 @@ def test_losing_access_to_events_that_only_the_wal_holds_stops_the_stream(db, al
     assert "may no longer read outbox public.own" in db.wait_for_state("s", "stopped")["last_error"]
     db.execute("GRANT SELECT ON own TO alice")
     call(alice, "resume_stream", "s")
+    assert delivered(alice, path) == [1]
+
+
+def test_access_that_goes_while_the_relay_reloads_costs_no_event_of_the_backlog(db, alice, path):
+    db.execute("CREATE TABLE own (id int, payload jsonb); GRANT SELECT ON own TO alice")
+    call(db, "register_table", "own", "own")
+    call(alice, "create_stream", "s", "bus", ["own"])
+    alice.wait_for_delivery("s")
+    # A scheduler that is not busy would end the relay first.
+    with frozen(db, "scheduler"), db.connect() as migration:
+        with frozen(db, "relay"):
+            call(db, "create_event_type", "causes_a_reload")
+            db.execute("""INSERT INTO own VALUES (1, '{"n": 1}'); DELETE FROM own""")
+            migration.execute("BEGIN; LOCK outbox._horizons; REVOKE SELECT ON own FROM alice")
+        wait_for_blocked_relay(db)
+        migration.execute("COMMIT")
+        wait_until(lambda: worker_pid(db, "relay") is None)
+    db.execute("GRANT SELECT ON own TO alice")
+    call(alice, "resume_stream", "s")
+    assert delivered(alice, path) == [1]
+
+
+def test_a_scheduler_that_overtakes_a_grant_sees_the_access_it_gave(db, alice, path):
+    db.execute("CREATE TABLE own (id int, payload jsonb); GRANT SELECT ON own TO alice")
+    call(db, "register_table", "own", "own")
+    call(alice, "create_stream", "s", "bus", ["own"])
+    alice.wait_for_delivery("s")
+    with db.connect() as migration, overtaken_by_scheduler(migration):
+        for _ in range(5):
+            db.execute("REVOKE SELECT ON own FROM alice")
+            wait_until(lambda: worker_pid(db, "relay") is None)
+            migration.execute("BEGIN; GRANT SELECT ON own TO alice; SELECT outbox.resume_stream('s'); COMMIT")
+            alice.wait_for_delivery("s")
+    db.execute("""INSERT INTO own VALUES (1, '{"n": 1}')""")
     assert delivered(alice, path) == [1]

@@ -110,6 +110,15 @@ class FileStream:
     def resume(self) -> None:
         call(self.db, "resume_stream", self.name)
 
+    def hand_over(self, tables: str) -> str:
+        """To a new role, which may read the tables. Return its name."""
+        role = f"reader_{self.db.name}"
+        self.db.execute(f"CREATE ROLE {role}; GRANT SELECT ON {tables} TO {role}")
+        call(self.db, "grant_sink", self.name, role)
+        call(self.db, "alter_stream", self.name, owner=role)
+        self.start()
+        return role
+
     def drop_slot(self) -> None:
         """Pause the stream, and take its slot away."""
         self.pause()
