@@ -53,7 +53,6 @@ void Coverage::release_deferred_catch_up() const {
 }
 
 bool Coverage::reload() {
-    const bool was_due = is_deferred_catch_up_due();
     std::vector<std::uint64_t> awaiting;
     std::unordered_map<Oid, Leaf> leaves;
     std::unordered_set<Oid> outboxes;
@@ -69,7 +68,7 @@ bool Coverage::reload() {
             any_pending |= row["pending"].flag();
     }
     defer(std::move(awaiting));
-    is_deferring_ = (was_due && any_pending) || !deferred_.empty();
+    is_deferring_ = (is_deferring_ && any_pending) || !deferred_.empty();
 
     const pg::FullXid next_xid = pg::next_xid();
     for (const auto& [oid, leaf] : leaves) {

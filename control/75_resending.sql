@@ -202,7 +202,7 @@ BEGIN
     -- A command that holds these rows may add one, which needs its file noted too.
     PERFORM FROM outbox._replays WHERE request = oldest AND requested_at IS NULL FOR UPDATE;
     -- Only the relay knows how far it has read under the former patterns: no further than now.
-    UPDATE outbox._due_replays SET file = pg_relation_filenode(leaf) WHERE request = oldest AND requested_at IS NULL;
+    UPDATE outbox._replays SET file = pg_relation_filenode(leaf) WHERE request = oldest AND requested_at IS NULL;
     now := outbox._boundary_now();
     WITH begun AS (UPDATE outbox._runnable_replays SET requested_at = now
                    WHERE request = oldest AND requested_at IS NULL RETURNING *)

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from harness import machine
-from harness.races import frozen, overtaken_by_scheduler, wait_for_blocked_relay, worker_pid
+from harness.races import frozen, wait_for_blocked_relay, worker_pid
 from harness.streams import call, emit_numbers, numbers
 from harness.waiting import wait_until
 
@@ -199,16 +199,18 @@ def test_access_that_goes_while_the_relay_reloads_costs_no_event_of_the_backlog(
     assert delivered(alice, path) == [1]
 
 
-def test_a_scheduler_that_overtakes_a_grant_sees_the_access_it_gave(db, alice, path):
+def test_a_grant_keeps_other_changes_out_until_they_can_see_its_access(db, alice):
     db.execute("CREATE TABLE own (id int, payload jsonb); GRANT SELECT ON own TO alice")
     call(db, "register_table", "own", "own")
     call(alice, "create_stream", "s", "bus", ["own"])
     alice.wait_for_delivery("s")
-    with db.connect() as migration, overtaken_by_scheduler(migration):
-        for _ in range(5):
-            db.execute("REVOKE SELECT ON own FROM alice")
-            wait_until(lambda: worker_pid(db, "relay") is None)
-            migration.execute("BEGIN; GRANT SELECT ON own TO alice; SELECT outbox.resume_stream('s'); COMMIT")
-            alice.wait_for_delivery("s")
-    db.execute("""INSERT INTO own VALUES (1, '{"n": 1}')""")
-    assert delivered(alice, path) == [1]
+    db.execute("REVOKE SELECT ON own FROM alice")
+    # No test can hold a commit before it invalidates caches. Such a lock is released only afterwards.
+    locks = """SELECT mode FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'object'
+               AND objid = 'outbox._configuration'::regclass"""
+    with db.connect() as migration:
+        migration.execute("BEGIN; GRANT SELECT ON own TO alice")
+        assert migration.value(locks) == "ExclusiveLock"
+        db.execute("SET lock_timeout = '20s'; ANALYZE outbox._configuration")
+        migration.execute("COMMIT")
+        assert migration.rows(locks) == []

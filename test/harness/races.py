@@ -48,18 +48,3 @@ def frozen(db: Database, kind: str) -> Iterator[int]:
         yield pid
     finally:
         os.kill(pid, signal.SIGCONT)
-
-
-@contextmanager
-def overtaken_by_scheduler(session: Database) -> Iterator[None]:
-    """Have the session give up its CPU the moment that it wakes the scheduler, in the midst of a commit."""
-    backend: int = session.value("SELECT pg_backend_pid()")
-    scheduler: int = wait_until(lambda: worker_pid(session, "scheduler"))
-    cpus = os.sched_getaffinity(scheduler)
-    for pid in (backend, scheduler):
-        os.sched_setaffinity(pid, {min(cpus)})
-    os.sched_setscheduler(backend, os.SCHED_IDLE, os.sched_param(0))
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(scheduler, cpus)
