@@ -99,6 +99,8 @@ CREATE TABLE outbox._horizons (
     -- The stream has gained event types of this table. Before this, a replay has sent all but the former ones.
     widened_at      text,
     former_types    text,
+    -- With status left: the table was not shown to be delivered, so the slot may have events that no row has.
+    needs_slot      boolean NOT NULL DEFAULT true,
     PRIMARY KEY (stream, leaf),
     CHECK (NOT (must_repeat AND awaits_wal)) -- the WAL is read only after the repeat
 );

@@ -79,3 +79,16 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
+
+-- NULL if the stream may recover from a lost slot by itself.
+CREATE FUNCTION outbox._recovery_objection(stream_name text) RETURNS text
+LANGUAGE sql STABLE
+RETURN coalesce(
+    (SELECT format('events may be missing whose rows have since been updated, deleted or dropped, in %s',
+                   string_agg(DISTINCT CASE WHEN o.relation IS NULL THEN 'an outbox that is gone'
+                                            ELSE o.relation::text END, ', '))
+     FROM outbox._horizons h LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
+     WHERE h.stream = stream_name AND (h.status = 'left' OR h.status = 'covered' AND NOT o.append_only)
+     HAVING count(*) > 0),
+    (SELECT 'on_slot_loss is "stop"' FROM outbox._streams
+     WHERE name = stream_name AND options ->> 'on_slot_loss' = 'stop'));

@@ -12,11 +12,13 @@ extern "C" {
 namespace outbox::pg {
 
 namespace settings {
+bool allow_data_loss = false;
 bool enabled = true;
 bool skip_foreign_wal = true;
 int horizon_interval_ms = 3000;
 int job_timeout_ms = 300000;
 int max_job_workers = 2;
+int max_retained_wal_mb = 4096;
 int publisher_interval_ms = 5000;
 int retention_interval_ms = 10000;
 int sender_timeout_ms = 30000;
@@ -35,6 +37,14 @@ void define_settings() {
     DefineCustomBoolVariable("outbox.enabled", "Lets streams, publishers, backfills and retention run.",
                              "Turn it off on a physical copy of a cluster before starting it.",
                              &settings::enabled, true, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
+    DefineCustomBoolVariable("outbox.allow_data_loss",
+                             "Lets this session drop or truncate outboxes with undelivered events.", nullptr,
+                             &settings::allow_data_loss, false, PGC_USERSET, 0, nullptr, nullptr, nullptr);
+    DefineCustomIntVariable("outbox.max_retained_wal",
+                            "Sets how much WAL a stream may hold back before it gives up its slot.",
+                            "Only a stream that can recover from its rows does so. -1 means no limit.",
+                            &settings::max_retained_wal_mb, settings::max_retained_wal_mb, -1, INT_MAX,
+                            PGC_SIGHUP, GUC_UNIT_MB, nullptr, nullptr, nullptr);
     DefineCustomBoolVariable("outbox.skip_foreign_wal",
                              "Lets relays pass over other tables' changes without buffering them.", nullptr,
                              &settings::skip_foreign_wal, true, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
