@@ -46,6 +46,8 @@ BEGIN
     SET slot_is_ready = false, released_at = NULL, settled = NULL, stop_reason = CASE WHEN must_stop THEN notice END
     WHERE slot_name = slot;
     DELETE FROM outbox._horizons WHERE stream = state.stream AND status = 'left';
+    -- Writers cache whether a catch-up is due.
+    PERFORM outbox._announce_change();
     -- Starting over each time, a catch-up that outlasts max_slot_wal_keep_size would never end.
     IF EXISTS (SELECT FROM outbox._horizons
                WHERE stream = state.stream AND status = 'covered' AND cursor IS NOT NULL) THEN
