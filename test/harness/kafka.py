@@ -15,9 +15,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    ElectionType,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    PartitionMetadata,
+    ResourceType,
+)
+from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from harness.machine import ROOT, free_port, run
 from harness.waiting import wait_until
@@ -166,6 +181,47 @@ class Kafka:
         with self._consumer() as consumer:
             for name in names:
                 _wait_for_ends(consumer, name, 30)
+
+    def partitions(self, topic: str) -> dict[int, PartitionMetadata]:
+        """Each has its `leader`, `replicas` and `isrs`."""
+        admin = self.admin()
+        return dict(admin.list_topics(topic, timeout=30).topics[topic].partitions)
+
+    def add_partitions(self, topic: str, total: int) -> None:
+        """Grow the topic to `total` partitions, and wait for their leaders. Keys then hash to other ones."""
+        admin = self.admin()
+        admin.create_partitions([NewPartitions(topic, total)])[topic].result(60)
+        with self._consumer() as consumer:
+            wait_until(lambda: len(_wait_for_ends(consumer, topic, 30)) == total)
+
+    def move_leaders(self, topic: str) -> None:
+        """Hand each partition to its next replica, with no broker going down. All must be in sync."""
+        orders = {}
+        for number, partition in self.partitions(topic).items():
+            after = partition.replicas.index(partition.leader) + 1
+            orders[number] = partition.replicas[after:] + partition.replicas[:after]
+        plan = self.folder / "reassignment.json"
+        moves = [{"topic": topic, "partition": n, "replicas": order} for n, order in orders.items()]
+        plan.write_text(json.dumps({"version": 1, "partitions": moves}))
+        tool = (_SCRIPT, "tool", "reassign.ReassignPartitionsCommand", "--bootstrap-server", self.bootstrap)
+        run(*tool, "--reassignment-json-file", plan, "--execute")
+        admin = self.admin()
+
+        def elected() -> bool:
+            admin.elect_leaders(ElectionType.PREFERRED, [TopicPartition(topic, n) for n in orders]).result(60)
+            partitions = self.partitions(topic)
+            return all(partitions[n].leader == order[0] for n, order in orders.items())
+
+        wait_until(elected, 60)
+
+    def configure_topic(self, topic: str, config: Mapping[str, object]) -> None:
+        entries = [
+            ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
+            for name, value in config.items()
+        ]
+        resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
+        admin = self.admin()
+        admin.incremental_alter_configs([resource])[resource].result(60)
 
     def delete_topic(self, name: str) -> None:
         admin = self.admin()
