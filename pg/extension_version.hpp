@@ -1,0 +1,17 @@
+#pragma once
+
+#include "pg/server.hpp"
+
+// The library is replaced for a whole cluster at once, and the SQL of each database by ALTER EXTENSION
+// UPDATE. In between, the library must not rely on what only its own version's SQL has.
+namespace outbox::pg {
+
+// All of these need a transaction, and cost a catalog scan only after a function has changed.
+
+// Of this database's extension. Empty where there is none.
+const std::string& extension_version();
+
+// False where the extension is absent, has another version than the library, or is running its script.
+bool extension_is_current();
+
+} // namespace outbox::pg
