@@ -23,6 +23,7 @@ PG_CONFIG := $(or $(if $(filter install% uninstall,$(MAKECMDGOALS)),,$(shell scr
 endif
 export PG_CONFIG
 include scripts/make/product.mk
+include scripts/make/headers.mk
 include scripts/make/suites.mk
 include scripts/make/bench.mk
 include scripts/make/checks.mk

@@ -49,3 +49,8 @@ java_version() {
     banner=$(java -XX:-UsePerfData -version 2>&1) || true
     [[ $banner =~ version\ \"([0-9]+) ]] && echo "${BASH_REMATCH[1]}" || echo 0
 }
+
+# header_version PG_CONFIG: such as 15.20. `pg_config --version` may come from another package than the headers.
+header_version() {
+    sed -n 's/^#define PG_VERSION "\([0-9][0-9a-z.]*\).*/\1/p' "$("$1" --includedir-server)/pg_config.h"
+}
