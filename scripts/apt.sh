@@ -61,3 +61,19 @@ unpack() {
         dpkg-deb --extract "$archive" "$folder"
     done
 }
+
+# download_source FOLDER PACKAGE: fetches the archives of a source package that has the name of its binary one.
+# Of several versions it takes the oldest, the release's own, since a security update's may not be mirrored.
+# Few machines list source repositories, so apt gets lists of its own and the system's stay as they are.
+download_source() {
+    local folder=$1 package=$2 version repository entry
+    IFS='|' read -r _ version repository < <(LC_ALL=C apt-cache madison "$package" | grep 'Packages$' | tail -n 1)
+    read -r repository _ <<<"$repository"
+    mkdir -p "$folder"/apt/{sources,lists/partial}
+    while read -r entry; do
+        sed -E 's/^Types:.*/Types: deb-src/; s/^deb(-src)? /deb-src /' "$entry" >"$folder/apt/sources/${entry##*/}"
+    done < <(grep -lsF "$repository" /etc/apt/sources.list /etc/apt/sources.list.d/*)
+    local options=(-qq -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$folder/apt/sources"
+        -o Dir::State::Lists="$folder/apt/lists" -o Dir::Cache="$folder/apt" -o APT::Sandbox::User="$(id -un)")
+    (cd "$folder" && apt-get update "${options[@]}" && apt-get source --download-only "${options[@]}" "$package=${version// /}") >&2
+}

@@ -1,6 +1,6 @@
 # The targets that work on a new machine: each installs what is missing, then finds or fetches a server.
 
-COMMANDS := demo test sanitize test-versions bench fuzz lint format setup deb dist test-packages
+COMMANDS := demo test sanitize test-versions test-cassert compile-versions bench fuzz lint format setup deb dist test-packages
 .PHONY: $(COMMANDS)
 
 SINK ?= kafka
@@ -36,16 +36,26 @@ sanitize:
 	@scripts/setup build test kafka
 	+@$(with_server) $(call run_suites,SANITIZE=1)
 
-# Status 3 from find-server means that nothing here can fetch that version.
-test-versions:
-	@scripts/setup build test kafka
-	+@for major in $(VERSIONS); do \
+# on_each_version,COMMAND. Status 3 from find-server means that nothing here can fetch that version.
+on_each_version = for major in $(VERSIONS); do \
 	    echo "== PostgreSQL $$major"; \
 	    PG_CONFIG=$$(scripts/find-server $$major); status=$$?; export PG_CONFIG; \
 	    if [ $$status = 3 ] && [ "$$CI" != true ]; then echo "SKIPPED PostgreSQL $$major"; continue; fi; \
-	    [ $$status = 0 ] && $(call run_suites,PG_CONFIG=$$PG_CONFIG) || failed="$$failed $$major"; \
+	    [ $$status = 0 ] && $(1) || failed="$$failed $$major"; \
 	done; \
 	[ -z "$$failed" ] || { echo "FAILED on PostgreSQL$$failed"; exit 1; }
+
+test-versions:
+	@scripts/setup build test kafka
+	+@$(call on_each_version,$(call run_suites,PG_CONFIG=$$PG_CONFIG))
+
+compile-versions:
+	@scripts/setup build
+	+@$(call on_each_version,$(AGAIN) WERROR=1 PG_CONFIG=$$PG_CONFIG library)
+
+test-cassert:
+	@scripts/setup build test kafka browser
+	+@PG_CONFIG=$$(scripts/cassert-server $(MAJOR)) && export PG_CONFIG && $(call run_suites,PG_CONFIG=$$PG_CONFIG)
 
 bench:
 	@scripts/setup build kafka
