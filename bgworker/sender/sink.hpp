@@ -42,6 +42,11 @@ struct Outcome {
     static Outcome retry(std::string cause, Duration after = {}) {
         return {Kind::retry, std::move(cause), {}, after};
     }
+    // As retry(), but the fault may lie with this message or its topic alone, as with a missing topic or an
+    // HTTP 500. If it lasts, the status names the event and skip_event() takes it. on_error never does.
+    static Outcome failed(std::string cause, Duration after = {}) {
+        return {Kind::retry, std::move(cause), {}, after, true};
+    }
     // This message can never be accepted.
     static Outcome rejected(std::string cause, std::string detail = {}) {
         return {Kind::rejected, std::move(cause), std::move(detail), {}};
@@ -56,6 +61,7 @@ struct Outcome {
     std::string cause;
     std::string detail;
     Duration after{};
+    bool may_be_specific = false; // made by failed()
 };
 
 // One request: messages of one topic, by rising number. It and they stay valid until it is completed.
