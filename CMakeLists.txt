@@ -101,17 +101,26 @@ target_compile_options(pg_outbox PRIVATE -Wno-register "-DPGDLLEXPORT=__attribut
                        -idirafter${pg_includedir} -idirafter${PROJECT_SOURCE_DIR}/scripts/compat)
 
 file(GLOB script_parts CONFIGURE_DEPENDS control/[0-9][0-9]_*.sql)
-file(GLOB upgrade_scripts CONFIGURE_DEPENDS control/pg_outbox--*--*.sql)
+file(GLOB_RECURSE update_parts CONFIGURE_DEPENDS control/updates/*)
 file(GLOB protos CONFIGURE_DEPENDS control/*.proto)
 set(script ${PROJECT_BINARY_DIR}/pg_outbox--${PROJECT_VERSION}.sql)
 add_custom_command(OUTPUT ${script} DEPENDS ${script_parts} COMMAND ${CMAKE_COMMAND} -E cat ${script_parts} > ${script})
-add_custom_target(script ALL DEPENDS ${script})
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS control/pg_outbox.control)
+file(STRINGS control/updates/releases earlier_versions)
+list(TRANSFORM earlier_versions REPLACE " .*" "")
+list(REMOVE_ITEM earlier_versions ${PROJECT_VERSION})
+foreach(from ${earlier_versions})
+  set(update_script ${PROJECT_BINARY_DIR}/pg_outbox--${from}--${PROJECT_VERSION}.sql)
+  add_custom_command(OUTPUT ${update_script} DEPENDS scripts/assemble-update ${script_parts} ${update_parts}
+                     COMMAND bash ${PROJECT_SOURCE_DIR}/scripts/assemble-update ${from} ${PROJECT_VERSION} > ${update_script})
+  list(APPEND update_scripts ${update_script})
+endforeach()
+add_custom_target(script ALL DEPENDS ${script} ${update_scripts})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS control/pg_outbox.control control/updates/releases)
 
 install(TARGETS pg_outbox DESTINATION ${pg_pkglibdir}
         PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 install(TARGETS pg_outbox_sender client DESTINATION ${pg_bindir})
-install(FILES control/pg_outbox.control ${script} ${upgrade_scripts} ${protos} DESTINATION ${pg_sharedir}/extension)
+install(FILES control/pg_outbox.control ${script} ${update_scripts} ${protos} DESTINATION ${pg_sharedir}/extension)
 
 if(PG_OUTBOX_TESTS)
   find_package(GTest CONFIG)

@@ -4,9 +4,11 @@
 #include <csignal>
 
 #include "common/error.hpp"
+#include "common/spelling.hpp"
 #include "pg/compat.hpp"
 #include "pg/encoding.hpp"
 #include "pg/query.hpp"
+#include "pg/report.hpp"
 
 extern "C" {
 #include "access/xact.h"
@@ -299,6 +301,19 @@ void read_transaction(const std::function<void()>& body) {
 // By query: 18 caches extensions, and a commit wakes workers before it invalidates caches.
 bool is_installed() {
     return !pg::query("SELECT FROM pg_extension WHERE extname = 'pg_outbox'").empty();
+}
+
+bool awaits_update() {
+    const std::vector<pg::Row> rows =
+        pg::query("SELECT current_database() AS name, extversion FROM pg_extension "
+                  "WHERE extname = 'pg_outbox' AND extversion <> $1",
+                  {PG_OUTBOX_VERSION});
+    static bool is_reported = false;
+    if (!rows.empty() && !std::exchange(is_reported, true))
+        pg::report(WARNING, "pg_outbox " PG_OUTBOX_VERSION " does nothing in database " +
+                                in_quotes(rows[0]["name"].text()) + ", which has the SQL of version " +
+                                rows[0]["extversion"].text() + ": run ALTER EXTENSION pg_outbox UPDATE");
+    return !rows.empty();
 }
 
 std::string recover() {

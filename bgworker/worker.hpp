@@ -100,5 +100,8 @@ std::string recover();
 
 // Inside a transaction.
 bool is_installed();
+// Likewise. The extension has another version than the library, so a worker must run none of its SQL, and
+// leave its slots alone. The log is told once.
+bool awaits_update();
 
 } // namespace outbox::worker

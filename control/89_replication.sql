@@ -9,8 +9,10 @@ DECLARE
     relation regclass;
 BEGIN
     FOR relation IN
-        SELECT c.oid FROM pg_class c, pg_extension e
-        WHERE relnamespace = 'outbox'::regnamespace AND relkind = 'r' AND extname = 'pg_outbox'
+        SELECT c.oid FROM pg_extension e
+        JOIN pg_depend ON (refclassid, refobjid, deptype) = (e.tableoid, e.oid, 'e')
+        JOIN pg_class c ON (classid, objid) = (c.tableoid, c.oid)
+        WHERE extname = 'pg_outbox' AND relnamespace = 'outbox'::regnamespace AND relkind = 'r'
           AND c.oid <> ALL (extconfig)
     LOOP
         EXECUTE format('CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW '

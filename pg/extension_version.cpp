@@ -76,4 +76,12 @@ bool extension_is_current() {
            !(creating_extension && CurrentExtensionObject == extension.oid);
 }
 
+std::optional<std::string> version_obstacle() {
+    const std::string& version = extension_version();
+    if (version.empty() || version == PG_OUTBOX_VERSION)
+        return std::nullopt;
+    return "the library is version " PG_OUTBOX_VERSION ", but this database has the SQL of version " +
+           version + ": run ALTER EXTENSION pg_outbox UPDATE";
+}
+
 } // namespace outbox::pg

@@ -1,4 +1,4 @@
-# The library, the sender, the client and the SQL script.
+# The library, the sender, the client and the SQL scripts.
 
 PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
 SERVER_HEADERS := $(shell $(PG_CONFIG) --includedir-server 2>/dev/null)
@@ -27,6 +27,8 @@ LIBRARY := $(SERVER_BUILD)/pg_outbox.so
 SENDER := $(BUILD)/pg_outbox_sender
 CLIENT := $(SERVER_BUILD)/pg_outbox
 SCRIPT := build/pg_outbox--$(EXTVERSION).sql
+EARLIER_VERSIONS := $(filter-out $(EXTVERSION),$(shell cut -d' ' -f1 control/updates/releases))
+UPDATE_SCRIPTS := $(EARLIER_VERSIONS:%=build/pg_outbox--%--$(EXTVERSION).sql)
 
 # These are read before PGXS replaces them with the server's own, which name a compiler that may not
 # be here, and an RPATH and headers that would hide the system's libcurl and OpenSSL from the sender.
@@ -57,8 +59,8 @@ SERVER_FLAGS := -D_GNU_SOURCE -DPGDLLEXPORT='__attribute__((visibility("default"
                 -isystem $(SERVER_HEADERS) -idirafter $(shell $(PG_CONFIG) --includedir) -idirafter scripts/compat
 
 MODULEDIR = extension
-DATA = control/pg_outbox.control $(wildcard control/*.proto control/pg_outbox--*--*.sql)
-DATA_built = $(SCRIPT)
+DATA = control/pg_outbox.control $(wildcard control/*.proto)
+DATA_built = $(SCRIPT) $(UPDATE_SCRIPTS)
 SCRIPTS_built := $(SENDER) $(CLIENT)
 REGRESS = $(sort $(basename $(notdir $(wildcard sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8 --no-locale
@@ -101,6 +103,10 @@ $(CLIENT): $(call objects,$(COMMON_SOURCES) $(CLIENT_SOURCES))
 # The folder is a prerequisite so that removing a file counts as a change.
 $(SCRIPT): $(sort $(wildcard control/[0-9][0-9]_*.sql)) control
 	$(call announce,join) cat $(filter %.sql,$^) >$@
+
+$(UPDATE_SCRIPTS): build/pg_outbox--%--$(EXTVERSION).sql: scripts/assemble-update $(SCRIPT) control/updates \
+                                                          $(wildcard control/updates/* control/updates/*/*)
+	$(call announce,assemble) bash $< $* $(EXTVERSION) >$@
 
 # GCC takes the .gch beside this copy, or the copy itself where an object's flags differ.
 PRECOMPILED := $(if $(PRECOMPILE),$(BUILD)/standard_headers.hpp)
