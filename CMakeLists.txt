@@ -117,6 +117,9 @@ endforeach()
 add_custom_target(script ALL DEPENDS ${script} ${update_scripts})
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS control/pg_outbox.control control/updates/releases)
 
+# First, so that a server that is older than its headers gets nothing.
+install(CODE "execute_process(COMMAND bash [[${PROJECT_SOURCE_DIR}/scripts/check-server]] [[${PG_CONFIG}]] \"\$ENV{DESTDIR}\"
+                              COMMAND_ERROR_IS_FATAL ANY)")
 install(TARGETS pg_outbox DESTINATION ${pg_pkglibdir}
         PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 install(TARGETS pg_outbox_sender client DESTINATION ${pg_bindir})

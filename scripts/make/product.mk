@@ -10,7 +10,8 @@ PG_MAJOR := $(shell $(PG_CONFIG) --version | sed 's/^PostgreSQL \([0-9]*\).*/\1/
 
 # Code without server headers is compiled once, for all programs and all server versions.
 BUILD := build$(if $(SANITIZE),/sanitize)
-SERVER_BUILD := $(BUILD)/pg$(PG_MAJOR)
+HAS_ASSERTIONS := $(shell grep '^.define USE_ASSERT_CHECKING' $(SERVER_HEADERS)/pg_config.h)
+SERVER_BUILD := $(BUILD)/pg$(PG_MAJOR)$(if $(HAS_ASSERTIONS),-cassert)
 
 COMMON_SOURCES := $(wildcard common/*.cpp)
 PORTABLE_SOURCES := $(wildcard decoder/event.cpp decoder/event_types.cpp decoder/topic.cpp decoder/format*.cpp decoder/formats/*.cpp \
