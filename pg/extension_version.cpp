@@ -76,12 +76,15 @@ bool extension_is_current() {
            !(creating_extension && CurrentExtensionObject == extension.oid);
 }
 
-std::optional<std::string> version_obstacle() {
+const char* version_obstacle() {
     const std::string& version = extension_version();
     if (version.empty() || version == PG_OUTBOX_VERSION)
-        return std::nullopt;
-    return "the library is version " PG_OUTBOX_VERSION ", but this database has the SQL of version " +
-           version + ": run ALTER EXTENSION pg_outbox UPDATE";
+        return nullptr;
+    return call([&] {
+        return psprintf("the library is version %s, but this database has the SQL of version %s: "
+                        "run ALTER EXTENSION pg_outbox UPDATE",
+                        PG_OUTBOX_VERSION, version.c_str());
+    });
 }
 
 } // namespace outbox::pg

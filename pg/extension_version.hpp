@@ -14,7 +14,7 @@ const std::string& extension_version();
 // False where the extension is absent, has another version than the library, or is running its script.
 bool extension_is_current();
 
-// Why nothing can run in this database, if its extension has another version than the library.
-std::optional<std::string> version_obstacle();
+// Why nothing can run in this database, if its extension has another version than the library. Or null.
+const char* version_obstacle();
 
 } // namespace outbox::pg
