@@ -34,6 +34,8 @@ void note_role_change(Datum /*argument*/, int /*cache*/, uint32 /*hash*/) {
 
 struct Survey {
     bool is_installed = false;
+    // Until ALTER EXTENSION UPDATE, nothing tells which slots are orphaned. DROP EXTENSION may come instead.
+    bool keeps_slots_for_update = false;
     bool has_prepared_transactions = false;
     std::vector<Assignment> assignments;
     std::vector<std::string> orphaned_slots;
@@ -65,6 +67,10 @@ Survey take_survey() {
         survey.orphaned_slots.push_back(row["slot_name"].text());
 
     pg::call(AcceptInvalidationMessages);
+    if (worker::awaits_update()) {
+        survey.keeps_slots_for_update = !std::exchange(survey.orphaned_slots, {}).empty();
+        return survey;
+    }
     survey.is_installed = worker::is_installed();
     if (survey.is_installed)
         for (const pg::Row& row : pg::query("SELECT * FROM outbox._assignments")) {
@@ -104,7 +110,7 @@ public:
 
         const bool has_work = !survey.assignments.empty() || !survey.orphaned_slots.empty() ||
                               !survey.jobs.empty() || supervisor_.has_stragglers() ||
-                              (survey.is_installed && retention_.has_work());
+                              survey.keeps_slots_for_update || (survey.is_installed && retention_.has_work());
         return stays(has_work, survey);
     }
 

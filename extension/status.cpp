@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "pg/datum.hpp"
+#include "pg/extension_version.hpp"
 #include "pg/guard.hpp"
 #include "pg/settings.hpp"
 #include "pg/shared_state.hpp"
@@ -72,9 +73,12 @@ bool has_settled(std::string_view slot_name, XLogRecPtr lsn) {
 
 PG_OUTBOX_FUNCTION(outbox_obstacle) {
     const char* obstacle = pg::delivery_obstacle();
-    if (obstacle == nullptr)
+    if (obstacle != nullptr)
+        return pg::text_datum(obstacle);
+    const char* mismatch = pg::version_obstacle();
+    if (mismatch == nullptr)
         PG_RETURN_NULL();
-    return pg::text_datum(obstacle);
+    return pg::text_datum(mismatch);
 }
 
 PG_OUTBOX_FUNCTION(outbox_library_version) {
@@ -91,6 +95,9 @@ PG_OUTBOX_FUNCTION(outbox_scheduler_is_starved) {
 
 PG_OUTBOX_FUNCTION(outbox_activity) {
     InitMaterializedSRF(fcinfo, 0);
+    // Another version's SQL may declare other columns, and none of its streams runs.
+    if (!pg::extension_is_current())
+        PG_RETURN_VOID();
     const std::vector<Activity> activities = activities_of_this_database();
     pg::call([&] {
         for (const Activity& activity : activities)
