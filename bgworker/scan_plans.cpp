@@ -103,6 +103,8 @@ Groups group_leaves(const std::vector<pg::Row>& rows) {
         leaf.has_snapshot = row["has_snapshot"].flag();
         if (!row["former_types"].is_null())
             leaf.former_types.emplace(row["former_types"].text());
+        // replay() sends the rows that are there; the others send what the stream owes.
+        leaf.sends_deleted_rows = std::is_same_v<Rule, Undelivered> || leaf.former_types;
         if (!row["only_types"].is_null())
             leaf.only_types.emplace(row["only_types"].text());
     }

@@ -30,6 +30,9 @@ enum SortColumn : int {
     leaf_column,
     location_column,
     past_cursor_column,
+    copy_column,
+    create_column,
+    remove_column,
     sort_columns
 };
 constexpr int sort_keys = 4;
@@ -37,6 +40,32 @@ constexpr int sort_keys = 4;
 std::uint64_t location_of(const ItemPointerData& pointer) {
     auto copy = pointer;
     return std::uint64_t{ItemPointerGetBlockNumber(&copy)} << 16 | ItemPointerGetOffsetNumber(&copy);
+}
+
+ItemPointerData pointer_to(std::uint64_t location) {
+    ItemPointerData pointer;
+    ItemPointerSet(&pointer, location >> 16, location & 0xFFFF);
+    return pointer;
+}
+
+HeapTuple copy_row(Relation table, std::uint64_t location, Snapshot snapshot) {
+    HeapTupleData tuple;
+    tuple.t_self = pointer_to(location);
+    ::Buffer page = InvalidBuffer;
+    if (!heap_fetch(table, snapshot, &tuple, &page, false))
+        elog(ERROR, "row of \"%s\" vanished under its snapshot", RelationGetRelationName(table));
+    HeapTuple copy = heap_copytuple(&tuple);
+    ReleaseBuffer(page);
+    return copy;
+}
+
+// The row as if the deleting transaction had inserted it. A selection then judges the delete as it does a
+// row.
+HeapTuple as_written_by_deleter(const pg::DeletedRow& row) {
+    HeapTuple tuple = heap_copytuple(row.tuple);
+    tuple->t_data->t_infomask &= ~(HEAP_XMIN_FROZEN | HEAP_UPDATED);
+    HeapTupleHeaderSetXmin(tuple->t_data, static_cast<TransactionId>(row.deleted_by));
+    return tuple;
 }
 
 Oid less_than_operator(Oid type) {
@@ -69,11 +98,12 @@ void serialize(std::string& bytes, Datum value, bool is_null, const FormData_pg_
 
 } // namespace
 
-SortedRows::SortedRows(std::span<ScanLeaf> leaves, bool needs_rows) {
+SortedRows::SortedRows(std::span<ScanLeaf> leaves, const std::string& slot_name, bool needs_rows) {
     // Locks come before the snapshot: a rewrite in between would hide every row.
     pg::call([&] {
         for (const ScanLeaf& leaf : leaves)
             LockRelationOid(leaf.leaf, AccessShareLock);
+        deleted_ = pg::DeletedRows::open(slot_name.c_str());
         PopActiveSnapshot();
         PushActiveSnapshot(GetTransactionSnapshot());
         snapshot_ = GetActiveSnapshot();
@@ -96,10 +126,12 @@ void SortedRows::open(ScanLeaf& leaf, Oid registry, bool needs_rows) {
     Relation relation = pg::call([&] { return try_table_open(leaf.leaf, NoLock); });
     if (relation == nullptr)
         return;
-    const bool has_rows = relation->rd_rel->relkind == RELKIND_RELATION &&
-                          pg::call([&] { return RelationGetNumberOfBlocks(relation); }) > 0;
+    const bool has_rows =
+        relation->rd_rel->relkind == RELKIND_RELATION && pg::call([&] {
+            return RelationGetNumberOfBlocks(relation) > 0 || deleted_.has_any(leaf.leaf, snapshot_);
+        });
     const auto registration = has_rows ? pg::find_registration(registry, leaf.leaf) : std::nullopt;
-    if (!registration || !registration->inserts) {
+    if (!registration || !(registration->inserts || (registration->deletes && !registration->cdc))) {
         pg::call([&] { table_close(relation, AccessShareLock); });
         return;
     }
@@ -162,11 +194,17 @@ void SortedRows::add_rows(int index) {
         if (cursor.has_started)
             last_key.value = datumRestore(&stored_key, &last_key.isnull);
 
+        if (open.leaf->sends_deleted_rows)
+            deleted_.for_each(open.relation, snapshot_, row_memory.get(),
+                              [&](const pg::DeletedRow& row) { add_deleted_row(index, row, last_key); });
+        if (!open.table->publishes(Op::create))
+            return;
+
         TableScanDesc scan = table_beginscan(open.relation, snapshot_, 0, nullptr);
         while (HeapTuple tuple = heap_getnext(scan, ForwardScanDirection)) {
             MemoryContext outer = MemoryContextSwitchTo(row_memory.get());
             if (open.leaf->selects({*open.table, open.relation, tuple, next_xid_}))
-                add_row(index, tuple, last_key);
+                add_row(index, tuple, {}, last_key);
             MemoryContextSwitchTo(outer);
             MemoryContextReset(row_memory.get());
         }
@@ -174,7 +212,19 @@ void SortedRows::add_rows(int index) {
     });
 }
 
-void SortedRows::add_row(int index, HeapTuple tuple, NullableDatum last_key) {
+// It sorts where the row did, so a cursor holds whether a pass finds the row or its copy.
+void SortedRows::add_deleted_row(int index, const pg::DeletedRow& row, NullableDatum last_key) {
+    const OpenLeaf& open = open_[index];
+    const auto is_selected = [&](HeapTuple tuple) {
+        return open.leaf->selects({*open.table, open.relation, tuple, next_xid_});
+    };
+    const Source source{location_of(row.address), open.table->publishes(Op::create) && is_selected(row.tuple),
+                        open.table->publishes(Op::remove) && is_selected(as_written_by_deleter(row))};
+    if (source.gives_create || source.gives_remove)
+        add_row(index, row.tuple, source, last_key);
+}
+
+void SortedRows::add_row(int index, HeapTuple tuple, Source source, NullableDatum last_key) {
     const OpenLeaf& open = open_[index];
     const ScanCursor& cursor = open.leaf->cursor;
     const RowVersion version{pg::raw_xmin(tuple->t_data, next_xid_), location_of(tuple->t_self)};
@@ -204,37 +254,42 @@ void SortedRows::add_row(int index, HeapTuple tuple, NullableDatum last_key) {
     input_->tts_values[leaf_column] = Int64GetDatum(index);
     input_->tts_values[location_column] = UInt64GetDatum(version.location);
     input_->tts_values[past_cursor_column] = Int64GetDatum(is_past_cursor ? 1 : 0);
+    input_->tts_values[copy_column] = UInt64GetDatum(source.copy);
+    input_->tts_values[create_column] = Int64GetDatum(source.gives_create ? 1 : 0);
+    input_->tts_values[remove_column] = Int64GetDatum(source.gives_remove ? 1 : 0);
     tuplesort_puttupleslot(sort_, ExecStoreVirtualTuple(input_));
     ++rows_left_;
 }
 
 std::optional<SortedRows::Row> SortedRows::next() {
-    if (sort_ == nullptr ||
-        !pg::call([&] { return tuplesort_gettupleslot(sort_, true, false, output_, nullptr); }))
+    const bool is_second_event = owes_remove_;
+    if (!is_second_event && (sort_ == nullptr || !pg::call([&] {
+                                 return tuplesort_gettupleslot(sort_, true, false, output_, nullptr);
+                             })))
         return std::nullopt;
     pg::call([&] { slot_getallattrs(output_); });
     const Datum* values = output_->tts_values;
-    const OpenLeaf& open = open_[DatumGetInt64(values[leaf_column])];
-    Row row{*open.leaf,
-            *open.table,
-            RelationGetDescr(open.relation),
-            open.relation->rd_rel->relfilenode,
-            nullptr,
-            {},
-            DatumGetInt64(values[past_cursor_column]) != 0,
-            --rows_left_ == 0};
-    row.place.version = {DatumGetUInt64(values[xmin_column]), DatumGetUInt64(values[location_column])};
+    const auto flag = [&](SortColumn column) { return DatumGetInt64(values[column]) != 0; };
+    const bool is_create = flag(create_column) && !is_second_event;
+    owes_remove_ = is_create && flag(remove_column);
 
+    const OpenLeaf& open = open_[DatumGetInt64(values[leaf_column])];
+    Row row{.leaf = *open.leaf,
+            .table = *open.table,
+            .descriptor = RelationGetDescr(open.relation),
+            .file = open.relation->rd_rel->relfilenode,
+            .tuple = nullptr,
+            .change = is_create ? Op::create : Op::remove,
+            .place = {{}, {DatumGetUInt64(values[xmin_column]), DatumGetUInt64(values[location_column])}},
+            .ends_row = !owes_remove_,
+            .is_past_cursor = flag(past_cursor_column),
+            .is_last = !owes_remove_ && --rows_left_ == 0};
     pg::call([&] {
         serialize(row.place.key, values[key_column], output_->tts_isnull[key_column],
                   *TupleDescAttr(output_->tts_tupleDescriptor, key_column));
-        HeapTupleData tuple;
-        ItemPointerSet(&tuple.t_self, row.place.version.location >> 16, row.place.version.location & 0xFFFF);
-        ::Buffer page = InvalidBuffer;
-        if (!heap_fetch(open.relation, snapshot_, &tuple, &page, false))
-            elog(ERROR, "row of \"%s\" vanished under its snapshot", RelationGetRelationName(open.relation));
-        row.tuple = heap_copytuple(&tuple);
-        ReleaseBuffer(page);
+        row.tuple = flag(copy_column)
+                        ? deleted_.fetch(pointer_to(DatumGetUInt64(values[copy_column])), snapshot_).tuple
+                        : copy_row(open.relation, row.place.version.location, snapshot_);
     });
     return row;
 }
@@ -251,6 +306,7 @@ void SortedRows::close() {
     pg::call([&] {
         if (sort_ != nullptr)
             tuplesort_end(sort_);
+        deleted_.close();
         for (const OpenLeaf& open : open_)
             table_close(open.relation, AccessShareLock);
     });

@@ -5,7 +5,7 @@
 #include "bgworker/scan_cursor.hpp"
 #include "decoder/event_types.hpp"
 #include "decoder/outbox_table.hpp"
-#include "pg/boundary.hpp"
+#include "pg/deleted_rows.hpp"
 
 extern "C" {
 #include "utils/sortsupport.h"
@@ -14,7 +14,7 @@ extern "C" {
 
 namespace outbox {
 
-// A visible row, offered to a leaf's selection.
+// A visible row or the copy of a deleted one, offered to a leaf's selection.
 struct Candidate {
     const OutboxTable& table;
     Relation relation;
@@ -34,6 +34,7 @@ struct ScanLeaf {
     std::function<bool(const Candidate&)> selects; // runs inside pg::call()
     std::optional<EventTypePatterns> only_types;   // a later replay sends those that were gained since
     std::optional<EventTypePatterns> former_types; // left out by a replay of gained types
+    bool sends_deleted_rows = false;
     bool has_snapshot = false; // it belongs to a table of register_cdc(), and is not known to be empty
 };
 
@@ -48,13 +49,15 @@ public:
         TupleDesc descriptor;
         Oid file;
         HeapTuple tuple; // in the current memory context
+        Op change;       // remove for the second event of a deleted row, where the table has those
         RowPlace place;
+        bool ends_row;       // false while another event of the same row is to come
         bool is_past_cursor; // false for a row that has moved to before it
         bool is_last;
     };
 
     // The leaves must have the same type of order column.
-    SortedRows(std::span<ScanLeaf> leaves, bool needs_rows);
+    SortedRows(std::span<ScanLeaf> leaves, const std::string& slot_name, bool needs_rows);
 
     std::optional<Row> next();
     pg::FullXid oldest_running() const { return oldest_running_; }
@@ -70,12 +73,22 @@ private:
         const OutboxColumn* key;
     };
 
+    // Where a sorted row is read from, and which events it gives.
+    struct Source {
+        std::uint64_t copy = 0; // the location of a deleted row's copy; 0 for a row of the table
+        bool gives_create = true;
+        bool gives_remove = false;
+    };
+
     void open(ScanLeaf& leaf, Oid registry, bool needs_rows);
     void begin_sort();
     void add_rows(int index);
-    void add_row(int index, HeapTuple tuple, NullableDatum last_key);
+    void add_deleted_row(int index, const pg::DeletedRow& row, NullableDatum last_key);
+    void add_row(int index, HeapTuple tuple, Source source, NullableDatum last_key);
 
     std::vector<OpenLeaf> open_;
+    pg::DeletedRows deleted_;
+    bool owes_remove_ = false; // for the row in output_
     Snapshot snapshot_ = nullptr;
     pg::FullXid next_xid_ = 0;
     pg::FullXid oldest_running_ = 0;

@@ -100,7 +100,7 @@ TableScan::Pass TableScan::run_pass(std::span<ScanLeaf> group) {
     Pass pass = Pass::unfinished;
     const bool got_locks = worker::try_transaction([&] {
         const auto start = Clock::now();
-        SortedRows rows(group, delivery_.needs_rows());
+        SortedRows rows(group, slot_name_, delivery_.needs_rows());
         flush_visible_commits();
         const auto now = Clock::now();
         const auto end = now + std::max<Clock::duration>(shortest_pass, (now - start) * pass_length_per_sort);
@@ -148,6 +148,7 @@ const StoredEvent& TableScan::read(const SortedRows::Row& row) {
     const OutboxRow source{.table = row.table,
                            .descriptor = row.descriptor,
                            .tuple = row.tuple,
+                           .change = row.change,
                            .commit_time = pg::to_unix_time(pass_time_),
                            .transaction_id = row.place.version.xmin,
                            .position = {slot::confirmed(), first_ordinal + ordinal_ + 1}};
@@ -168,7 +169,8 @@ bool TableScan::send_row(SortedRows::Row& row) {
         row.leaf.sends(event.type)
             ? delivery_.push(event, {.origin = Origin::table, .deadline = Clock::now() + longest_stall})
             : 0;
-    Sent sent{number.value_or(0), &row.leaf, std::move(row.place), row.is_past_cursor};
+    Sent sent{number.value_or(0), row.ends_row ? &row.leaf : nullptr, std::move(row.place),
+              row.is_past_cursor};
     if (number) {
         sent_.push_back(std::move(sent));
         ++ordinal_;
@@ -197,6 +199,8 @@ void TableScan::send_leftover() {
 void TableScan::advance_cursors() {
     for (; !sent_.empty() && delivery_.is_answered(sent_.front().number); sent_.pop_front()) {
         Sent& sent = sent_.front();
+        if (sent.leaf == nullptr)
+            continue;
         ScanCursor& cursor = sent.leaf->cursor;
         unsaved_.insert(sent.leaf);
         if (!sent.is_past_cursor) {
@@ -212,8 +216,11 @@ void TableScan::advance_cursors() {
 
 void TableScan::save_progress() {
     advance_cursors();
+    bool lacks_first_event = false;
     for (const Sent& sent : sent_) {
-        if (delivery_.is_answered(sent.number)) {
+        const bool is_settled = delivery_.is_answered(sent.number) && !lacks_first_event;
+        lacks_first_event = sent.leaf == nullptr && !is_settled;
+        if (is_settled && sent.leaf != nullptr) {
             sent.leaf->cursor.ahead.insert(sent.place.version);
             unsaved_.insert(sent.leaf);
         }

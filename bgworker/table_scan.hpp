@@ -30,7 +30,7 @@ public:
 private:
     struct Sent {
         std::uint64_t number;
-        ScanLeaf* leaf;
+        ScanLeaf* leaf; // nullptr if the next event is of the same row, and moves the cursor for both
         RowPlace place;
         bool is_past_cursor;
     };

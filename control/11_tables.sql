@@ -254,6 +254,7 @@ CREATE FUNCTION outbox._save_outbox(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM outbox._check_outbox(entry);
+    PERFORM outbox._keep_deleted_rows(entry);
     DELETE FROM outbox._outboxes WHERE relation = entry.relation;
     INSERT INTO outbox._outboxes SELECT entry.*;
     PERFORM outbox._check_latest(format('_check_fired_triggers(%L)', entry.relation::oid));
@@ -264,12 +265,13 @@ END $$;
 CREATE FUNCTION outbox._forget_outbox(relation regclass, force boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM outbox._lock_out_writers(relation);
     IF force IS NOT TRUE THEN
-        PERFORM outbox._require_delivered(relation);
+        PERFORM outbox._release_outboxes(ARRAY[relation]);
     END IF;
+    PERFORM outbox._lock_own_table(relation, 'AccessExclusiveLock');
     DELETE FROM outbox._outboxes o WHERE o.relation = $1;
     PERFORM outbox._outboxes_changed();
+    PERFORM outbox._drop_trigger(relation, outbox._keeping_trigger());
 END $$;
 
 -- How every function that manages a table's outboxes or captures starts. Only its owner gets to take a lock.

@@ -214,7 +214,6 @@ BEGIN
         RETURN;
     END IF;
     PERFORM outbox._refuse_if_captured_into(entry.relation);
-    PERFORM outbox._lock_own_table(entry.relation, 'AccessExclusiveLock');
     PERFORM outbox._forget_outbox(entry.relation, force);
     PERFORM outbox._run_as(outbox._caller(), format('DROP TABLE %s', entry.relation));
 END $$;

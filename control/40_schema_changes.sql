@@ -15,12 +15,8 @@ CREATE FUNCTION outbox._before_drop(kind text, object oid, role oid) RETURNS voi
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     named regclass[];
-    doomed regclass;
+    doomed regclass[];
 BEGIN
-    -- pg_restore --clean has dropped the keys by now, and would load a table that stayed twice.
-    IF outbox._is_restoring() THEN
-        RETURN;
-    END IF;
     named := ARRAY(
         SELECT c.oid
         FROM (SELECT object WHERE kind = 'table'
@@ -31,24 +27,20 @@ BEGIN
              ) roots (root)
         JOIN pg_class c ON c.oid = root JOIN pg_namespace n ON n.oid = relnamespace
         WHERE pg_has_role(role, relowner, 'USAGE') OR pg_has_role(role, nspowner, 'USAGE'));
-    FOR doomed IN
-        SELECT DISTINCT relation
-        FROM unnest(named) root, outbox._family(root) member JOIN outbox._outboxes ON relation = member
-        ORDER BY relation
-    LOOP
+    doomed := ARRAY(SELECT DISTINCT relation
+                    FROM unnest(named) root, outbox._family(root) member JOIN outbox._outboxes ON relation = member
+                    ORDER BY relation);
+    PERFORM outbox._before_leaving(leaf, false) FROM outbox._leaves WHERE leaf = ANY (named) AND outbox <> ALL (doomed);
+    IF cardinality(doomed) > 0 THEN
         PERFORM outbox._lock_configuration();
-        PERFORM outbox._lock_table(doomed, 'AccessExclusiveLock');
-        PERFORM outbox._require_delivered(doomed);
-        PERFORM outbox._clear_to_leave(outbox._catch_ups_of(doomed));
-    END LOOP;
-    PERFORM outbox._require_caught_up(leaf, false) FROM outbox._leaves
-    WHERE leaf = ANY (named) AND outbox <> ALL (named);
+        PERFORM outbox._release_outboxes(doomed);
+    END IF;
 END $$;
 
 CREATE FUNCTION outbox._before_detach(parent oid, part oid, is_concurrent boolean, role oid) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM outbox._require_caught_up(part, is_concurrent) FROM pg_inherits JOIN pg_class ON oid = inhparent
+    PERFORM outbox._before_leaving(part, is_concurrent) FROM pg_inherits JOIN pg_class ON oid = inhparent
     WHERE (inhparent, inhrelid) = (parent, part) AND pg_has_role(role, relowner, 'USAGE');
 END $$;
 
@@ -79,6 +71,8 @@ BEGIN
                          format('It belongs to %s.', outbox._capture_name(c)))
     FROM outbox._captures c
     WHERE relation = changed AND name = ANY (outbox._vital_triggers(c) || (trigger_name || ':truncate'));
+    PERFORM outbox._fail('2BP01', format('cannot rename trigger "%s"', name), outbox._outbox_hint(changed))
+    FROM outbox._outboxes WHERE relation = changed AND name = outbox._keeping_trigger();
     PERFORM outbox._refuse_for_child(format('rename trigger "%s"', name), c)
     FROM outbox._aggregate_children c WHERE child = changed AND name IN (trigger_name, trigger_name || ':truncate');
 END $$;
@@ -88,7 +82,7 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_before_ddl';
 
 CREATE EVENT TRIGGER outbox_before_ddl ON ddl_command_start
     WHEN TAG IN ('ALTER TABLE', 'ALTER TRIGGER', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED', 'DROP FUNCTION',
-                 'DROP ROUTINE')
+                 'DROP ROUTINE', 'DROP EXTENSION')
     EXECUTE FUNCTION outbox._before_ddl();
 
 CREATE FUNCTION outbox._used_columns(entry outbox._outboxes) RETURNS name[]
@@ -165,7 +159,11 @@ BEGIN
     PERFORM outbox._remove_capture(c) FROM outbox._captures c WHERE relation = ANY (tables);
     PERFORM outbox._children_dropped(tables);
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
-    PERFORM outbox._check_dropped_leaves(tables);
+    PERFORM outbox._after_leaving(tables);
+    IF EXISTS (SELECT FROM outbox._horizons WHERE leaf = outbox AND leaf = ANY (tables) AND status <> 'left') THEN
+        RAISE WARNING 'dropping an outbox that a stream carries, with any undelivered events'
+            USING HINT = 'Unless the extension is restored with it, register the table again.';
+    END IF;
     DELETE FROM outbox._outboxes WHERE relation = ANY (tables);
     -- An outbox outlives its source, because its events may be undelivered.
     UPDATE outbox._outboxes SET source = NULL WHERE source = ANY (tables);
@@ -259,6 +257,9 @@ BEGIN
             PERFORM outbox._run_as(outbox._owner(changed), format('ALTER TABLE %s REPLICA IDENTITY FULL', changed));
         END IF;
         PERFORM outbox._check_outbox(entry);
+        IF NOT (created OR outbox._allows_data_loss()) THEN
+            PERFORM outbox._check_latest(format('_check_deleted_rows(%L)', changed::oid));
+        END IF;
     END LOOP;
     PERFORM outbox._check_user_table(relation, 'be captured') FROM outbox._captures
     WHERE relation = ANY (relatives) AND NOT aggregate;

@@ -103,6 +103,7 @@ BEGIN
     SET admission = DEFAULT, outbox = excluded.outbox, status = 'covered', pending = excluded.pending,
         joined_at = excluded.joined_at, slot_created_at = NULL, file = excluded.file,
         needs_joined_at = excluded.needs_joined_at, cursor = NULL, must_repeat = false, awaits_wal = is_cdc,
+        needs_slot = true,
         caught_up_to = CASE WHEN is_cdc THEN h.caught_up_to END,
         started_at = CASE WHEN NOT starts_over THEN h.started_at END,
         -- With no horizon this would pass for a first snapshot, which leaves out earlier deletes.
@@ -133,10 +134,12 @@ DECLARE
     new_leaves oid[] := ARRAY(SELECT leaf FROM (TABLE outbox._current_leaves EXCEPT TABLE outbox._leaves) added);
     now text := outbox._boundary_now();
     change record;
+    joined oid[];
 BEGIN
     FOR change IN SELECT * FROM outbox._coverage_changes LOOP
         IF change.status = 'covered' THEN
             PERFORM outbox._admit(change.stream, change.leaf, change.outbox, change.leaf = ANY (new_leaves), now);
+            joined := joined || change.leaf;
         ELSIF change.status = 'forgotten' THEN
             DELETE FROM outbox._horizons WHERE (stream, leaf) = (change.stream, change.leaf);
         ELSE
@@ -157,6 +160,8 @@ BEGIN
     WHERE NOT EXISTS (SELECT FROM outbox._outboxes o WHERE o.relation = t.outbox)
       AND NOT EXISTS (SELECT FROM outbox._horizons h WHERE h.stream = t.stream AND h.outbox = t.outbox);
     PERFORM outbox._announce_change();
+    -- A restore may have left an outbox without its trigger. This is DDL, so it comes when all else is in order.
+    PERFORM outbox._keep_deleted_rows(o) FROM outbox._outboxes o JOIN unnest(joined) leaf ON leaf = o.relation;
 END $$;
 
 -- Takes the lock only if something has changed.

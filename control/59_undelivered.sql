@@ -1,83 +1,195 @@
 -- Whether a stream has yet to send a table's events, which is asked before either is removed.
 
--- Sees all that has committed. `again` looks only where rows can have come since this statement began.
-CREATE FUNCTION outbox._has_rows_from(leaf oid, horizon xid8, again boolean DEFAULT false) RETURNS boolean
-LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_has_rows_from';
+-- An id above that of every row's transaction; 0 if there is no row. It sees all that has committed, and a repeated
+-- call reads only the pages that can have changed. For a table that this transaction has dropped, it answers as of
+-- the drop if it was asked before, and otherwise gives NULL.
+CREATE FUNCTION outbox._rows_below(leaf oid) RETURNS xid8
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_rows_below';
 
--- A horizon says nothing of the types that its stream has gained.
-CREATE FUNCTION outbox._delivered_below(h outbox._horizons) RETURNS xid8
-LANGUAGE sql STABLE
-RETURN coalesce(CASE WHEN NOT outbox._awaits_gain((h).stream, (h).leaf) THEN (h).horizon END, '0');
+CREATE FUNCTION outbox._allows_data_loss() RETURNS boolean
+LANGUAGE sql STABLE RETURN nullif(current_setting('outbox.allow_data_loss', true), '')::boolean IS TRUE;
 
--- Of one outbox, or with NULL of all. When it cannot tell, it says yes.
-CREATE FUNCTION outbox._has_undelivered(state outbox._live_states, relation regclass) RETURNS boolean
+CREATE FUNCTION outbox._data_loss_hint() RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN 'Let it run until outbox.wait_for_delivery() is true, or give up the events: SET outbox.allow_data_loss = on.';
+
+-- Whether a catch-up could find something to send, in the table or among its deleted rows. When in doubt, yes.
+CREATE FUNCTION outbox._has_unsent_rows(h outbox._horizons) RETURNS boolean
 LANGUAGE plpgsql AS $$
-DECLARE
-    leaf record;
-    relay_state text := (SELECT s.state FROM outbox.status s WHERE s.stream = state.stream);
-    -- The relay's word is exact and usually quick, but it knows nothing of this transaction's events.
-    may_ask boolean := relay_state NOT IN ('paused', 'stopped', 'blocked') AND NOT EXISTS (
-        SELECT FROM outbox._horizons h
-        WHERE h.stream = state.stream AND h.outbox = coalesce(relation, h.outbox) AND outbox._is_written(h.leaf));
-    is_settled boolean := may_ask AND relay_state = 'streaming' AND outbox._await_settled(state.slot_name, 5);
 BEGIN
-    FOR leaf IN
-        SELECT h.leaf, h.status = 'left' OR NOT o.append_only AS may_be_only_in_wal,
-               h.status = 'unreadable' AS is_passed_over, outbox._delivered_below(h) AS horizon
-        FROM outbox._horizons h LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
-        WHERE h.stream = state.stream AND h.outbox = coalesce($2, h.outbox)
-          AND (is_settled IS NOT TRUE OR h.status = 'unreadable'
-               OR h.status = 'covered' AND outbox._awaits_gain(h.stream, h.leaf))
-        ORDER BY is_passed_over DESC
-    LOOP
-        IF leaf.may_be_only_in_wal AND state.slot_is_ready OR outbox._has_rows_from(leaf.leaf, leaf.horizon) THEN
-            RETURN leaf.is_passed_over
-                OR NOT (may_ask AND relay_state <> 'streaming' AND outbox._await_settled(state.slot_name, 2));
-        END IF;
-    END LOOP;
-    RETURN false;
+    RETURN coalesce(outbox._rows_below(h.leaf) > outbox._delivered_below(h), true)
+        OR EXISTS (SELECT FROM outbox._needed_deleted_rows WHERE (stream, leaf) = (h.stream, h.leaf));
 END $$;
 
--- The rows of a CDC table are not events.
-CREATE FUNCTION outbox._restored_stream_of(entry outbox._outboxes) RETURNS text
-LANGUAGE sql STABLE
-RETURN (SELECT min(name) FROM outbox._streams
-        WHERE outbox._may_hold(entry, event_types) AND (entry).cdc IS NOT TRUE
-          AND name NOT IN (SELECT stream FROM outbox._live_states));
+-- How many seconds to wait for a relay's word. Writers must not wait for a broker, so under a lock that keeps
+-- them out it is a moment.
+CREATE FUNCTION outbox._patience(relay_state text) RETURNS double precision
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE
+        WHEN EXISTS (
+            SELECT FROM pg_locks
+            WHERE pid = pg_backend_pid()
+              AND mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
+              AND relation IN (SELECT leaf FROM outbox._leaves
+                               UNION ALL SELECT source FROM outbox._outboxes
+                               UNION ALL SELECT child FROM outbox._aggregate_children)) THEN 0.5
+        WHEN relay_state = 'streaming' THEN 5
+        ELSE 2 END;
+END $$;
 
--- `part` is the outbox or one of its partitions.
+-- Whether the relay settles, in time, all that has committed. Its word is exact, but it knows nothing of this
+-- transaction's own events, nor of tables that its owner may not read or whose event types it has yet to gain.
+-- `at_once` asks only a relay that is likely to answer before a search of the rows would.
+CREATE FUNCTION outbox._relay_vouches(state outbox._live_states, tables outbox._horizons[], at_once boolean)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    relay_state text := (SELECT s.state FROM outbox.status s WHERE s.stream = state.stream);
+BEGIN
+    IF relay_state IN ('paused', 'stopped', 'blocked') OR at_once AND relay_state <> 'streaming'
+       OR EXISTS (SELECT FROM unnest(tables) h WHERE h.status = 'unreadable' OR outbox._is_written(h.leaf)) THEN
+        RETURN false;
+    END IF;
+    RETURN outbox._await_settled(state.slot_name, CASE WHEN at_once THEN 0.1 ELSE outbox._patience(relay_state) END)
+       AND NOT EXISTS (SELECT FROM unnest(tables) h
+                       WHERE h.status = 'covered' AND outbox._awaits_gain(h.stream, h.leaf)
+                         AND outbox._has_unsent_rows(h));
+END $$;
+
+-- Of an outbox or one of its partitions, or with NULL of all. When it cannot tell, it says yes.
+-- `rows_only` is for removing the rows alone, which costs no event that the stream takes only from the WAL.
+CREATE FUNCTION outbox._has_undelivered(state outbox._live_states, part regclass, rows_only boolean DEFAULT false)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    tables outbox._horizons[] := ARRAY(
+        SELECT h FROM outbox._horizons h
+        WHERE h.stream = state.stream AND (h.status <> 'left' OR h.needs_slot)
+          AND (part IS NULL OR h.outbox = part OR h.leaf IN (SELECT * FROM outbox._family(part)))
+          AND (NOT rows_only OR (h.stream, h.leaf) IN (SELECT stream, leaf FROM outbox._row_readers)));
+BEGIN
+    IF cardinality(tables) = 0 OR outbox._relay_vouches(state, tables, at_once => true) THEN
+        RETURN false;
+    END IF;
+    tables := ARRAY(
+        SELECT h FROM unnest(tables) h LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
+        WHERE CASE WHEN h.status = 'left' THEN state.slot_is_ready
+                   WHEN NOT o.append_only AND state.slot_is_ready AND NOT rows_only THEN true
+                   ELSE outbox._has_unsent_rows(h) END);
+    RETURN cardinality(tables) > 0 AND NOT outbox._relay_vouches(state, tables, at_once => false);
+END $$;
+
+-- `part` is an outbox or one of its partitions. A restored stream has no horizons, and will send every row. The
+-- rows of a CDC table are not events.
 CREATE FUNCTION outbox._keep_for_restored_streams(entry outbox._outboxes, part regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    restored text := outbox._restored_stream_of(entry);
+    restored text := (SELECT min(name) FROM outbox._streams
+                      WHERE outbox._may_hold(entry, event_types) AND entry.cdc IS NOT TRUE
+                        AND name NOT IN (SELECT stream FROM outbox._live_states));
 BEGIN
-    IF restored IS NULL THEN
+    IF restored IS NULL OR outbox._allows_data_loss() THEN
         RETURN;
-    ELSIF EXISTS (SELECT FROM outbox._family(part) member WHERE outbox._has_rows_from(member, '0')) THEN
-        PERFORM outbox._fail('55006', format('restored stream "%s" has not sent the rows of %s', restored, part),
+    ELSIF EXISTS (SELECT FROM outbox._family(part) member WHERE outbox._rows_below(member) IS DISTINCT FROM '0') THEN
+        PERFORM outbox._fail('55006',
+            format('restored stream "%s" has not sent the rows of %s', restored, outbox._part_name(entry, part)),
             'Call outbox.resume_stream() and wait until outbox.wait_for_delivery() is true, '
             'or give up the events with outbox.drop_stream().');
     END IF;
 END $$;
 
-CREATE FUNCTION outbox._require_delivered(relation regclass) RETURNS void
+-- For an error. Either table may have been dropped a moment ago.
+CREATE FUNCTION outbox._part_name(entry outbox._outboxes, part regclass) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE WHEN outbox._owner(part) IS NULL THEN 'a table that this drops'
+            WHEN part = (entry).relation THEN format('outbox %s', part)
+            ELSE format('partition %s of outbox %s', part, (entry).relation) END;
+
+-- Nulls if the table is neither an outbox nor a partition of one.
+CREATE FUNCTION outbox._outbox_of(part regclass) RETURNS outbox._outboxes
+LANGUAGE sql STABLE
+RETURN (SELECT o FROM outbox._leaves l JOIN outbox._outboxes o ON o.relation = l.outbox WHERE l.leaf = part);
+
+CREATE FUNCTION outbox._require_delivered(part regclass, rows_only boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
+    entry outbox._outboxes := outbox._outbox_of(part);
     state outbox._live_states;
 BEGIN
-    PERFORM outbox._keep_for_restored_streams(o, $1) FROM outbox._outboxes o WHERE o.relation = $1;
+    PERFORM outbox._keep_for_restored_streams(entry, part);
     FOR state IN
         SELECT * FROM outbox._live_states t
-        WHERE EXISTS (SELECT FROM outbox._horizons h
-                      WHERE h.stream = t.stream AND h.outbox = relation AND h.status <> 'left')
+        WHERE EXISTS (SELECT FROM outbox._horizons h WHERE (h.stream, h.leaf) = (t.stream, part) AND h.status <> 'left')
     LOOP
-        IF outbox._has_undelivered(state, relation) THEN
+        IF outbox._has_undelivered(state, part, rows_only) THEN
             PERFORM outbox._fail('55006',
-                format('stream "%s" may not have delivered all events of outbox %s', state.stream, relation),
-                'Let it run until outbox.wait_for_delivery() is true, or give up the events: '
-                'call outbox.drop_event_type() or outbox.unregister() with force => true.');
+                format('stream "%s" may not have delivered all events of %s', state.stream,
+                       outbox._part_name(entry, part)),
+                outbox._data_loss_hint());
         END IF;
     END LOOP;
+END $$;
+
+-- Locks `tables` once the events of `parts` are delivered, or refuses. The wait for a sink comes before the first
+-- lock, so that writers do not share it. The check under the locks is for what they wrote meanwhile.
+CREATE FUNCTION outbox._lock_delivered(parts regclass[], tables regclass[], rows_only boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._require_delivered(part, rows_only) FROM unnest(parts) part;
+    PERFORM outbox._lock_table(locked, 'AccessExclusiveLock') FROM unnest(tables) locked;
+    PERFORM outbox._require_delivered(part, rows_only) FROM unnest(parts) part;
+END $$;
+
+-- Before outboxes are dropped or unregistered, under outbox._lock_configuration(). The streams let go of them at
+-- once, and know that no slot is needed for them.
+CREATE FUNCTION outbox._release_outboxes(outboxes regclass[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF outbox._allows_data_loss() THEN
+        RETURN;
+    END IF;
+    PERFORM outbox._lock_delivered(outboxes, outboxes, rows_only => false);
+    DELETE FROM outbox._horizons WHERE outbox = ANY (outboxes) AND status = 'unreadable';
+    UPDATE outbox._horizons SET status = 'left', needs_slot = false
+    WHERE outbox = ANY (outboxes)
+      AND stream IN (SELECT stream FROM outbox._horizons WHERE leaf = ANY (outboxes) AND status = 'covered');
+END $$;
+
+-- `tables` has all that the command reaches, in its order. Nothing is locked for a role that it will refuse.
+CREATE FUNCTION outbox._before_truncate(tables regclass[], role oid) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    parts regclass[];
+BEGIN
+    IF outbox._allows_data_loss() THEN
+        RETURN;
+    END IF;
+    tables := ARRAY(SELECT named FROM unnest(tables) named WHERE has_table_privilege(role, named::oid, 'TRUNCATE'));
+    parts := ARRAY(SELECT part FROM unnest(tables) named, outbox._family(named) part, outbox._outbox_of(part) o
+                   WHERE o.cdc IS NOT TRUE AND o.relation IS NOT NULL AND part IN (named, o.relation));
+    IF outbox._has_old_snapshot() THEN
+        PERFORM outbox._require_still_outside(quote_literal(ARRAY(
+            SELECT member::oid FROM unnest(tables) named, outbox._family(named) member
+            EXCEPT SELECT leaf FROM outbox._leaves)));
+        -- This fails if the snapshot has missed a stream.
+        PERFORM outbox._lock_configuration() WHERE cardinality(parts) > 0;
+    END IF;
+    PERFORM outbox._lock_delivered(parts, tables, rows_only => true) WHERE cardinality(parts) > 0;
+END $$;
+
+-- The streams go with the extension, and their dead letters.
+CREATE FUNCTION outbox._before_extension_drop(role oid) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF outbox._allows_data_loss()
+       OR NOT pg_has_role(role, (SELECT extowner FROM pg_extension WHERE extname = 'pg_outbox'), 'USAGE') THEN
+        RETURN;
+    END IF;
+    PERFORM outbox._lock_configuration();
+    PERFORM outbox._fail('55006', format('stream "%s" has dead letters', stream),
+        'Call outbox.redrive() or outbox.discard_dead_letters(), or give them up: SET outbox.allow_data_loss = on.')
+    FROM outbox._dead_letters;
+    PERFORM outbox._fail('55006', format('stream "%s" may have undelivered events', stream), outbox._data_loss_hint())
+    FROM outbox._live_states t WHERE outbox._has_undelivered(t, NULL);
 END $$;
 
 -- NULL if the stream may recover from a lost slot by itself.
@@ -88,7 +200,8 @@ RETURN coalesce(
                    string_agg(DISTINCT CASE WHEN o.relation IS NULL THEN 'an outbox that is gone'
                                             ELSE o.relation::text END, ', '))
      FROM outbox._horizons h LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
-     WHERE h.stream = stream_name AND (h.status = 'left' OR h.status = 'covered' AND NOT o.append_only)
+     WHERE h.stream = stream_name
+       AND (h.status = 'left' AND h.needs_slot OR h.status = 'covered' AND NOT o.append_only)
      HAVING count(*) > 0),
     (SELECT 'on_slot_loss is "stop"' FROM outbox._streams
      WHERE name = stream_name AND options ->> 'on_slot_loss' = 'stop'));

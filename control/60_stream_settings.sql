@@ -196,6 +196,10 @@ BEGIN
         (s.owner, s.sink, s.event_types, s.start, s.format, s.topic, s.filter, s.on_error, s.options - 'tables',
          old.revision + 1);
 
+    -- What the WAL still has of a table that the patterns no longer take would be left out anyway.
+    UPDATE outbox._horizons h SET needs_slot = false FROM outbox._outboxes o
+    WHERE h.stream = stream_name AND h.status = 'covered' AND o.relation = h.outbox
+      AND NOT outbox._may_hold(o, s.event_types);
     -- Those of a dropped outbox stay for as long as its events are in the WAL.
     DELETE FROM outbox._stream_tables t
     WHERE stream = stream_name AND t.outbox IN (SELECT relation FROM outbox._outboxes);

@@ -46,19 +46,26 @@ COMMENT ON FUNCTION outbox.set_source IS
 
 CREATE FUNCTION outbox._is_delivered(stream text, relation regclass) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    state outbox._live_states;
 BEGIN
     PERFORM outbox._start_managing_stream(stream);
     PERFORM outbox._check_given('relation', relation);
-    IF pg_has_role(outbox._caller()::oid, outbox._owner(relation)::oid, 'USAGE') THEN
-        PERFORM outbox._lock_out_writers(relation);
+    SELECT * INTO state FROM outbox._live_states t WHERE t.stream = $1;
+    -- Writers are locked out only once the wait for the sink is over.
+    IF outbox._has_undelivered(state, relation) THEN
+        RETURN false;
+    ELSIF NOT pg_has_role(outbox._caller()::oid, outbox._owner(relation)::oid, 'USAGE') THEN
+        RETURN true;
     END IF;
-    RETURN (SELECT outbox._has_undelivered(t, relation) FROM outbox._live_states t WHERE t.stream = $1) IS NOT TRUE;
+    PERFORM outbox._lock_out_writers(relation);
+    RETURN NOT outbox._has_undelivered(state, relation);
 END $$;
 
 CREATE FUNCTION outbox.is_delivered(stream text, relation regclass) RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.is_delivered IS
-    'Whether a stream has settled all events of an outbox; for its owner, writers wait until the transaction ends';
+    'Whether a stream has settled all events of an outbox; if so, its owner keeps writers out until the commit';
 
 -- What is dropped, and then made again under the same name, is no longer the source's.
 CREATE FUNCTION outbox._forget_declaration() RETURNS trigger

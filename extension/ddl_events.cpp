@@ -57,6 +57,8 @@ void inspect(Calls& calls, const DropStmt& drop) {
             add_drop(calls, "table", find_table(makeRangeVarFromNameList(static_cast<List*>(name))));
         else if (drop.removeType == OBJECT_SCHEMA && drop.behavior == DROP_CASCADE)
             add_drop(calls, "schema", get_namespace_oid(strVal(name), true));
+        else if (drop.removeType == OBJECT_EXTENSION && strcmp(strVal(name), "pg_outbox") == 0)
+            calls.add(psprintf("_before_extension_drop('%u')", GetUserId()));
         else if (drop.removeType == OBJECT_FUNCTION || drop.removeType == OBJECT_ROUTINE)
             calls.add(psprintf("_before_function_drop('%u')",
                                LookupFuncWithArgs(drop.removeType, castNode(ObjectWithArgs, name), true)));

@@ -7,7 +7,8 @@ namespace outbox {
 void install_commit_hook();
 // Workers leave a database that is about to be dropped, copied, renamed or moved.
 void install_database_hook();
-// TRUNCATE of a captured table's partition warns, and changes of roles leave stored code its privileges.
+// TRUNCATE spares undelivered events and warns for a captured table's partition, and changes of roles leave
+// stored code its privileges.
 void install_utility_hook();
 // The text of a statement that sets a sink's options stays out of the log.
 void install_log_hook();

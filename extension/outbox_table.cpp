@@ -133,12 +133,19 @@ struct Layout {
     bool plain;
 };
 
+bool has_insert_triggers(Relation outbox) {
+    const TriggerDesc* triggers = outbox->trigdesc;
+    return triggers != nullptr &&
+           (triggers->trig_insert_before_statement || triggers->trig_insert_before_row ||
+            triggers->trig_insert_after_row || triggers->trig_insert_after_statement);
+}
+
 Layout read_layout(Relation outbox) {
     const Oid schema = get_namespace_oid("outbox", false);
     const FormData_pg_class& table = *outbox->rd_rel;
     return {get_relname_relid("_seq", schema), has_before_column(RelationGetDescr(outbox)),
             table.relkind == RELKIND_RELATION && table.relam == HEAP_TABLE_AM_OID && !table.relispartition &&
-                !table.relrowsecurity && outbox->trigdesc == nullptr && outbox->rd_rules == nullptr &&
+                !table.relrowsecurity && !has_insert_triggers(outbox) && outbox->rd_rules == nullptr &&
                 has_standard_columns(RelationGetDescr(outbox)) &&
                 has_only_standard_check(RelationGetDescr(outbox)->constr, schema) &&
                 has_only_plain_indexes(outbox)};

@@ -3,12 +3,14 @@
 
 #include "extension/capture.hpp"
 #include "extension/tables.hpp"
+#include "pg/extension_version.hpp"
 #include "pg/registry.hpp"
 #include "pg/run_as.hpp"
 
 extern "C" {
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/heap.h"
 #include "catalog/namespace.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
@@ -30,7 +32,8 @@ void warn_of_partitions(const TruncateStmt& truncate) {
             continue;
         for (int t = 0; table->trigdesc != nullptr && t < table->trigdesc->numtriggers; ++t) {
             const Trigger& trigger = table->trigdesc->triggers[t];
-            if (trigger.tgisclone && trigger.tgqual == nullptr && trigger.tgenabled != TRIGGER_DISABLED &&
+            if (trigger.tgisclone && trigger.tgnargs > 0 && trigger.tgqual == nullptr &&
+                trigger.tgenabled != TRIGGER_DISABLED &&
                 std::string_view(trigger.tgname).starts_with("!outbox:"))
                 warn_of_truncate(table, trigger);
         }
@@ -55,6 +58,29 @@ const char* ask_extension(const char* query) {
     });
 }
 
+// The tables that the command names, and with CASCADE those that refer to them. The text of an array.
+const char* truncated_tables(const TruncateStmt& truncate) {
+    List* tables = NIL;
+    for (int i = 0; i < list_length(truncate.relations); ++i)
+        if (const Oid table = RangeVarGetRelid(list_nth_node(RangeVar, truncate.relations, i), NoLock, true))
+            tables = lappend_oid(tables, table);
+    for (int known = 0; truncate.behavior == DROP_CASCADE && known < list_length(tables);) {
+        known = list_length(tables);
+        tables = list_concat_unique_oid(tables, heap_truncate_find_FKs(tables));
+    }
+    StringInfo text = makeStringInfo();
+    for (int i = 0; i < list_length(tables); ++i)
+        appendStringInfo(text, i > 0 ? ",%u" : "%u", list_nth_oid(tables, i));
+    return psprintf("{%s}", text->data);
+}
+
+// An outbox keeps the rows that a stream may yet have to read.
+void guard_truncate(const TruncateStmt& truncate) {
+    if (!XactReadOnly && pg::extension_is_current())
+        ask_extension(
+            psprintf("SELECT outbox._before_truncate('%s', '%u')", truncated_tables(truncate), GetUserId()));
+}
+
 void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, ProcessUtilityContext context,
                      ParamListInfo parameters, QueryEnvironment* environment, DestReceiver* destination,
                      QueryCompletion* completion) {
@@ -65,6 +91,8 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
                               (IsA(command, GrantRoleStmt) && !castNode(GrantRoleStmt, command)->is_grant);
     const bool reassigns = IsA(command, ReassignOwnedStmt);
     const char* known_gaps = nullptr;
+    if (truncates)
+        pg::entry([&] { guard_truncate(*castNode(TruncateStmt, command)); });
     if (takes_rights)
         pg::entry([&] { known_gaps = ask_extension("SELECT outbox._gaps_in_rights()"); });
     (next_hook != nullptr ? next_hook : standard_ProcessUtility)(

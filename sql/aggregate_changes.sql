@@ -96,7 +96,7 @@ BEGIN;
 UPDATE positions SET amount = 8;
 DROP TABLE orders;
 COMMIT;
-SELECT (SELECT count(*) FROM pg_trigger WHERE tgname LIKE '!outbox:%'), (SELECT count(*) FROM outbox.aggregates),
+SELECT (SELECT count(*) FROM pg_trigger WHERE tgfoid = 'outbox.capture_change'::regproc), (SELECT count(*) FROM outbox.aggregates),
        (SELECT count(*) FROM pg_proc WHERE proname LIKE 'query of %');
 \i sql/include/finish.sql
 DROP ROLE regress_keeper, regress_writer, regress_heir;

@@ -72,7 +72,8 @@ def test_outbox_with_undelivered_events_is_dropped_only_once_they_are_sent(db, f
     for statement in (f"DROP TABLE {outbox}", "DROP SCHEMA sales CASCADE", "DROP OWNED BY shop"):
         assert "wait_for_delivery" in refusal(db, statement)
     # As generated migrations begin.
-    assert "wait_for_delivery" in refusal(db, f"SET check_function_bodies = off; DROP TABLE {outbox}")
+    preamble = "SET check_function_bodies = off; SET client_min_messages = warning"
+    assert "wait_for_delivery" in refusal(db, f"{preamble}; DROP TABLE {outbox}")
 
     stream.resume()
     assert stream.numbers() == [1]

@@ -86,7 +86,10 @@ def test_a_clean_restore_replaces_the_tables_of_a_paused_stream(db, folder, kind
     stream.pause()
     db.execute("INSERT INTO t VALUES (2)")
     start = len(db.cluster.log())
-    machine.run(machine.program("pg_restore"), "--clean", "--if-exists", "-d", db.dsn, folder / "dump")
+    restore = [machine.program("pg_restore"), "--clean", "--if-exists", folder / "dump", "-d"]
+    with pytest.raises(RuntimeError, match="outbox.allow_data_loss"):
+        machine.run(*restore, db.dsn, "--single-transaction")
+    machine.run(*restore, f"{db.dsn} options=-coutbox.allow_data_loss=on")
     assert "WARNING:  dropping an outbox that a stream carries" in db.cluster.log(start)
     assert db.column("TABLE t") == [1]
     assert stream.status()["state"] == "stopped"

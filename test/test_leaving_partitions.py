@@ -56,7 +56,7 @@ def test_partition_stays_until_a_recovering_stream_has_its_rows(db, folder, part
         stream.resume()
         wait_for_error(db, "s", "creating the replication slot")
         for statement in (removal.format("second"), "DROP TABLE below", "DROP SCHEMA old CASCADE"):
-            assert "TRUNCATE" in refusal(db, statement)
+            assert "allow_data_loss" in refusal(db, statement)
         db.execute(removal.format("first"))
     assert stream.numbers() == [1, 2]
     db.execute(removal.format("second"))
@@ -72,12 +72,14 @@ def test_partition_may_go_while_the_slot_holds_its_events(db, folder, parted, re
     assert stream.numbers() == [1]
 
 
-def test_truncating_a_partition_gives_up_its_events(db, folder, parted):
+def test_session_may_give_up_the_events_of_a_partition(db, folder, parted):
     parted(1)
     parted(2)
     stream = stream_that_has_not_begun(db, folder)
-    assert "TRUNCATE" in refusal(db, "DROP TABLE old.first")
-    db.execute("TRUNCATE old.first; DROP TABLE old.first")
+    assert "allow_data_loss" in refusal(db, "DROP TABLE old.first")
+    start = len(db.cluster.log())
+    db.execute("SET outbox.allow_data_loss = on; DROP TABLE old.first")
+    assert 'WARNING:  removing a table that stream "s" has yet to catch up on' in db.cluster.log(start)
     stream.resume()
     assert stream.numbers() == [2]
 
@@ -95,7 +97,7 @@ def test_row_that_commits_while_the_drop_waits_is_seen(db, folder, parted):
             )
         finally:
             db.execute("COMMIT")
-        assert "TRUNCATE" in refused.result()
+        assert "allow_data_loss" in refused.result()
     assert stream.numbers() == [1]
 
 
@@ -185,12 +187,40 @@ def test_recovery_that_begins_before_the_removal_commits_stops(db, lose_slot, re
     wait_for_error(db, "s", "events may be missing")
 
 
-def test_a_restore_warns_of_a_partition_that_it_takes_from_a_catch_up(db, folder, parted):
+def test_settings_of_a_dump_do_not_take_a_partition_from_a_catch_up(db, folder, parted):
     parted(1)
     stream_that_has_not_begun(db, folder)
-    start = len(db.cluster.log())
-    db.execute("SET check_function_bodies = off; SET client_min_messages = warning; DROP TABLE old.first")
-    assert "WARNING:  dropping a partition that a stream has yet to catch up on" in db.cluster.log(start)
+    db.execute("SET check_function_bodies = off; SET client_min_messages = warning")
+    assert "yet to catch up" in refusal(db, "DROP TABLE old.first")
+
+
+@pytest.mark.parametrize("removal", [*REMOVALS, "DROP SCHEMA old CASCADE"])
+def test_stream_recovers_after_a_delivered_partition_has_left(db, folder, parted, removal):
+    db.execute("CREATE TABLE third PARTITION OF parted FOR VALUES IN (3)")
+    stream = FileStream(db, folder).start()
+    parted(1)
+    await_horizons(db, "s", "parted")
+    stream.pause()
+    parted(3)
+    for name in ("first", "second") if "{}" in removal else ("",):
+        db.execute(removal.format(name))
+    stream.drop_slot()
+    stream.resume()
+    assert stream.numbers() == [1, 3]
+
+
+def test_row_that_commits_while_the_drop_waits_makes_the_slot_needed(db, folder, parted):
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    with ThreadPoolExecutor(1) as pool:
+        with db.connection.transaction():
+            parted(1)
+            dropped = pool.submit(db.connect().execute, "DROP TABLE old.first")
+            wait_for_waiters(db)
+        dropped.result()
+    stream.drop_slot()
+    stream.resume()
+    wait_for_error(db, "s", "events may be missing")
 
 
 @pytest.mark.parametrize("removal", REMOVALS)
@@ -201,7 +231,7 @@ def test_partition_made_while_the_stream_has_no_slot_stays(db, folder, parted, r
     db.wait_for_state("s", "stopped")
     db.execute("CREATE TABLE old.third PARTITION OF parted FOR VALUES IN (3)")
     parted(3)
-    assert "TRUNCATE" in refusal(db, removal.format("third"))
+    assert "allow_data_loss" in refusal(db, removal.format("third"))
     stream.resume()
     assert stream.numbers() == [3]
 
@@ -216,7 +246,7 @@ def test_rename_does_not_hide_a_partition_from_a_concurrent_detach(db, folder, p
             wait_until(lambda: db.value("SELECT bool_or(inhdetachpending) FROM pg_inherits"))
             stream = stream_that_has_not_begun(db, folder)
             (reader if rename == "TABLE parted" else db).execute(f"ALTER {rename} RENAME TO archived")
-        assert "TRUNCATE" in refused.result()
+        assert "allow_data_loss" in refused.result()
     stream.resume()
     assert stream.numbers() == [1]
 
@@ -315,7 +345,7 @@ def test_drop_that_waits_during_a_catch_up_lets_the_configuration_change(db, fol
             wait_for_waiters(db)
             call(db, "create_event_type", "e")
         dropped.result()
-    assert db.rows("TABLE outbox._clearances") == []
+    assert db.value("SELECT to_regclass('old.first')") is None
 
 
 @pytest.mark.parametrize("table", ["old.first", "parted"])
@@ -326,4 +356,4 @@ def test_drop_owned_is_checked_for_the_tables_in_the_roles_schemas(db, folder, p
     db.execute(f"ALTER TABLE {table} SET SCHEMA kept")
     stream_that_has_not_begun(db, folder)
     assert "give up the events" in refusal(db, f"DROP OWNED BY {role} CASCADE")
-    db.execute(f"DELETE FROM kept.{table.removeprefix('old.')}; DROP OWNED BY {role} CASCADE")
+    db.execute(f"SET outbox.allow_data_loss = on; DROP OWNED BY {role} CASCADE")
