@@ -3,8 +3,9 @@
 -- In an update, the schema may also hold objects that are not the extension's.
 DO $$
 DECLARE
-    members oid[] := ARRAY(SELECT objid FROM pg_depend JOIN pg_extension e ON (refclassid, refobjid) = (e.tableoid, e.oid)
-                           WHERE extname = 'pg_outbox' AND deptype = 'e');
+    members oid[] := ARRAY(
+        SELECT objid FROM pg_depend JOIN pg_extension e ON (refclassid, refobjid) = (e.tableoid, e.oid)
+        WHERE extname = 'pg_outbox' AND deptype = 'e');
     object text;
     grantee text;
 BEGIN

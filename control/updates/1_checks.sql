@@ -4,13 +4,39 @@
 
 SET LOCAL search_path = pg_catalog, pg_temp;
 
+-- No event trigger sees the steps of the update: the extension's own would run a mix of two versions, and a
+-- user's might call into it. Those still fire for ALTER EXTENSION itself, and other sessions notice nothing.
+DO $$
+DECLARE
+    found_trigger record;
+    enabling text[] := '{}';
+BEGIN
+    FOR found_trigger IN
+        SELECT evtname, evtenabled, e.oid IS NOT NULL AS is_ours
+        FROM pg_event_trigger t
+        LEFT JOIN pg_depend ON (classid, objid, deptype) = (t.tableoid, t.oid, 'e')
+        LEFT JOIN pg_extension e ON e.oid = refobjid AND extname = 'pg_outbox'
+    LOOP
+        IF found_trigger.is_ours THEN
+            EXECUTE format('DROP EVENT TRIGGER %I', found_trigger.evtname);
+        ELSIF found_trigger.evtenabled <> 'D' THEN
+            EXECUTE format('ALTER EVENT TRIGGER %I DISABLE', found_trigger.evtname);
+            enabling := enabling || format('ALTER EVENT TRIGGER %I ENABLE %s', found_trigger.evtname,
+                CASE found_trigger.evtenabled WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END);
+        END IF;
+    END LOOP;
+
+    -- What is run last of all.
+    CREATE TEMP TABLE postponed (place int GENERATED ALWAYS AS IDENTITY, statement text);
+    INSERT INTO postponed (statement) SELECT unnest(enabling);
+END $$;
+
 CREATE FUNCTION pg_temp.library_version() RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_library_version';
 
 DO $$
 DECLARE
     extension pg_extension := (SELECT e FROM pg_extension e WHERE extname = 'pg_outbox');
-    name name;
 BEGIN
     IF pg_temp.library_version() <> extension.extversion THEN
         RAISE object_not_in_prerequisite_state USING
@@ -27,14 +53,6 @@ BEGIN
             MESSAGE = format('role %s owns pg_outbox, and is not a superuser', extension.extowner::regrole),
             HINT = 'Make it one again, or give what it owns to one with REASSIGN OWNED.';
     END IF;
-
-    -- They would run a mix of two versions. Other sessions keep them until the update commits.
-    FOR name IN
-        SELECT evtname FROM pg_event_trigger t JOIN pg_depend ON (classid, objid) = (t.tableoid, t.oid)
-        WHERE (refclassid, refobjid, deptype) = ('pg_extension'::regclass, extension.oid, 'e')
-    LOOP
-        EXECUTE format('DROP EVENT TRIGGER %I', name);
-    END LOOP;
 END $$;
 
 CREATE FUNCTION pg_temp.split_script(script text) RETURNS text[]

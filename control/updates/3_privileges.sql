@@ -7,7 +7,8 @@ CREATE TEMP VIEW member_privileges AS
     FROM members m
     JOIN (SELECT tableoid, oid, 'n'::"char", nspowner, nspacl FROM pg_namespace
           UNION ALL SELECT tableoid, oid, 'f', proowner, proacl FROM pg_proc
-          UNION ALL SELECT tableoid, oid, CASE relkind WHEN 'S' THEN 's' ELSE 'r' END::"char", relowner, relacl FROM pg_class
+          UNION ALL SELECT tableoid, oid, CASE relkind WHEN 'S' THEN 's' ELSE 'r' END::"char", relowner, relacl
+                    FROM pg_class
           UNION ALL SELECT tableoid, oid, 'T', typowner, typacl FROM pg_type
          ) o (catalog, object, code, owner, acl) USING (catalog, object);
 
@@ -50,7 +51,8 @@ LANGUAGE sql AS $$
     SELECT catalog, object, name, column_name, grantor, grantee, privilege_type, is_grantable, true, ordinality
     FROM present
     WHERE column_name IS NOT NULL OR is_grantable
-       OR (catalog, object, grantee, privilege_type) NOT IN (SELECT catalog, object, grantee, privilege_type FROM initial)
+       OR (catalog, object, grantee, privilege_type) NOT IN (
+           SELECT catalog, object, grantee, privilege_type FROM initial)
     UNION ALL
     SELECT catalog, object, name, NULL, NULL, grantee, privilege_type, false, false, 0
     FROM initial

@@ -12,8 +12,6 @@ CREATE TEMP TABLE former (
     PRIMARY KEY (name, catalog, object)
 );
 
-CREATE TEMP TABLE postponed (place int GENERATED ALWAYS AS IDENTITY, statement text);
-
 CREATE FUNCTION pg_temp.retired_name(object oid) RETURNS name
 LANGUAGE sql RETURN '_retired_' || object;
 

@@ -20,7 +20,8 @@ BEGIN
         FROM objects JOIN pg_description ON (classoid, objoid, objsubid) = (catalog, object, 0)
         UNION ALL
         -- The only way to undo pg_extension_config_dump().
-        SELECT format('ALTER EXTENSION pg_outbox DROP %1$s %2$s; ALTER EXTENSION pg_outbox ADD %1$s %2$s', kind, identity)
+        SELECT format('ALTER EXTENSION pg_outbox DROP %1$s %2$s; ALTER EXTENSION pg_outbox ADD %1$s %2$s',
+                      kind, identity)
         FROM objects JOIN pg_extension ON extname = 'pg_outbox' AND object = ANY (extconfig)
         WHERE kind IN ('TABLE', 'SEQUENCE')
         UNION ALL
@@ -57,11 +58,12 @@ END $$;
 CREATE FUNCTION pg_temp.result_columns(routine oid) RETURNS text
 LANGUAGE sql
 RETURN (SELECT coalesce(string_agg(quote_ident(name) || ',', '' ORDER BY number), '')
-        FROM pg_proc, LATERAL (SELECT name, number FROM unnest(proargnames, proargmodes) WITH ORDINALITY a (name, mode, number)
-                               WHERE mode IN ('o', 'b', 't')
-                               UNION ALL
-                               SELECT attname, attnum FROM pg_type t JOIN pg_attribute ON attrelid = typrelid
-                               WHERE t.oid = prorettype AND attnum > 0 AND NOT attisdropped) columns
+        FROM pg_proc,
+             LATERAL (SELECT name, number FROM unnest(proargnames, proargmodes) WITH ORDINALITY a (name, mode, number)
+                      WHERE mode IN ('o', 'b', 't')
+                      UNION ALL
+                      SELECT attname, attnum FROM pg_type t JOIN pg_attribute ON attrelid = typrelid
+                      WHERE t.oid = prorettype AND attnum > 0 AND NOT attisdropped) columns
         WHERE oid = routine);
 
 -- Defines users' views and SQL functions again from their own text, so that they use the successors of retired
@@ -93,7 +95,8 @@ BEGIN
           AND pg_get_function_identity_arguments(p.oid) !~ '\m_retired_\d'
     LOOP
         BEGIN
-            PERFORM pg_temp.run_outside_script(quote_ident(current_user)::regrole, pg_temp.with_former_names(statement));
+            PERFORM pg_temp.run_outside_script(quote_ident(current_user)::regrole,
+                                               pg_temp.with_former_names(statement));
         EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
             NULL;
         END;
