@@ -11,15 +11,35 @@ WITH members AS (
 SELECT name, ROW('comment', description)::text
 FROM members LEFT JOIN pg_description ON (classoid, objoid) = (classid, objid)
 UNION ALL
-SELECT name, ROW(CASE WHEN prokind <> 'a' THEN pg_get_functiondef(p.oid) END, proacl)::text
+SELECT name, ROW(CASE WHEN prokind <> 'a' THEN pg_get_functiondef(p.oid) END, proowner::regrole)::text
 FROM members JOIN pg_proc p ON (classid, objid) = (p.tableoid, p.oid)
 UNION ALL
-SELECT name, nspacl::text FROM members JOIN pg_namespace n ON (classid, objid) = (n.tableoid, n.oid)
+SELECT name, privilege::text
+FROM members
+JOIN (SELECT tableoid, oid, nspacl FROM pg_namespace
+      UNION ALL SELECT tableoid, oid, coalesce(proacl, acldefault('f', proowner)) FROM pg_proc
+      UNION ALL SELECT tableoid, oid, coalesce(typacl, acldefault('T', typowner)) FROM pg_type
+      UNION ALL SELECT tableoid, oid, coalesce(relacl, acldefault(translate(relkind, 'Sv', 'sr')::"char", relowner))
+                FROM pg_class WHERE relkind IN ('r', 'v', 'S')
+     ) acls (classid, objid, acl) USING (classid, objid),
+     unnest(acl) privilege
 UNION ALL
-SELECT name, ROW(evtevent, evtfoid::regproc, evtenabled, evttags)::text
+SELECT name, ROW(evtevent, evtfoid::regproc, evtenabled, evttags, evtowner::regrole)::text
 FROM members JOIN pg_event_trigger t ON (classid, objid) = (t.tableoid, t.oid)
 UNION ALL
-SELECT name, ROW(relkind, relpersistence, reloptions, relacl, relreplident, pg_get_viewdef(oid))::text FROM relations
+SELECT name, ROW(typowner::regrole)::text
+FROM members JOIN pg_type t ON (classid, objid) = (t.tableoid, t.oid)
+UNION ALL
+SELECT name, ROW(relkind, relpersistence, reloptions, relowner::regrole, relreplident, pg_get_viewdef(oid))::text
+FROM relations
+UNION ALL
+-- What pg_dump takes for the extension's own privileges.
+SELECT name, ROW('initially', nullif(objsubid, 0), privilege_type, grantee::regrole)::text
+FROM members
+LEFT JOIN pg_init_privs ON (classoid, objoid) = (classid, objid),
+     aclexplode(coalesce(initprivs, CASE classid WHEN 'pg_proc'::regclass THEN acldefault('f', 10)
+                                                 WHEN 'pg_type'::regclass THEN acldefault('T', 10) END))
+WHERE grantee <> grantor
 UNION ALL
 SELECT name, ROW(rank() OVER (PARTITION BY attrelid ORDER BY attnum), attname, format_type(atttypid, atttypmod),
                  attcollation::regcollation, attnotnull, attstorage, attidentity, attacl,
