@@ -2,15 +2,16 @@
 // usage: bench_producer SINK_OPTIONS TOPIC EVENT_TYPE FILE, where FILE has lines of id, key and body with
 // tabs between them. It prints a line once all are acknowledged, and ends when its input does.
 #include <cstdio>
+#include <cstdlib>
 #include <iostream>
 #include <stdexcept>
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "bgworker/sender/sinks/kafka_properties.hpp"
-#include "bgworker/sender/sinks/kafka_threads.hpp"
 
 namespace {
 
@@ -37,9 +38,9 @@ void note_failure(rd_kafka_t* /*producer*/, const rd_kafka_message_t* message, v
 void produce_all(const char* options, const char* topic_name, const char* type, std::string_view rest) {
     rd_kafka_resp_err_t failure = RD_KAFKA_RESP_ERR_NO_ERROR;
     outbox::KafkaConf conf = outbox::KafkaProperties(options).make_conf();
+    outbox::set_property(*conf, "queue.buffering.max.kbytes", "131072");
     rd_kafka_conf_set_opaque(conf.get(), &failure);
     rd_kafka_conf_set_dr_msg_cb(conf.get(), note_failure);
-    outbox::tame_kafka_threads(*conf);
     const outbox::KafkaClient producer = outbox::make_producer(std::move(conf));
     const std::unique_ptr<rd_kafka_topic_t, outbox::KafkaDeleter<rd_kafka_topic_destroy>> topic(
         rd_kafka_topic_new(producer.get(), topic_name, nullptr));
@@ -69,6 +70,37 @@ void produce_all(const char* options, const char* topic_name, const char* type, 
 }
 
 } // namespace
+
+// While an idempotent producer has messages queued behind an unanswered request, librdkafka 2.0 polls with no
+// timeout in a loop, and takes a core from the broker. This replaces poll(), so that such a loop waits.
+[[gnu::visibility("default")]] int calm_poll(pollfd* descriptors, nfds_t count, int timeout) __asm__("poll");
+
+int calm_poll(pollfd* descriptors, nfds_t count, int timeout) {
+    thread_local int fruitless_polls = 0;
+    constexpr int tolerated = 2;
+    constexpr int polls_per_step = 4;
+    constexpr int longest_wait = 50;
+    const bool spinning = timeout == 0 && fruitless_polls >= tolerated;
+    const long milliseconds = spinning ? 1 + fruitless_polls / polls_per_step : timeout;
+    const timespec limit{milliseconds / 1000, milliseconds % 1000 * 1'000'000};
+
+    const int ready = ppoll(descriptors, count, timeout < 0 ? nullptr : &limit, nullptr);
+    if (ready != 0 || timeout != 0)
+        fruitless_polls = 0;
+    else if (fruitless_polls < (longest_wait - 1) * polls_per_step)
+        ++fruitless_polls;
+    return ready;
+}
+
+// What a library built with _FORTIFY_SOURCE calls instead, as Debian's is.
+[[gnu::visibility("default")]] int calm_checked_poll(pollfd* descriptors, nfds_t count, int timeout,
+                                                     std::size_t room) __asm__("__poll_chk");
+
+int calm_checked_poll(pollfd* descriptors, nfds_t count, int timeout, std::size_t room) {
+    if (room / sizeof(pollfd) < count)
+        std::abort();
+    return calm_poll(descriptors, count, timeout);
+}
 
 int main(int argc, char** argv) {
     try {

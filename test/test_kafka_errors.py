@@ -6,8 +6,6 @@ from confluent_kafka import KafkaError
 from harness.mock_kafka import MockKafka
 from harness.sender import Sender
 
-CONTENT_ERRORS = ["MSG_SIZE_TOO_LARGE", "INVALID_RECORD", "RECORD_LIST_TOO_LARGE"]
-
 
 @pytest.fixture
 def mock():
@@ -52,9 +50,19 @@ def test_passing_errors_are_waited_out(mock, sender, error):
 
 
 @pytest.mark.smoke
-@pytest.mark.parametrize("error", CONTENT_ERRORS)
-def test_only_the_event_that_also_fails_alone_is_rejected(mock, sender, error):
+def test_only_the_event_that_also_fails_alone_is_rejected(mock, sender):
+    error = "INVALID_RECORD"
     send_five_despite(mock, sender, error, "NO_ERROR", error)
+    sender.wait_for_answers()
+    assert stored(mock) == [1, 3, 4, 5]
+    assert [(r.number, error in r.cause) for r in sender.rejected] == [(2, True)]
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("error", ["MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"])
+def test_a_batch_that_is_too_large_is_halved_before_an_event_is_blamed(mock, sender, error):
+    # Five, two, the first, the second, and the second again as a suspect.
+    send_five_despite(mock, sender, error, error, "NO_ERROR", error, error)
     sender.wait_for_answers()
     assert stored(mock) == [1, 3, 4, 5]
     assert [(r.number, error in r.cause) for r in sender.rejected] == [(2, True)]

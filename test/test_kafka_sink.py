@@ -6,7 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
+from confluent_kafka import Producer
+from confluent_kafka.admin import NewPartitions
 
 from harness.machine import ROOT, run
 from harness.sender import Sender
@@ -74,6 +75,30 @@ def test_keys_go_where_the_java_producer_puts_them(kafka, sender):
     placed, expected = ({r.key: r.partition for r in kafka.consume(t, len(keys))} for t in (ours, javas))
     assert placed == expected
     assert len(set(placed.values())) == 12
+
+
+@pytest.mark.parametrize("partitioner", ["murmur2", "consistent", "fnv1a", "fnv1a_random"])
+def test_keys_go_where_librdkafka_puts_them(kafka, partitioner):
+    ours, theirs = (kafka.create_topic(partitions=7) for _ in range(2))
+    options = {"bootstrap.servers": kafka.bootstrap, "partitioner": partitioner}
+    keys = ["", *map(str, range(30)), *([] if partitioner.endswith("_random") else [None])]
+    producer = Producer(options)
+    for key in keys:
+        producer.produce(theirs, "{}", key)
+    assert producer.flush(30) == 0
+    with Sender("kafka", options) as sender:
+        sender.write(sender.message("{}", topic=ours, key=key) for key in keys)
+        sender.wait_for_delivery()
+    placed, expected = ({r.key: r.partition for r in kafka.consume(t, len(keys))} for t in (ours, theirs))
+    assert placed == expected
+
+
+def test_events_without_a_key_are_spread(kafka, sender):
+    topic = kafka.create_topic(partitions=3)
+    for _ in range(60):
+        sender.send("{}", topic=topic)
+        sender.wait_for_delivery()
+    assert {record.partition for record in kafka.scan(topic)} == {0, 1, 2}
 
 
 def test_an_event_may_choose_its_partition_and_timestamp(kafka, sender):
@@ -146,12 +171,22 @@ def test_a_topic_with_a_small_batch_limit_loses_nothing(kafka, sender):
     assert (stored_numbers(kafka, topic), sender.rejected) == (numbers(3000), [])
 
 
-def test_events_that_cannot_be_produced_are_rejected(kafka, sender):
-    topic = kafka.create_topic()
-    sender.send("private" * 1_200_000, topic=topic)
-    sender.send("1", topic="no spaces")
-    sender.send("2", topic=topic)
+def test_the_topic_decides_what_is_too_large(kafka, sender):
+    roomy, ordinary = kafka.create_topic(config={"max.message.bytes": 5_000_000}), kafka.create_topic()
+    for topic in (roomy, ordinary):
+        sender.write(sender.message("x" * size, topic=topic) for size in (1, 1_020_000, 3_000_000, 2))
     sender.wait_for_answers()
+    assert [(r.number, "MSG_SIZE_TOO_LARGE" in r.cause) for r in sender.rejected] == [(7, True)]
+    assert [kafka.count(roomy), kafka.count(ordinary)] == [4, 3]
+
+
+def test_events_that_cannot_be_produced_are_rejected(kafka):
+    topic = kafka.create_topic()
+    with Sender("kafka", {"bootstrap.servers": kafka.bootstrap, "message.max.bytes": 100_000}) as sender:
+        sender.send("private" * 20_000, topic=topic)
+        sender.send("1", topic="no spaces")
+        sender.send("2", topic=topic)
+        sender.wait_for_answers()
     oversize, misnamed = sorted(sender.rejected, key=lambda r: r.number)
     assert "message.max.bytes" in oversize.cause
     assert ("topic name" in misnamed.cause, misnamed.detail) == (True, "no spaces")
@@ -165,10 +200,7 @@ def test_a_held_event_blocks_until_the_topic_takes_it(kafka, sender):
     sender.wait_for_heartbeats(2)
     assert stored_numbers(kafka, topic) == numbers(4)
 
-    limit = ConfigEntry("max.message.bytes", "1000000", incremental_operation=AlterConfigOpType.SET)
-    admin = kafka.admin()
-    resource = ConfigResource("topic", topic, incremental_configs=[limit])
-    admin.incremental_alter_configs([resource])[resource].result(30)
+    kafka.configure_topic(topic, {"max.message.bytes": 1_000_000})
     sender.wait_for_delivery()
     assert (stored_numbers(kafka, topic), [r.number for r in sender.rejected]) == (numbers(20), [5])
 

@@ -214,6 +214,12 @@ class Kafka:
 
         wait_until(elected, 60)
 
+    def remembers_producers(self, topic: str, partition: int) -> bool:
+        """Whether the leader has the sequence numbers of any idempotent producer."""
+        tool = (_SCRIPT, "tool", "TransactionsCommand", "--bootstrap-server", self.bootstrap)
+        table = run(*tool, "describe-producers", "--topic", topic, "--partition", partition)
+        return len(table.splitlines()) > 1
+
     def configure_topic(self, topic: str, config: Mapping[str, object]) -> None:
         entries = [
             ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)

@@ -71,6 +71,7 @@ class KafkaProxy:
         self.round_trip = round_trip  # seconds added to every answer
         self.rule: Callable[[Produce], Fault | None] | None = None  # called in the proxy's thread
         self.produces = 0
+        self.metadata_answers = 0
         self.applied: list[Fault] = []
         self.ports: dict[int, int] = {}  # from a broker's port to its proxy's
         self._brokers = [int(address.rpartition(":")[2]) for address in kafka.bootstrap.split(",")]
@@ -218,6 +219,7 @@ class _Connection:
                 frame = protocol.limit_versions(exchange.request, frame)
             elif exchange.request.key == protocol.METADATA:
                 frame = protocol.replace_ports(exchange.request, frame, self._proxy.ports)
+                self._proxy.metadata_answers += 1
             elif exchange.produce and isinstance(exchange.fault, FailAfterStoring):
                 frame = protocol.produce_error(exchange.request, exchange.produce, exchange.fault.error)
             exchange.answer.set_result((self._loop.time() + self._proxy.round_trip, frame))

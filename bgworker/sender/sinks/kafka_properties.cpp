@@ -26,7 +26,9 @@ constexpr std::pair<const char*, const char*> defaults[] = {
     {"partitioner", "murmur2_random"},
     {"message.timeout.ms", "0"},
     {"linger.ms", "0"},
-    {"queue.buffering.max.kbytes", "131072"},
+    // The topic's limit decides what is too large. Beyond socket.request.max.bytes, 100 MiB by default, a
+    // broker closes the connection instead of answering.
+    {"message.max.bytes", "100000000"},
     {"socket.nagle.disable", "true"},
     {"socket.keepalive.enable", "true"},
     {"reconnect.backoff.max.ms", "2000"},
@@ -59,10 +61,15 @@ const std::vector<Refusal>& refusals() {
         {"request.required.acks", loses, {"all", "-1"}},
         {"enable.idempotence", loses, {"true"}},
         {"api.version.request", loses, {"true"}},
+        {"api.version.fallback.ms", "The old protocol has neither headers nor idempotence.", {"0"}},
+        {"retries", loses, {"2147483647"}},
+        {"message.send.max.retries", loses, {"2147483647"}},
         {"queuing.strategy", loses, {"fifo"}},
         {"partitioner",
-         loses,
-         {"murmur2_random", "murmur2", "consistent_random", "consistent", "fnv1a_random", "fnv1a"}},
+         "It lets events be reordered, by scattering those of one key. In place of \"consistent_random\", "
+         "which "
+         "scatters the empty key, \"consistent\" keeps other keys on their partitions.",
+         {"murmur2_random", "murmur2", "consistent", "fnv1a_random", "fnv1a"}},
         {"test.mock.*", loses},
         {"message.timeout.ms", expires, {"0"}},
         {"delivery.timeout.ms", expires, {"0"}},
@@ -144,16 +151,6 @@ void check_brokers(const json& options) {
         throw invalid_option(name, "cannot hold credentials", "Use sasl.username and sasl.password.");
 }
 
-std::string get_property(const rd_kafka_conf_t& conf, const char* name) {
-    std::size_t size = 0;
-    if (rd_kafka_conf_get(&conf, name, nullptr, &size) != RD_KAFKA_CONF_OK)
-        return {};
-    std::vector<char> value(size + 1);
-    size = value.size();
-    rd_kafka_conf_get(&conf, name, value.data(), &size);
-    return value.data();
-}
-
 // Returns librdkafka's complaint, which may quote the value.
 std::string try_property(rd_kafka_conf_t& conf, const std::string& name, const std::string& value) {
     ErrorText error{};
@@ -179,6 +176,16 @@ std::string file_version(const std::string& path) {
 }
 
 } // namespace
+
+std::string get_property(const rd_kafka_conf_t& conf, const char* name) {
+    std::size_t size = 0;
+    if (rd_kafka_conf_get(&conf, name, nullptr, &size) != RD_KAFKA_CONF_OK)
+        return {};
+    std::vector<char> value(size + 1);
+    size = value.size();
+    rd_kafka_conf_get(&conf, name, value.data(), &size);
+    return value.data();
+}
 
 void set_property(rd_kafka_conf_t& conf, const std::string& name, const std::string& value) {
     if (!try_property(conf, name, value).empty())
@@ -252,10 +259,6 @@ void KafkaProperties::check_together() const {
             set_property(*conf, name, property.value.value());
     }
     make_producer(std::move(conf));
-}
-
-std::size_t KafkaProperties::size(const char* name) const {
-    return std::stoul(get_property(*literal_conf_, name));
 }
 
 KafkaConf KafkaProperties::make_conf() {

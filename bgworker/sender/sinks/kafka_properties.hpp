@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -28,8 +27,6 @@ public:
     // Throws Error if the properties contradict each other. Reads no secret and opens no connection.
     void check_together() const;
     const std::string& public_json() const { return public_json_; }
-    // The value of a numeric property.
-    std::size_t size(const char* name) const;
 
     // These two read the secrets, and throw Error if they cannot.
     KafkaConf make_conf();
@@ -47,6 +44,8 @@ private:
     std::string public_json_;
 };
 
+// Empty if the property has no value.
+std::string get_property(const rd_kafka_conf_t& conf, const char* name);
 // Throws Error if librdkafka does not accept it. The error does not quote the value.
 void set_property(rd_kafka_conf_t& conf, const std::string& name, const std::string& value);
 // Throws Error on failure.
