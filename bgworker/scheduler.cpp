@@ -107,9 +107,11 @@ public:
         pause_ = std::min(pause_, pg::settings::enabled ? jobs_.serve(survey.jobs) : jobs_.serve({}));
         if (survey.is_installed && pg::settings::enabled)
             maintain(changed);
+        else
+            has_needless_rows_ = false;
 
         const bool has_work = !survey.assignments.empty() || !survey.orphaned_slots.empty() ||
-                              !survey.jobs.empty() || supervisor_.has_stragglers() ||
+                              !survey.jobs.empty() || supervisor_.has_stragglers() || has_needless_rows_ ||
                               survey.keeps_slots_for_update || (survey.is_installed && retention_.has_work());
         return stays(has_work, survey);
     }
@@ -146,7 +148,20 @@ private:
             next_survey_ = {};
             next_review_ = Clock::now() + std::chrono::seconds(reviewed ? 30 : 1);
         }
+        forget_deleted_rows(changed);
         pause_ = std::min(pause_, retention_.step());
+    }
+
+    // A batch at a time.
+    void forget_deleted_rows(bool changed) {
+        if (changed || has_needless_rows_ || Clock::now() >= next_forgetting_) {
+            worker::try_transaction([&] {
+                has_needless_rows_ = pg::query("SELECT outbox._forget_deleted_rows()").at(0).first().flag();
+            });
+            next_forgetting_ = Clock::now() + Milliseconds(pg::settings::retention_interval_ms);
+        }
+        if (has_needless_rows_)
+            pause_ = std::min(pause_, Milliseconds(10));
     }
 
     static bool stays(bool has_work, const Survey& survey) {
@@ -166,6 +181,8 @@ private:
     JobPool jobs_;
     Retention retention_;
     Clock::time_point next_review_;
+    Clock::time_point next_forgetting_;
+    bool has_needless_rows_ = false;
     Milliseconds pause_{0};
 };
 

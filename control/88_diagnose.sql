@@ -87,10 +87,31 @@ BEGIN
                c.relowner
         FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
         WHERE starts_with(t.tgname, outbox._trigger_prefix()) AND t.tgenabled NOT IN ('O', 'A')
+          AND t.tgname <> outbox._keeping_trigger()
           AND NOT EXISTS (SELECT FROM pg_trigger parent
                           WHERE parent.oid = t.tgparentid AND parent.tgenabled NOT IN ('O', 'A'))
         GROUP BY c.oid, c.relowner
         HAVING bool_or(t.tgqual IS NULL AND NOT t.tgname LIKE '%:truncate');
+
+    -- A partition gets the trigger from its outbox, and is named only if the outbox's own is in order.
+    RETURN QUERY
+        SELECT 'error', 'disabled_trigger', c.oid::regclass::text,
+               format('trigger %I of outbox %s is %s, so rows that are deleted before they are delivered may be lost',
+                      outbox._keeping_trigger(), c.oid::regclass,
+                      CASE WHEN t.oid IS NULL THEN 'missing' ELSE 'disabled' END),
+               concat(CASE WHEN t.oid IS NULL THEN
+                          format(E'CREATE TRIGGER %I AFTER DELETE ON %s FOR EACH ROW '
+                                 'EXECUTE FUNCTION outbox.keep_deleted_row();\n',
+                                 outbox._keeping_trigger(), c.oid::regclass) END,
+                      format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I;', c.oid::regclass, outbox._keeping_trigger())),
+               c.relowner
+        FROM outbox._leaves l JOIN outbox._outboxes o ON o.relation = l.outbox JOIN pg_class c ON c.oid = l.leaf
+        LEFT JOIN pg_trigger t ON t.tgrelid = l.leaf AND t.tgname = outbox._keeping_trigger()
+        LEFT JOIN pg_trigger root ON root.tgrelid = l.outbox AND root.tgname = outbox._keeping_trigger()
+        WHERE o.cdc IS NOT TRUE AND coalesce(t.tgenabled NOT IN ('O', 'A'), true)
+          AND (l.leaf = l.outbox OR root.tgenabled IN ('O', 'A'))
+          AND l.leaf IN (SELECT leaf FROM outbox._horizons JOIN outbox._live_states USING (stream)
+                         WHERE status <> 'left');
 END $$;
 
 CREATE FUNCTION outbox._retention_problems() RETURNS SETOF outbox._problem
