@@ -91,11 +91,34 @@ Connection::Connection(pg_conn* connection, std::chrono::seconds patience)
     if (PQstatus(connection) != CONNECTION_OK)
         throw ConnectionError(last_error(connection));
     PQsetNoticeReceiver(connection, print_notice, nullptr);
-    users_search_path_ = query("SHOW search_path").text();
-    query("SET search_path = pg_catalog, pg_temp");
+}
+
+void Connection::begin(Access access) {
+    run(std::string("BEGIN ISOLATION LEVEL READ COMMITTED") +
+        (access == Access::read_only ? " READ ONLY" : ""));
+    users_search_path_ = run("SHOW search_path").text();
+    run("SET LOCAL search_path = pg_catalog, pg_temp");
+    // PgBouncer would pass a name from the start-up packet on to a client that gives none.
+    if (!has_value(ParsedOptions(PQconninfo(connection_.get()), PQconninfoFree).get(), "application_name"))
+        run("SET LOCAL application_name = pg_outbox");
 }
 
 Result Connection::query(const std::string& sql, const Parameters& parameters) {
+    if (PQtransactionStatus(connection_.get()) != PQTRANS_IDLE)
+        return run(sql, parameters);
+    begin(Access::read_only);
+    try {
+        Result result = run(sql, parameters);
+        run("COMMIT");
+        return result;
+    } catch (const ServerError&) {
+        if (PQtransactionStatus(connection_.get()) == PQTRANS_INERROR)
+            run("ROLLBACK");
+        throw;
+    }
+}
+
+Result Connection::run(const std::string& sql, const Parameters& parameters) {
     std::vector<const char*> values;
     for (const auto& parameter : parameters)
         values.push_back(parameter ? parameter->c_str() : nullptr);
@@ -161,7 +184,6 @@ PGconn* Connector::open_connection(const std::string& database) const {
         {"dbname", needs_placeholder ? "postgres" : options_.dbname.c_str()},
         {"dbname", database.c_str()},
         {"password", password_.c_str()},
-        {"fallback_application_name", "pg_outbox"},
         {"client_encoding", "UTF8"},
         {nullptr, nullptr},
     };

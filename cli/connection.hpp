@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -49,22 +50,30 @@ private:
 // Text or NULL for $1, $2, ...
 using Parameters = std::vector<std::optional<std::string>>;
 
-// A session in UTF-8 whose search_path is pg_catalog alone. For one thread at a time.
+// A session in UTF-8 whose statements find only pg_catalog on their search_path. For one thread at a time.
+//
+// A pooler may hand the session to another client after any transaction. So every statement runs inside one,
+// and callers must change nothing that outlasts it: SET LOCAL, never SET.
 class Connection {
 public:
     // query() gives up after `patience`, unless that is zero.
     Connection(pg_conn* connection, std::chrono::seconds patience);
 
-    // One statement.
+    enum class Access : std::uint8_t { read_only, read_write };
+    // At READ COMMITTED. The caller ends it.
+    void begin(Access access);
+
+    // One statement. Outside a transaction, it gets a read-only one of its own.
     Result query(const std::string& sql, const Parameters& parameters = {});
-    // The columns of a statement, without running it.
+    // The columns of a statement, without running it. Inside a transaction.
     Result describe(const std::string& sql, const std::vector<unsigned>& parameter_types);
 
     std::string database() const;
-    // The search_path that the session began with, which the names in a user's own query rely on.
+    // The search_path from before begin(), which the names in a user's own query rely on.
     const std::string& users_search_path() const { return users_search_path_; }
 
 private:
+    Result run(const std::string& sql, const Parameters& parameters = {});
     pg_result* next_result();
 
     std::unique_ptr<pg_conn, void (*)(pg_conn*)> connection_;

@@ -62,6 +62,17 @@ unpack() {
     done
 }
 
+# satisfy_libraries_of ARCHIVE...: installs the libraries that unpacked packages need, except LLVM and libpq.
+satisfy_libraries_of() {
+    local archive libraries
+    mapfile -t libraries < <(
+        for archive; do
+            dpkg-deb --field "$archive" Depends
+        done | sed 's/, /\n/g' | grep -E '^(lib|zlib|tzdata)' | grep -vE '^lib(llvm|pq)' | sort -u
+    )
+    satisfy "${libraries[@]}"
+}
+
 # download_source FOLDER PACKAGE: fetches the archives of a source package that has the name of its binary one.
 # Of several versions it takes the oldest, the release's own, since a security update's may not be mirrored.
 # Few machines list source repositories, so apt gets lists of its own and the system's stay as they are.

@@ -28,7 +28,7 @@ bool has_extension(Connection& connection) {
 }
 
 void begin(Connection& connection) {
-    connection.query("BEGIN ISOLATION LEVEL READ COMMITTED");
+    connection.begin(Connection::Access::read_write);
     // So that settings compare as text.
     connection.query("SET LOCAL TimeZone = 'UTC'");
     connection.query("SET LOCAL IntervalStyle = 'postgres'");

@@ -13,14 +13,13 @@ constexpr int connect_timeout_seconds = 5;
 constexpr std::chrono::seconds patience{12};
 constexpr std::chrono::minutes rediscovery_interval{1};
 
-constexpr const char* session_settings = R"(
-    SELECT set_config('default_transaction_read_only', 'on', false), set_config('statement_timeout', '10s', false),
-           set_config('jit', 'off', false), set_config('TimeZone', 'UTC', false),
-           set_config('IntervalStyle', 'postgres', false))";
+constexpr const char* transaction_settings = R"(
+    SELECT set_config('statement_timeout', '10s', true), set_config('jit', 'off', true),
+           set_config('TimeZone', 'UTC', true), set_config('IntervalStyle', 'postgres', true))";
 
 // An owner would see errors that quote rows.
 constexpr const char* give_up_privileges = R"(
-    SELECT set_config('role', 'pg_monitor', false)
+    SELECT set_config('role', 'pg_monitor', true)
     WHERE pg_has_role('pg_monitor', CASE WHEN current_setting('server_version_num')::int < 160000
                                          THEN 'MEMBER' ELSE 'SET' END))";
 
@@ -208,15 +207,18 @@ void Observer::observe_server(Json& snapshot) {
 
 void Observer::observe_database(Connection& connection, Json& snapshot) {
     const std::string name = connection.database();
-    connection.query(session_settings);
     if (connection.query("SELECT FROM pg_extension WHERE extname = 'pg_outbox'").rows() == 0) {
         with_extension_.erase(name);
         without_extension_[name] = Clock::now() + rediscovery_interval;
         return;
     }
     with_extension_.insert(name);
+    connection.begin(Connection::Access::read_only);
+    connection.query(transaction_settings);
     connection.query(give_up_privileges);
     const Json found = Json::parse(connection.query(everything, {max_lag_}).text());
+    // A pooler would close a server connection that its client leaves inside a transaction.
+    connection.query("COMMIT");
     for (const auto& [list, rows] : found.items())
         snapshot[list].insert(snapshot[list].end(), rows.begin(), rows.end());
 }
