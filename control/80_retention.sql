@@ -37,38 +37,67 @@ BEGIN
     RETURN format('outbox._matches(%s, %L)', event_type, patterns);
 END $$;
 
--- A generated outbox is walked by seq, up to the first batch that holds nothing expired. Any other has
--- no index to rely on, and is walked by pages. Each query gives a count and the next cursor.
+-- SQL for the bytes that a row's values take on disk, in its TOAST table too. pg_column_size() of a column
+-- reads only the pointer to such a value, where that of the whole row would fetch it.
+CREATE FUNCTION outbox._stored_bytes_sql(leaf regclass) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT concat('0::bigint', string_agg(format(' + coalesce(pg_column_size(%I), 0)', attname), ''))
+        FROM pg_attribute
+        WHERE attrelid = leaf AND attnum > 0 AND NOT attisdropped AND attlen = -1 AND attgenerated <> 'v');
+
+-- The query for one batch, which gives a count and the next cursor. It looks at the rows after the cursor,
+-- and stops at the one that brings the deleted bytes to batch_bytes, so even the largest row gets its turn.
+--
+-- A generated outbox is walked by seq, up to the first batch that holds nothing expired. Any other has no
+-- index to rely on, and is walked by ctid, with the cursor page * 65536 + item. A page number alone would not
+-- do: one page can point to gigabytes of TOAST.
 CREATE FUNCTION outbox._purge_sql(entry outbox._outboxes, leaf regclass, cursor bigint, is_expired text,
                                   is_covered text)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     batch_rows CONSTANT integer := 1000;
-    batch_bytes CONSTANT integer := 64 * 1024 * 1024;
+    batch_bytes CONSTANT integer := 16 * 1024 * 1024;
     batch_pages CONSTANT integer := 32;
     pages bigint := pg_relation_size(leaf) / current_setting('block_size')::integer;
-    first_page bigint := coalesce(cursor, 0);
+    end_page bigint;
+    walk_key text;
+    rows_ahead text;
+    next_cursor text;
 BEGIN
     IF entry.generated THEN
-        RETURN format($sql$
-            WITH next AS (
-                SELECT ctid AS place, seq, %2$s AS is_expired, %3$s AS is_covered,
-                       coalesce(pg_column_size(payload), 0) AS bytes
-                FROM ONLY %1$s WHERE seq > %4$L::bigint ORDER BY seq LIMIT %5$s),
-            batch AS (
-                SELECT * FROM (SELECT *, sum(bytes) OVER (ORDER BY seq) - bytes AS bytes_before FROM next) sized
-                WHERE bytes_before < %6$s),
-            deleted AS (
-                DELETE FROM ONLY %1$s
-                WHERE ctid = ANY (ARRAY(SELECT place FROM batch WHERE is_expired AND is_covered)) RETURNING 1)
-            SELECT ARRAY[(SELECT count(*) FROM deleted), (SELECT max(seq) FROM batch HAVING bool_or(is_expired))]
-        $sql$, leaf, is_expired, is_covered, coalesce(cursor, -9223372036854775807), batch_rows, batch_bytes);
+        walk_key := 'seq';
+        rows_ahead := format('seq > %L::bigint ORDER BY seq LIMIT %s',
+                             coalesce(cursor, -9223372036854775807), batch_rows);
+        next_cursor := 'SELECT max(walk_key) FROM batch HAVING bool_or(is_expired)';
+    ELSE
+        cursor := coalesce(cursor, 0);
+        end_page := cursor / 65536 + batch_pages;
+        walk_key := 'ctid';
+        rows_ahead := format($sql$ctid > '(%s,%s)' AND ctid < '(%s,0)' AND %s AND %s$sql$,
+                             cursor / 65536, cursor % 65536, end_page, is_expired, is_covered);
+        next_cursor := format($sql$
+            SELECT CASE WHEN count(*) < (SELECT count(*) FROM ahead)
+                        THEN ((max(place)::text::point)[0] * 65536 + (max(place)::text::point)[1])::bigint
+                        ELSE %L::bigint END
+            FROM batch$sql$, CASE WHEN end_page < pages THEN end_page * 65536 END);
     END IF;
+    -- The DELETE repeats the conditions, for a row that someone updates meanwhile.
     RETURN format($sql$
-        WITH deleted AS (DELETE FROM ONLY %s WHERE ctid >= '(%s,0)' AND ctid < '(%s,0)' AND %s AND %s RETURNING 1)
-        SELECT ARRAY[(SELECT count(*) FROM deleted), %L::bigint]
-    $sql$, leaf, first_page, first_page + batch_pages, is_expired, is_covered,
-           CASE WHEN first_page + batch_pages < pages THEN first_page + batch_pages END);
+        WITH ahead AS MATERIALIZED (
+            SELECT ctid AS place, %2$s AS walk_key, %4$s AS is_expired,
+                   CASE WHEN %4$s AND %5$s THEN %6$s END AS bytes
+            FROM ONLY %1$s WHERE %3$s),
+        batch AS (
+            SELECT * FROM (SELECT *, sum(bytes) OVER (ORDER BY walk_key) - coalesce(bytes, 0) AS bytes_before
+                           FROM ahead) sized
+            WHERE coalesce(bytes_before, 0) < %7$s),
+        deleted AS (
+            DELETE FROM ONLY %1$s
+            WHERE ctid = ANY (ARRAY(SELECT place FROM batch WHERE bytes IS NOT NULL)) AND (%4$s AND %5$s) IS TRUE
+            RETURNING 1)
+        SELECT ARRAY[(SELECT count(*) FROM deleted), (%8$s)]
+    $sql$, leaf, walk_key, rows_ahead, is_expired, is_covered, outbox._stored_bytes_sql(leaf), batch_bytes,
+           next_cursor);
 END $$;
 
 -- One batch. next_cursor is NULL when the pass over the table has ended.

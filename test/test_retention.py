@@ -96,6 +96,55 @@ def test_the_size_levels_off_under_steady_load(db, folder):
     assert stream.numbers() == list(range(1, 16_001))
 
 
+BULK = "repeat('x', 500000)"
+BULKY_OUTBOXES = {
+    "registered": ("own", f"INSERT INTO own (payload) SELECT to_jsonb({BULK})"),
+    "registered, beside the payload": ("own", f"INSERT INTO own (note) SELECT {BULK}"),
+    "partitioned": ("parts", f"INSERT INTO parts (payload) SELECT to_jsonb({BULK})"),
+    "generated": ("e_outbox", f"INSERT INTO e_outbox (payload) SELECT to_json({BULK})"),
+    "generated, in the headers": (
+        "e_outbox",
+        f"INSERT INTO e_outbox (payload, headers) SELECT '1', jsonb_build_object('h', {BULK})",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", BULKY_OUTBOXES)
+def test_a_batch_is_bounded_in_bytes(db, kind):
+    table, insert = BULKY_OUTBOXES[kind]
+    db.execute(f"""
+        CREATE TABLE own (id serial, at timestamptz DEFAULT now(), payload jsonb, note text);
+        CREATE TABLE parts (LIKE own INCLUDING DEFAULTS) PARTITION BY RANGE (id);
+        CREATE TABLE part PARTITION OF parts DEFAULT;
+        CREATE TABLE deletions (xid xid8 DEFAULT pg_current_xact_id());
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO public.deletions DEFAULT VALUES; RETURN NULL; END';
+        CREATE TRIGGER note AFTER DELETE ON {table} FOR EACH ROW EXECUTE FUNCTION note()""")
+    for column in ("payload", "headers" if table == "e_outbox" else "note"):
+        db.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
+    db.execute(f"{insert} FROM generate_series(1, 80)")
+    if table == "e_outbox":
+        call(db, "alter_event_type", "e", purge_uncovered=True)
+    else:
+        call(db, "register_table", table, "own", time_column="at", retention="0", purge_uncovered=True)
+    wait_until(lambda: not db.value(f"SELECT count(*) FROM {table}"))
+    assert db.column("SELECT count(*) FROM deletions GROUP BY xid ORDER BY xid") == [34, 34, 12]
+
+
+def test_a_pass_gets_past_rows_that_stay_and_rows_larger_than_a_batch(db):
+    db.execute("""
+        CREATE TABLE own (id int, at timestamptz DEFAULT now(), payload text);
+        ALTER TABLE own ALTER payload SET STORAGE EXTERNAL;
+        CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN IF OLD.id = 1 THEN RETURN NULL; END IF; RETURN OLD; END';
+        CREATE TRIGGER keep BEFORE DELETE ON own FOR EACH ROW EXECUTE FUNCTION keep();
+        INSERT INTO own (id, payload) SELECT n, repeat('1', 17000000) FROM generate_series(1, 2) n;
+        INSERT INTO own SELECT n, CASE WHEN n % 9000 = 0 THEN 'infinity' ELSE now() END
+        FROM generate_series(3, 20000) n""")
+    call(db, "register_table", "own", "own", time_column="at", retention="0", purge_uncovered=True)
+    wait_until(lambda: db.column("SELECT id FROM own ORDER BY id") == [1, 9000, 18000])
+
+
 def test_triggers_that_retention_fires_run_as_the_owner(db, folder):
     db.execute("""
         CREATE ROLE hostile; CREATE SCHEMA lair AUTHORIZATION hostile; SET ROLE hostile;
