@@ -125,23 +125,6 @@ bool opens(char byte) {
     return byte == '[' || byte == '{';
 }
 
-// The valid value that `text` starts with.
-std::string_view first_value(std::string_view text) {
-    const char* at = text.data();
-    const char* end = at + text.size();
-    if (text.starts_with('"'))
-        return between(at, skip_string(at + 1, end));
-    if (text.empty() || !opens(*at))
-        return text.substr(0, text.find_first_of(",} \t\n\r"));
-    std::size_t depth = 0;
-    while ((at = find_bracket(at, end)) < end) {
-        depth = opens(*at++) ? depth + 1 : depth - 1;
-        if (depth == 0)
-            break;
-    }
-    return between(text.data(), at);
-}
-
 void skip_any_of(std::string_view& text, std::string_view bytes) {
     text.remove_prefix(std::min(text.find_first_not_of(bytes), text.size()));
 }
@@ -265,6 +248,22 @@ bool is_object(std::string_view text) {
     return text.starts_with('{');
 }
 
+std::string_view first_value(std::string_view text) {
+    const char* at = text.data();
+    const char* end = at + text.size();
+    if (text.starts_with('"'))
+        return between(at, skip_string(at + 1, end));
+    if (text.empty() || !opens(*at))
+        return text.substr(0, text.find_first_of(",]} \t\n\r"));
+    std::size_t depth = 0;
+    while ((at = find_bracket(at, end)) < end) {
+        depth = opens(*at++) ? depth + 1 : depth - 1;
+        if (depth == 0)
+            break;
+    }
+    return between(text.data(), at);
+}
+
 Members::Members(std::string_view object) : rest_(object) {
     skip_any_of(rest_, "{ \t\n\r");
 }
@@ -280,6 +279,13 @@ std::optional<Member> Members::next() {
     rest_.remove_prefix(member.value.size());
     skip_any_of(rest_, ", \t\n\r");
     return member;
+}
+
+std::optional<std::string_view> Elements::next() {
+    skip_any_of(rest_, ", \t\n\r");
+    const std::string_view element = first_value(rest_);
+    rest_.remove_prefix(element.size());
+    return element.empty() ? std::nullopt : std::optional(element);
 }
 
 std::string quoted(std::string_view text) {

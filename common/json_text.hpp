@@ -36,12 +36,24 @@ struct Member {
 };
 
 bool is_object(std::string_view text);
+// The valid value that `text` starts with.
+std::string_view first_value(std::string_view text);
 
 // Walks the members of a valid JSON object.
 class Members {
 public:
     explicit Members(std::string_view object);
     std::optional<Member> next();
+
+private:
+    std::string_view rest_;
+};
+
+// Walks the elements of a valid JSON array.
+class Elements {
+public:
+    explicit Elements(std::string_view array) : rest_(array.substr(1)) {}
+    std::optional<std::string_view> next();
 
 private:
     std::string_view rest_;

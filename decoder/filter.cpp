@@ -1,11 +1,10 @@
 #include "decoder/filter.hpp"
 
 #include "common/error.hpp"
-#include "common/json_text.hpp"
+#include "common/limits.hpp"
 #include "common/spelling.hpp"
-#include "common/text.hpp"
-#include "pg/encoding.hpp"
 #include "pg/guard.hpp"
+#include "pg/memory_limit.hpp"
 
 extern "C" {
 #include "utils/jsonb.h"
@@ -14,6 +13,11 @@ extern "C" {
 
 namespace outbox {
 namespace {
+
+// What the document and the evaluation may take together. like_regex takes four bytes for each of a string.
+std::size_t memory_allowed_for(const Event& event) {
+    return 64 * limits::mebibyte + 5 * event.payload.size();
+}
 
 bool is_predicate(JsonPath* path) {
     JsonPathItem root;
@@ -40,10 +44,10 @@ bool is_predicate(JsonPath* path) {
 }
 
 // Nothing where the predicate is unknown, which is what an error inside a comparison gives.
-std::optional<bool> evaluate(const char* document, const char* path) {
+std::optional<bool> match(const char* document, const char* path) {
     LOCAL_FCINFO(call, 2);
     InitFunctionCallInfoData(*call, nullptr, 2, InvalidOid, nullptr, nullptr);
-    call->args[0] = {DirectFunctionCall1(jsonb_in, CStringGetDatum(document)), false};
+    call->args[0] = {PointerGetDatum(document), false};
     call->args[1] = {PointerGetDatum(path), false};
     const Datum result = jsonb_path_match_opr(call);
     return call->isnull ? std::nullopt : std::optional(DatumGetBool(result));
@@ -66,22 +70,14 @@ Filter::Filter(const std::string& text) {
             sqlstate::invalid_parameter_value, "filter " + in_quotes(text) + " is not a predicate",
             "Write a condition such as $.payload.total > 100 or exists($.payload ? (@.vip == true)).");
     path_.assign(reinterpret_cast<const char*>(path), VARSIZE(path));
-
-    // Parsing the payload is most of the cost, and only these can reach it.
-    const std::string_view canonical =
-        pg::call([&] { return DatumGetCString(DirectFunctionCall1(jsonpath_out, PointerGetDatum(path))); });
-    const auto has = [&](std::string_view part) { return canonical.find(part) != std::string_view::npos; };
-    reads_payload_ = has("payload") || has("*") || has("keyvalue");
+    names_ = members_named_in(
+        pg::call([&] { return DatumGetCString(DirectFunctionCall1(jsonpath_out, PointerGetDatum(path))); }));
 }
 
 bool Filter::keeps(const Event& event) {
-    write_document(event);
     std::optional<bool> verdict;
     try {
-        verdict = pg::call([&] {
-            const std::string_view document = pg::from_utf8(document_.view(), converted_);
-            return evaluate(pnstrdup(document.data(), document.size()), path_.data());
-        });
+        verdict = evaluate(event);
     } catch (const pg::ServerError& error) {
         if (!is_fault_of_event(error.data()->sqlerrcode))
             throw;
@@ -95,35 +91,22 @@ bool Filter::keeps(const Event& event) {
     return *verdict;
 }
 
-void Filter::write_document(const Event& event) {
-    const auto string_member = [&](std::string_view opening, std::string_view value) {
-        document_.append(opening);
-        json::write_string(document_, value);
-    };
-    document_.clear();
-    string_member(R"({"id":)", event.id);
-    string_member(R"(,"type":)", event.type);
-    string_member(R"(,"op":)", op_name(event.op));
-    if (event.key)
-        string_member(R"(,"key":)", *event.key);
-    else
-        document_.append(R"(,"key":null)");
+std::optional<bool> Filter::evaluate(const Event& event) {
+    const pg::Scratch scratch(memory_);
+    const std::size_t allowed = memory_allowed_for(event);
+    Buffer document;
+    write_filter_document(document, event, names_, allowed);
 
-    document_.append(R"(,"headers":{)");
-    for (const Header& header : event.headers) {
-        string_member(&header == event.headers.data() ? "" : ",", header.name);
-        string_member(":", header.value);
+    // The server keeps every item that a step yields until the end. A path that searches one array for each
+    // element of another thus takes the product of their lengths, which no check of the payload can foresee.
+    const pg::MemoryLimit limit(memory_.get(), allowed - document.size());
+    try {
+        return pg::call([&] { return match(document.data(), path_.data()); });
+    } catch (const pg::ServerError& error) {
+        if (pg::MemoryLimit::caused(error))
+            refuse_filter_memory();
+        throw;
     }
-    document_.append(R"(},"payload":)");
-    document_.append(reads_payload_ && event.payload_kind == PayloadKind::json ? event.payload : "null");
-
-    string_member(R"(,"source":{"schema":)", event.source.schema);
-    string_member(R"(,"table":)", event.source.table);
-    document_.append(R"(,"txId":)");
-    write_integer(document_, static_cast<std::int64_t>(event.source.transaction_id));
-    document_.append(R"(,"lsn":)");
-    write_integer(document_, static_cast<std::int64_t>(event.position.lsn));
-    document_.append("}}");
 }
 
 } // namespace outbox

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
-#include <string_view>
 
-#include "common/buffer.hpp"
 #include "decoder/event.hpp"
+#include "decoder/filter_document.hpp"
+#include "pg/memory.hpp"
 
 namespace outbox {
 
@@ -14,16 +15,15 @@ public:
     // `text` is in the database's encoding. Throws unless it is a predicate.
     explicit Filter(const std::string& text);
 
-    // Throws BadEvent if the predicate fails or is unknown. Leaves scratch memory in the current context.
+    // Throws BadEvent if the predicate fails, is unknown, or needs too much memory.
     bool keeps(const Event& event);
 
 private:
-    void write_document(const Event& event);
+    std::optional<bool> evaluate(const Event& event);
 
     std::string path_; // the jsonpath datum
-    bool reads_payload_ = true;
-    Buffer document_;
-    Buffer converted_;
+    MemberNames names_;
+    pg::Memory memory_{"pg_outbox filter", ALLOCSET_DEFAULT_INITSIZE};
 };
 
 } // namespace outbox

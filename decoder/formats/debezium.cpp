@@ -307,7 +307,7 @@ private:
         else
             json::write_string(array, key);
         array.append(is_single ? "]" : "");
-        Elements values(array.view().front() == '[' ? array.view() : "[]");
+        json::Elements values(array.view().front() == '[' ? array.view() : "[]");
 
         out.append('{');
         for (const Field& field : table.key_fields) {

@@ -102,23 +102,4 @@ void escape_as_jackson(Buffer& out, std::size_t start) {
     }
 }
 
-std::optional<std::string_view> Elements::next() {
-    constexpr std::string_view separators = ", \t\n\r";
-    rest_.remove_prefix(std::min(rest_.find_first_not_of(separators), rest_.size()));
-    std::size_t size = 0;
-    for (int depth = 0; size < rest_.size(); ++size) {
-        const char byte = rest_[size];
-        if (depth == 0 && (byte == ']' || separators.find(byte) != std::string_view::npos))
-            break;
-        if (byte == '"') {
-            for (++size; size < rest_.size() && rest_[size] != '"';)
-                size += rest_[size] == '\\' ? 2 : 1;
-        }
-        depth += byte == '[' || byte == '{' ? 1 : byte == ']' || byte == '}' ? -1 : 0;
-    }
-    const std::string_view element = rest_.substr(0, size);
-    rest_.remove_prefix(element.size());
-    return element.empty() ? std::nullopt : std::optional(element);
-}
-
 } // namespace outbox::formats::debezium

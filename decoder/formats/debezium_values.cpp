@@ -169,7 +169,7 @@ bool write_any(Buffer& out, const ColumnShape& column, std::string_view value, D
     if (value.front() != '[')
         return false;
     out.append('[');
-    Elements elements(value);
+    json::Elements elements(value);
     for (bool is_first = true; const std::optional<std::string_view> element = elements.next();) {
         out.append(std::exchange(is_first, false) ? "" : ",");
         const bool is_dimension = element->front() == '[' && (is_exact || !is_document(column.kind));

@@ -42,16 +42,6 @@ void write_jsonb_text(Buffer& out, std::string_view document);
 // Rewrites the JSON from `start` on with Jackson's escapes. A key's bytes decide its partition.
 void escape_as_jackson(Buffer& out, std::size_t start);
 
-// Walks the elements of a valid JSON array.
-class Elements {
-public:
-    explicit Elements(std::string_view array) : rest_(array.substr(1)) {}
-    std::optional<std::string_view> next();
-
-private:
-    std::string_view rest_;
-};
-
 // These take a value's text.
 bool write_double(Buffer& out, std::string_view text);
 bool write_float(Buffer& out, std::string_view text);

@@ -34,6 +34,9 @@ struct Conflict : BadEvent {
     Conflict() : BadEvent("the payload fits no schema") {}
 };
 
+// A member of the schema takes about 250 bytes, and its text may take 8. Objects in an array share theirs.
+constexpr std::size_t most_members = 250'000;
+
 // A name that is given twice has its first place and its last value.
 struct Object {
     explicit Object(std::string_view text) {
@@ -43,6 +46,8 @@ struct Object {
                 values.insert_or_assign(json::unescaped(member->name), member->value);
             if (is_new)
                 in_order.push_back(&*place);
+            if (in_order.size() > most_members)
+                throw Conflict();
         }
     }
 
@@ -66,6 +71,7 @@ Type number_type(std::string_view text) {
 // Each object in an array gets the members of all others, which takes quadratic time and room.
 struct Inference : ExpansionRules {
     std::size_t merges_left;
+    std::size_t members = 0; // in the schemas that are being held
 };
 constexpr std::size_t spare_merges = std::size_t{1} << 18;
 
@@ -81,10 +87,12 @@ void merge_members(Schema& into, Schema other, Inference& rules) {
     for (Schema& member : into.parts)
         known.emplace(member.name, &member);
     for (Schema& member : other.parts) {
-        if (const auto found = known.find(member.name); found != known.end())
+        if (const auto found = known.find(member.name); found != known.end()) {
             merge(*found->second, std::move(member), rules);
-        else
+            --rules.members;
+        } else {
             into.parts.push_back(std::move(member));
+        }
     }
 }
 
@@ -120,8 +128,9 @@ Schema infer_array(std::string_view array, Inference& rules) {
     std::optional<Schema> first;
     Schema merged;
     bool has_nulls = false;
-    debezium::Elements elements(array);
+    json::Elements elements(array);
     while (const std::optional<std::string_view> element = elements.next()) {
+        const std::size_t members_before = rules.members;
         if (*element == "null") {
             has_nulls = true;
         } else if (!first) {
@@ -130,6 +139,8 @@ Schema infer_array(std::string_view array, Inference& rules) {
             merge(merged, std::move(next), rules);
             // Debezium's union of different objects is not optional.
             merged.is_required = merged.type == Type::object;
+        } else {
+            rules.members = members_before;
         }
     }
     if (!first && !has_nulls)
@@ -144,11 +155,16 @@ Schema infer_array(std::string_view array, Inference& rules) {
 Schema infer_object(std::string_view text, Inference& rules) {
     Schema schema{Type::object};
     const Object object(text);
+    rules.members += object.in_order.size();
+    if (rules.members > most_members)
+        throw Conflict();
     for (const auto* member : object.in_order) {
         Schema part = infer(member->second, rules);
         part.name = member->first;
         if (part.type != Type::none)
             schema.parts.push_back(std::move(part));
+        else
+            --rules.members;
     }
     return schema;
 }
@@ -196,7 +212,7 @@ void write_array(Buffer& out, std::string_view array, const Schema& schema) {
     if (schema.type != Type::array)
         throw Conflict();
     out.append('[');
-    debezium::Elements elements(array);
+    json::Elements elements(array);
     for (bool is_first = true; const std::optional<std::string_view> element = elements.next();
          is_first = false) {
         out.append(is_first ? "" : ",");
