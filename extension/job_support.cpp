@@ -31,7 +31,9 @@ void return_rows(FunctionCallInfo fcinfo, Oid role, int security_flags, const ch
     SPIExecuteOptions options{};
     options.must_return_tuples = true;
     options.dest = CreateDestReceiver(DestTuplestore);
-    SetTuplestoreDestReceiverParams(options.dest, result->setResult, CurrentMemoryContext, true,
+    // The receiver either detoasts or checks the columns. As with RETURN QUERY, the caller's snapshot keeps
+    // toasted values readable.
+    SetTuplestoreDestReceiverParams(options.dest, result->setResult, CurrentMemoryContext, false,
                                     result->setDesc, "query does not return the expected columns");
     pg::run_as(role, [&] {
         Oid user = InvalidOid;
