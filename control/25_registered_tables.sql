@@ -46,10 +46,16 @@ END $$;
 
 CREATE FUNCTION outbox._save_registration(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    -- A stream may then give up its slot, which alone has the events of the rows that were deleted until now.
+    frees_slots boolean := entry.append_only AND NOT outbox._allows_data_loss()
+        AND EXISTS (SELECT FROM outbox._outboxes WHERE relation = entry.relation AND NOT append_only);
 BEGIN
     PERFORM outbox._check_user_table(entry.relation, 'be an outbox');
+    PERFORM outbox._require_delivered(entry.relation, rows_only => false) WHERE frees_slots;
     -- The rows of a transaction that is already writing would never be decoded as events.
     PERFORM outbox._lock_out_writers(entry.relation);
+    PERFORM outbox._require_delivered(entry.relation, rows_only => false) WHERE frees_slots;
     PERFORM outbox._save_outbox(entry);
 END $$;
 

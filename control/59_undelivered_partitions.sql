@@ -1,24 +1,29 @@
--- The WAL keeps the events of a table that leaves its outbox, except those that only a catch-up would send.
+-- A partition leaves its outbox only once no stream may have to read its rows: in a catch-up that is due, or after
+-- losing its slot.
 --
 -- A command is checked twice. Before it, the rows are searched while writers go on, but more can come and a catch-up
 -- can become due while it waits for its locks. After it, nothing can change until it commits.
 
--- Refuses if a stream whose catch-up is due would miss rows of these tables.
-CREATE FUNCTION outbox._keep_for_catch_up(tables oid[]) RETURNS void
+CREATE FUNCTION outbox._keep_for_readers(tables oid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    h outbox._horizons;
+    reader record;
 BEGIN
-    FOR h IN SELECT due.* FROM outbox._horizons due JOIN outbox._row_readers r USING (stream, leaf)
-             WHERE leaf = ANY (tables) AND r.is_due LOOP
-        CONTINUE WHEN NOT outbox._has_unsent_rows(h);
+    FOR reader IN
+        SELECT h, t AS state, r.stream, r.leaf, r.is_due
+        FROM outbox._row_readers r JOIN outbox._horizons h USING (stream, leaf) JOIN outbox._live_states t USING (stream)
+        WHERE r.leaf = ANY (tables)
+    LOOP
+        CONTINUE WHEN NOT outbox._has_unsent_rows(reader.h);
         IF outbox._allows_data_loss() THEN
-            RAISE WARNING 'removing a table that stream "%" has yet to catch up on, with its undelivered events', h.stream
+            RAISE WARNING 'removing a table whose events stream "%" may not have delivered', reader.stream
                 USING HINT = 'Its rows are sent if it is restored, and attached or registered again.';
-        ELSE
+        -- A horizon trails the relay by a few seconds.
+        ELSIF reader.is_due OR NOT outbox._relay_vouches(reader.state, ARRAY[reader.h], at_once => false) THEN
             PERFORM outbox._fail('55006',
-                format('stream "%s" has yet to catch up on %s', h.stream,
-                       outbox._part_name(outbox._outbox_of(h.leaf), h.leaf)),
+                format('stream "%s" %s %s', reader.stream,
+                       CASE WHEN reader.is_due THEN 'has yet to catch up on' ELSE 'may not have delivered all events of' END,
+                       outbox._part_name(outbox._outbox_of(reader.leaf), reader.leaf)),
                 outbox._data_loss_hint());
         END IF;
     END LOOP;
@@ -33,13 +38,11 @@ DECLARE
 BEGIN
     IF entry.relation IS NULL OR entry.relation = part THEN
         RETURN;
-    END IF;
-    -- Also where no catch-up is due, to leave little for the search under the command's locks. A concurrent detach
-    -- commits in between, and holds no lock that writers need.
-    PERFORM outbox._rows_below(leaf) FROM (SELECT DISTINCT leaf FROM outbox._row_readers WHERE leaf = ANY (tables)) r
-    WHERE NOT is_concurrent;
-    IF NOT outbox._allows_data_loss() THEN
-        PERFORM outbox._keep_for_restored_streams(entry, part), outbox._keep_for_catch_up(tables);
+    ELSIF NOT outbox._allows_data_loss() THEN
+        PERFORM outbox._keep_for_restored_streams(entry, part), outbox._keep_for_readers(tables);
+    -- This leaves little for the search under the command's locks. A concurrent detach holds none that writers need.
+    ELSIF NOT is_concurrent THEN
+        PERFORM outbox._rows_below(leaf) FROM outbox._row_readers WHERE leaf = ANY (tables);
     END IF;
 END $$;
 
@@ -50,10 +53,11 @@ BEGIN
     -- From here on, neither a new stream nor a recovery can begin without seeing that the tables have left.
     PERFORM outbox._lock_configuration();
     PERFORM FROM outbox._horizons WHERE leaf = ANY (tables) FOR UPDATE;
-    PERFORM outbox._keep_for_catch_up(tables);
+    PERFORM outbox._keep_for_readers(tables);
     PERFORM outbox._keep_for_restored_streams(outbox._outbox_of(leaf), leaf) FROM outbox._leaves WHERE leaf = ANY (tables);
-    UPDATE outbox._horizons h SET needs_slot = outbox._has_unsent_rows(h)
-    FROM outbox._outboxes o WHERE h.leaf = ANY (tables) AND h.status = 'covered' AND o.relation = h.outbox AND o.append_only;
+    UPDATE outbox._horizons h SET needs_slot = outbox._allows_data_loss() AND outbox._has_unsent_rows(h)
+    FROM outbox._outboxes o
+    WHERE h.leaf = ANY (tables) AND h.status = 'covered' AND o.relation = h.outbox AND o.append_only;
 END $$;
 
 CREATE FUNCTION outbox._refuse_unseen_leaves(tables oid[]) RETURNS void

@@ -63,7 +63,22 @@ def test_partition_stays_until_a_recovering_stream_has_its_rows(db, folder, part
 
 
 @pytest.mark.parametrize("removal", REMOVALS)
-def test_partition_may_go_while_the_slot_holds_its_events(db, folder, parted, removal):
+def test_partition_stays_until_its_events_are_delivered(db, folder, parted, removal):
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    parted(1)
+    assert "may not have delivered" in refusal(db, removal.format("first"))
+    stream.resume()
+    stream.start()
+    parted(2)
+    for name in ("first", "second"):
+        db.execute(removal.format(name))
+    assert stream.numbers() == [1, 2]
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_partition_that_is_not_append_only_leaves_its_events_to_the_slot(db, folder, parted, removal):
+    call(db, "alter_table", "parted", append_only=False)
     stream = FileStream(db, folder).start()
     stream.pause()
     parted(1)
@@ -79,7 +94,7 @@ def test_session_may_give_up_the_events_of_a_partition(db, folder, parted):
     assert "allow_data_loss" in refusal(db, "DROP TABLE old.first")
     start = len(db.cluster.log())
     db.execute("SET outbox.allow_data_loss = on; DROP TABLE old.first")
-    assert 'WARNING:  removing a table that stream "s" has yet to catch up on' in db.cluster.log(start)
+    assert 'WARNING:  removing a table whose events stream "s" may not have' in db.cluster.log(start)
     stream.resume()
     assert stream.numbers() == [2]
 
@@ -163,15 +178,16 @@ def lose_slot(db, folder, parted):
 
 @pytest.mark.parametrize("removal", REMOVALS)
 def test_recovery_that_begins_while_the_removal_waits_is_seen(db, lose_slot, removal):
-    with ThreadPoolExecutor(1) as pool, db.connect() as writer:
-        writer.execute("BEGIN; SELECT pg_current_xact_id()")  # the new slot waits for this
+    call(db, "alter_table", "parted", append_only=False)
+    with ThreadPoolExecutor(1) as pool:
         with db.connect() as reader:
             reader.execute("BEGIN; TABLE parted")
             refused = pool.submit(refusal, db.connect(), removal.format("first"))
             wait_for_waiters(db)
             stream = lose_slot()
-            wait_for_error(db, "s", "creating the replication slot")
+            db.wait_for_state("s", "stopped")
         assert "yet to catch up" in refused.result()
+    stream.resume()
     assert stream.numbers() == [1]
 
 
@@ -180,7 +196,7 @@ def test_recovery_that_begins_while_the_removal_waits_is_seen(db, lose_slot, rem
 )
 def test_recovery_that_begins_before_the_removal_commits_stops(db, lose_slot, removal):
     with db.connect() as migration:
-        migration.execute(f"BEGIN; {removal.format('first')}")
+        migration.execute(f"BEGIN; SET outbox.allow_data_loss = on; {removal.format('first')}")
         lose_slot()
         wait_for_waiters(db)
         migration.execute("COMMIT")
@@ -209,18 +225,14 @@ def test_stream_recovers_after_a_delivered_partition_has_left(db, folder, parted
     assert stream.numbers() == [1, 3]
 
 
-def test_row_that_commits_while_the_drop_waits_makes_the_slot_needed(db, folder, parted):
-    stream = FileStream(db, folder).start()
-    stream.pause()
+def test_row_that_commits_while_the_drop_waits_is_seen_without_a_catch_up(db, folder, parted):
+    FileStream(db, folder).start().pause()
     with ThreadPoolExecutor(1) as pool:
         with db.connection.transaction():
             parted(1)
-            dropped = pool.submit(db.connect().execute, "DROP TABLE old.first")
+            refused = pool.submit(refusal, db.connect(), "DROP TABLE old.first")
             wait_for_waiters(db)
-        dropped.result()
-    stream.drop_slot()
-    stream.resume()
-    wait_for_error(db, "s", "events may be missing")
+        assert "may not have delivered" in refused.result()
 
 
 @pytest.mark.parametrize("removal", REMOVALS)

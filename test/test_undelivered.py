@@ -100,6 +100,19 @@ def test_only_the_setting_gives_up_events(db, folder, command):
     db.execute(f"SET outbox.allow_data_loss = on; {command}")
 
 
+def test_table_becomes_append_only_once_its_deleted_rows_are_delivered(db, folder):
+    call(db, "register_table", "mail")
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    write_mail(db, 1)
+    db.execute("DELETE FROM mail")
+    assert "wait_for_delivery" in refusal(db, "SELECT outbox.alter_table('mail', append_only => true)")
+    stream.resume()
+    stream.start()
+    call(db, "alter_table", "mail", append_only=True)
+    assert stream.numbers() == [1]
+
+
 def test_extension_stays_while_it_has_dead_letters(db, folder):
     stream = FileStream(db, folder, filter="strict $.payload.missing > 0", on_error="dead_letter")
     emit_numbers(db, "e", 1, 1)
