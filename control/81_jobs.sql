@@ -110,7 +110,7 @@ CREATE VIEW outbox._live_jobs AS
 
 CREATE FUNCTION outbox._job_obstacle() RETURNS text
 LANGUAGE sql STABLE
-RETURN CASE WHEN outbox._obstacle() LIKE '%shared_preload_libraries%' THEN outbox._obstacle()
+RETURN CASE WHEN outbox._obstacle() ~ 'shared_preload_libraries|ALTER EXTENSION' THEN outbox._obstacle()
             WHEN pg_is_in_recovery() THEN 'this server is a standby: publishers and backfills run once it is promoted'
             WHEN NOT current_setting('outbox.enabled')::boolean
                 THEN 'outbox.enabled is off: turn it on and reload the configuration' END;

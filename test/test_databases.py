@@ -120,6 +120,7 @@ def test_drop_extension_leaves_no_slot_or_worker(db, folder, receiver, state):
     elif (stream := FileStream(db, folder).start()) and state == "paused":
         stream.pause()
     start = len(db.cluster.log())
+    db.execute(f"SET outbox.allow_data_loss = {state == 'stalled'}")
     assert "CASCADE" in refusal(db, "DROP EXTENSION pg_outbox")
     db.execute("SET lock_timeout = '10s'; DROP EXTENSION pg_outbox CASCADE")
     wait_until(lambda: not slots(db))
