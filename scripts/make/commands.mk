@@ -6,6 +6,7 @@ COMMANDS := demo test sanitize test-versions test-cassert compile-versions bench
 SINK ?= kafka
 VERSIONS ?= 15 16 17 18
 SUITES ?= unit regress pytest
+WORKERS ?= 2
 
 # A parallel make above this one has already chosen the number of jobs.
 AGAIN = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
@@ -16,7 +17,7 @@ with_server = PG_CONFIG=$$(scripts/find-server $(1)) && export PG_CONFIG &&
 # run_suites,[VARIABLES] builds in parallel, then runs one suite after the other.
 run_suites = $(AGAIN) WERROR=$(or $(WERROR),1) $(1) stage $(if $(filter unit,$(SUITES)),unit-program) && \
              $(MAKE) --no-print-directory -j1 --keep-going WERROR=$(or $(WERROR),1) $(1) $(SUITES) \
-                 PYTEST_ARGS='--numprocesses=2 --dist=loadfile '"$$PYTEST_ARGS"
+                 PYTEST_ARGS='--numprocesses=$(WORKERS) --dist=loadfile '"$$PYTEST_ARGS"
 
 export PYTEST_ARGS
 
