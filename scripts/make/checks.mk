@@ -53,6 +53,7 @@ check-cmake: configure-cmake all
 	@cd $(CMAKE_BUILD) && diff --recursive $(addprefix --exclude=,$(notdir $(LIBRARY) $(SENDER) $(CLIENT))) by-make by-cmake
 	@cd $(CMAKE_BUILD) && for tool in make cmake; do find by-$$tool -type f -printf '%P %m\n' | sort >$$tool.list; done
 	@diff $(CMAKE_BUILD)/make.list $(CMAKE_BUILD)/cmake.list
+	@scripts/check-older-server cmake --install $(CMAKE_BUILD)
 	@echo 'CMake and make install the same files'
 
 # What a fuzzer finds stays in its folder, and what it learns seeds the next run.
