@@ -1,6 +1,7 @@
 #include "pg/extension_version.hpp"
 
 #include "pg/guard.hpp"
+#include "pg/registry.hpp"
 
 extern "C" {
 #include "access/genam.h"
@@ -8,6 +9,7 @@ extern "C" {
 #include "access/table.h"
 #include "catalog/pg_extension.h"
 #include "commands/extension.h"
+#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/rel.h"
@@ -85,6 +87,13 @@ const char* version_obstacle() {
                         "run ALTER EXTENSION pg_outbox UPDATE",
                         PG_OUTBOX_VERSION, version.c_str());
     });
+}
+
+void make_way_for_update() {
+    if (extension_is_current())
+        return;
+    if (const Oid registry = find_registry(); OidIsValid(registry))
+        call([&] { LockRelationOid(registry, AccessShareLock); });
 }
 
 } // namespace outbox::pg

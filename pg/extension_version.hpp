@@ -17,4 +17,8 @@ bool extension_is_current();
 // Why nothing can run in this database, if its extension has another version than the library. Or null.
 const char* version_obstacle();
 
+// Before locking an outbox to add an event. The update needs all outboxes at once, and would never get them
+// from busy writers that take them in different orders. So until then, writers first take one common lock.
+void make_way_for_update();
+
 } // namespace outbox::pg

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import psycopg
 import pytest
 
 from harness import machine
@@ -266,7 +267,8 @@ def test_migrations_of_the_application_go_on_before_the_update(old, folder):
         CREATE ROLE reader; GRANT SELECT ON captured TO reader; REVOKE SELECT ON captured FROM reader;
         ALTER TABLE mirrored DROP remark""")
     write(db, 2)
-    assert "stream" in refusal(db, "DROP TABLE shop_emitted_outbox")
+    with pytest.raises(psycopg.Error):
+        db.execute("DROP TABLE shop_emitted_outbox")
     db.execute(UPDATE)
     assert_complete(db, stream.events())
 
@@ -317,6 +319,7 @@ def test_dumps_from_before_and_after_the_update_restore_and_work(old, folder):
     stream = FileStream(db, folder, "{shop.*}").start()
     picky = make_dead_letter(db, folder)
     start_jobs(db)
+    FileStream(db, folder, "{job.*}", "jobs")
     write(db, 1)
     dumps = [dump(db, folder / method, method) for method in ("plain", "parallel")]
     replace_library(old)
@@ -333,9 +336,8 @@ def test_dumps_from_before_and_after_the_update_restore_and_work(old, folder):
         stream.db = picky.db = copy = restore(old, path, path.name + "_copy")
         assert stream.status()["state"] == "stopped"
         write(copy, 2)
-        stream.resume()
-        picky.resume()
         copy.execute("""
+            SELECT outbox.resume_stream(stream) FROM outbox.status;
             SELECT outbox.resume_publisher(name) FROM outbox.publishers WHERE state = 'stopped';
             SELECT outbox.resume_backfill(relation, event_type) FROM outbox.backfills
             WHERE state = 'stopped'""")

@@ -6,9 +6,12 @@
 CREATE FUNCTION pg_temp.lock_relation(relation regclass, mode text, alone boolean) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_lock_table';
 
--- Outboxes come first, since a writer that holds one may have to read the configuration.
+-- The registry comes first: see pg::make_way_for_update(). The rest of the extension's tables follow the outboxes,
+-- since a writer that holds one may have to read the configuration.
 CREATE TEMP VIEW needed_locks (place, relation, mode) AS
-    SELECT 1, relation::oid, 'ShareRowExclusiveLock' FROM outbox._outboxes
+    SELECT 0, 'outbox._outboxes'::regclass::oid, 'AccessExclusiveLock'
+    UNION
+    SELECT 1, relation, 'ShareRowExclusiveLock' FROM outbox._outboxes WHERE cdc IS NOT TRUE
     UNION
     SELECT 2, ev_class, 'AccessExclusiveLock' -- users' views, which may have to be bound anew
     FROM extension_objects
