@@ -10,8 +10,11 @@ chaos:
 	@scripts/setup build kafka
 	+@$(with_server) $(AGAIN) run-chaos
 
-run-chaos: stage $(VENV)/.clients
-	@PYTHONPATH=test $(VENV)/bin/python -m chaos --seed '$(SEED)' --faults '$(FAULTS)' --evidence build/chaos
+# With RELEASE, today's run meets the product of that version.
+run-chaos: $(if $(RELEASE),,stage) $(VENV)/.clients
+	@$(if $(RELEASE),PG_OUTBOX_BINDIR=$$(scripts/build-release '$(RELEASE)') &&) \
+	    PYTHONPATH=test $(VENV)/bin/python -m chaos --seed '$(SEED)' --faults '$(FAULTS)' \
+	    --only '$(ONLY)' --without '$(WITHOUT)' --evidence 'build/chaos$(RELEASE:%=-%)'
 
 soak:
 	@scripts/setup build kafka

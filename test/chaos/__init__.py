@@ -1,1 +1,1 @@
-"""Injects faults under load, and checks what Kafka received against a ledger of commits."""
+"""Injects faults under load, and checks what each sink received against a ledger of commits."""

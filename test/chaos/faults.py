@@ -1,47 +1,56 @@
 """Waits for each fault's moment, and injects it."""
 
 import os
+import random
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import psycopg
 
-from chaos.load import Writer
-from chaos.schedule import Fault, Kind, Moment
-from chaos.servers import PATIENCE, STREAM, Servers
+from chaos.administrator import Administrator
+from chaos.destinations import Destination, Topic
+from chaos.full_disk import outlast_the_disk
+from chaos.load import Writer, carries
+from chaos.schedule import GROUPS, KAFKA, OF_BROKERS, Fault, Kind, Moment
+from chaos.servers import PATIENCE, Servers
+from chaos.watch import Status, Watch
 from harness.database import Database
-from harness.kafka import Kafka
+from harness.streams import call
 from harness.waiting import wait_until
-
-Status = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Strike:
-    kind: Kind
+    fault: Fault
     time: float
     # From the stream's status just before.
     in_flight: bool
     catching_up: bool
+    refused: bool = False
 
 
 class Injector:
-    """A broker comes back in the background, so the next faults overlap with its absence."""
+    """What takes the brokers seconds goes on in the background, so the next faults overlap with it."""
 
-    def __init__(self, servers: Servers, kafka: Kafka, topic: str, burster: Writer) -> None:
+    def __init__(
+        self, servers: Servers, destinations: Mapping[str, Destination], watch: Watch, burster: Writer
+    ) -> None:
+        topic = destinations[KAFKA]
+        assert isinstance(topic, Topic)
         self.servers = servers
-        self.kafka = kafka
+        self.destinations = destinations
         self.topic = topic
+        self.watch = watch
         self.burster = burster
         self.victims: set[int] = set()  # server processes that were killed on purpose
+        self._administrator = Administrator(watch)
         self._background = ThreadPoolExecutor(1)
-        self._broker_return: Future[None] | None = None
+        self._broker_work: Future[None] | None = None
 
     def __enter__(self) -> "Injector":
         return self
@@ -50,51 +59,77 @@ class Injector:
         self._background.shutdown()
 
     def inject(self, fault: Fault) -> Strike:
-        if fault.kind in (Kind.KILL_BROKER, Kind.FREEZE_BROKER):
+        if fault.kind in (*OF_BROKERS, Kind.SMALL_DISK):
             self.await_brokers()
         elif fault.kind == Kind.PROMOTE:
-            self.servers.synchronize()
+            self.servers.ensure_standby()
         with self.servers.connect() as db:
             if fault.moment != Moment.RECOVERY:
                 self._await_flow(db, fault)
+            if fault.moment in (Moment.BACKLOG, Moment.BEFORE_SLOT_LOSS):
+                return self._strike_at_backlog(db, fault)
             # A change of settings can replace the relay between the look and the signal.
             return wait_until(lambda: self._try_to_strike(db, fault), PATIENCE)
 
     def await_brokers(self) -> None:
         """Until every replica is in sync, losing another broker could lose what Kafka has acknowledged."""
-        if self._broker_return:
-            self._broker_return.result()
-        admin = self.kafka.admin()
+        admin = self.topic.kafka.admin()
 
         def in_sync() -> bool:
-            partitions = admin.list_topics(self.topic, PATIENCE).topics[self.topic].partitions.values()
+            topics = admin.list_topics(timeout=PATIENCE).topics.values()
+            partitions = [partition for topic in topics for partition in topic.partitions.values()]
             return bool(partitions) and all(len(partition.isrs) == 3 for partition in partitions)
 
-        wait_until(in_sync, PATIENCE)
+        with self.servers.connect() as db:
+            if work := self._broker_work:
+                self.watch.wait(db, KAFKA, lambda _: work.done())
+                work.result()
+            self.watch.wait(db, KAFKA, lambda _: in_sync())
 
     def _await_flow(self, db: Database, fault: Fault) -> None:
         self.servers.ensure_standby()
-        before = db.status(STREAM)["delivered"]
-        _await_status(db, lambda status: status["state"] == "streaming" and status["delivered"] != before)
+        before = db.status(fault.stream)["delivered"]
+        self.watch.wait(
+            db, fault.stream, lambda now: now["state"] == "streaming" and now["delivered"] != before
+        )
         time.sleep(fault.delay)
         if fault.moment == Moment.BURST:
-            with suppress(psycopg.errors.DeadlockDetected):
-                self.burster.burst(db, fault.burst)
+            families = [family for family in "gjpt" if carries(fault.stream, family)]
+            self._burst(db, random.Random(fault.seed).choice(families), fault.burst)
+
+    def _burst(self, db: Database, family: str, events: int) -> None:
+        with suppress(psycopg.errors.DeadlockDetected):
+            self.burster.burst(db, family, events)
+
+    def _strike_at_backlog(self, db: Database, fault: Fault) -> Strike:
+        self.watch.pause(db, fault.stream)
+        time.sleep(0.2 + fault.delay)  # the writers make the backlog
+        start = time.time()
+        is_accepted = self._administrator.command(db, fault)
+        if fault.moment == Moment.BEFORE_SLOT_LOSS:
+            db.execute("CALL drop_slot(%s)", [fault.stream])
+        self.watch.look(db)
+        call(db, "resume_stream", fault.stream)
+        return Strike(fault, start, in_flight=True, catching_up=False, refused=not is_accepted)
 
     def _try_to_strike(self, db: Database, fault: Fault) -> Strike | None:
-        status = _await_status(db, _is_at_work)
+        status = self.watch.wait(db, fault.stream, _is_at_work)
         if fault.moment == Moment.RECOVERY and status["state"] == "catching_up":
             time.sleep(fault.delay / 10)
-            status = _await_status(db, _is_at_work)
-        strike = Strike(fault.kind, time.time(), bool(status["lag"]), status["state"] == "catching_up")
-        try:
-            self._strike(db, fault, status)
-        except (ProcessLookupError, FileNotFoundError):
-            return None
-        return strike
+            status = self.watch.wait(db, fault.stream, _is_at_work)
+        start, refused = time.time(), False
+        if fault.kind in GROUPS["administrator"]:
+            refused = not self._administrator.command(db, fault)
+        else:
+            try:
+                self._strike(db, fault, status)
+            except (ProcessLookupError, FileNotFoundError):
+                return None
+        return Strike(fault, start, bool(status["lag"]), status["state"] == "catching_up", refused)
 
     def _strike(self, db: Database, fault: Fault, status: Status) -> None:
         primary, relay, sender = self.servers.primary, status["relay_pid"], status["sender_pid"]
+        kafka, destination = self.topic.kafka, self.destinations[fault.stream]
         match fault.kind:
             case Kind.KILL_SENDER:
                 _end_process(sender, relay, signal.SIGKILL)
@@ -110,14 +145,31 @@ class Injector:
                 primary.restart("fast")
             case Kind.RESTART_IMMEDIATE:
                 primary.restart("immediate")
-            case Kind.KILL_BROKER:
-                self._take_broker(fault, self.kafka.kill, self.kafka.start)
-            case Kind.FREEZE_BROKER:
-                self._take_broker(fault, self.kafka.freeze, self.kafka.thaw)
             case Kind.DROP_SLOT:
-                db.execute("CALL drop_slot()")
+                db.execute("CALL drop_slot(%s)", [fault.stream])
             case Kind.PROMOTE:
+                self.servers.synchronize()
                 self.servers.fail_over()
+            case Kind.SMALL_DISK:
+                outlast_the_disk(self.servers, self.watch, destination, fault)
+            case Kind.KILL_BROKER:
+                self._take_broker(fault, kafka.kill, kafka.start)
+            case Kind.FREEZE_BROKER:
+                self._take_broker(fault, kafka.freeze, kafka.thaw)
+            case Kind.MOVE_LEADERS:
+                self._broker_work = self._background.submit(kafka.move_leaders, self.topic.name)
+            case Kind.ADD_PARTITIONS:
+                self._broker_work = self._background.submit(self.topic.grow)
+            case Kind.REFUSE_FIRST_BATCH:
+                has_struck = destination.disturb(fault.kind, random.Random(fault.seed))
+                _end_process(sender, relay, signal.SIGKILL)  # the next one is new to every partition
+                self.watch.wait(db, fault.stream, lambda _: has_struck())
+                for _ in range(3):  # so that further batches follow the refused ones
+                    self._burst(db, "g", 30)
+                    time.sleep(0.04)
+            case _:
+                has_struck = destination.disturb(fault.kind, random.Random(fault.seed))
+                self.watch.wait(db, fault.stream, lambda _: has_struck())
 
     def _crash(self, victim: int) -> None:
         primary = self.servers.primary
@@ -132,26 +184,18 @@ class Injector:
         primary.wait_for_log("database system is ready to accept connections", start, PATIENCE)
 
     def _take_broker(self, fault: Fault, take: Callable[[int], None], give: Callable[[int], None]) -> None:
+        broker = 1 + fault.seed % 3
+
         def bring_back() -> None:
             time.sleep(fault.downtime)
-            give(fault.broker)
+            give(broker)
 
-        take(fault.broker)
-        self._broker_return = self._background.submit(bring_back)
+        take(broker)
+        self._broker_work = self._background.submit(bring_back)
 
 
 def _is_at_work(status: Status) -> bool:
     return bool(status["relay_pid"] and status["sender_pid"] and status["state"] != "starting")
-
-
-def _await_status(db: Database, condition: Callable[[Status], bool]) -> Status:
-    """Looks more often than `wait_until`, which would miss most catch-ups."""
-    deadline = time.monotonic() + PATIENCE
-    while not condition(status := db.status(STREAM)):
-        if status["state"] == "stopped" or time.monotonic() > deadline:
-            raise AssertionError(f"the stream did not recover: {status}")
-        time.sleep(0.015)
-    return status
 
 
 def _end_process(pid: int, parent: int, number: signal.Signals) -> None:

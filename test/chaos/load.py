@@ -3,18 +3,34 @@
 import itertools
 import random
 import threading
+import time
 from collections import Counter
 
 import psycopg
 from psycopg import sql
 
-from chaos.servers import STREAM, Servers
+from chaos.schedule import CDC, STREAMS
+from chaos.servers import Servers
 from harness.database import Database
-from harness.streams import call
 
-KEYS = 40
-GENERATED_WAYS = ("emit", "emit to a new outbox", "capture", "copy to an outbox")
-REGISTERED_WAYS = ("insert", "copy to the journal")
+# By a key's first letter, as in schema.sql: the share of transactions, and the ways to write.
+FAMILIES = {
+    "g": (8, ("emit", "emit to a new outbox", "capture", "copy to an outbox")),
+    "j": (4, ("insert", "copy to the journal")),
+    "n": (1, ("insert with a type",)),
+    "m": (1, ("insert with a type",)),
+    "s": (1, ("emit a seasonal type",)),
+    "o": (2, ("aggregate",)),
+    "p": (6, ("cdc",)),
+    "t": (2, ("insert and delete",)),
+}
+MIRRORED = ("o", "p")
+KEYS = 20
+_START = time.monotonic()
+
+
+def carries(stream: str, key: str) -> bool:
+    return key.startswith(("p", "t")) == (stream == CDC)
 
 
 class Actor(threading.Thread):
@@ -35,7 +51,6 @@ class Actor(threading.Thread):
 
     def tidy_up(self, db: Database) -> None:
         """Finish what a lost connection has left half done."""
-        raise NotImplementedError
 
     def run(self) -> None:
         while not self._stopping.wait(0.05):
@@ -66,30 +81,32 @@ class Writer(Actor):
             self._end_prepared(db)
 
     def step(self, db: Database) -> None:
-        ways = self.dice.choice([GENERATED_WAYS, GENERATED_WAYS, REGISTERED_WAYS])
-        keys = self._keys(ways, self.dice.randint(1, 14))
+        family = self.dice.choices(list(FAMILIES), [share for share, _ in FAMILIES.values()])[0]
+        keys = self._keys(family, self.dice.randint(1, 8))
         tokens = []
         db.execute("BEGIN")
         while keys:
-            size = self.dice.randint(1, 8)
+            size = self.dice.randint(1, 5)
             part, keys = keys[:size], keys[size:]
-            tokens += self._write_part(db, self.dice.choice(ways), part)
+            tokens += self._write_part(db, self.dice.choice(FAMILIES[family][1]), part)
         if self.dice.random() < 0.05:
             self._stopping.wait(self.dice.uniform(0, 0.2))  # later transactions overtake this one
         if self._end(db):
             self.acknowledged += tokens
 
-    def burst(self, db: Database, events: int) -> None:
+    def burst(self, db: Database, family: str, events: int) -> None:
         """One large transaction."""
-        ways = self.dice.choice([GENERATED_WAYS, REGISTERED_WAYS])
         with db.connection.transaction():
-            tokens = self._write(db, self.dice.choice(ways), self._keys(ways, events))
+            tokens = self._write(db, self.dice.choice(FAMILIES[family][1]), self._keys(family, events))
         self.acknowledged += tokens
 
-    def _keys(self, ways: tuple[str, ...], count: int) -> list[str]:
+    def _keys(self, family: str, count: int) -> list[str]:
         """Sorted, so that writers do not deadlock."""
-        prefix = "g" if ways == GENERATED_WAYS else "r"
-        return sorted(f"{prefix}{self.dice.randrange(KEYS)}" for _ in range(count))
+        # A mirror shows only a key's last state, so its keys are left behind one by one, all through the run.
+        first = int(time.monotonic() - _START) if family in MIRRORED else 0
+        keys = [f"{family}{first + self.dice.randrange(KEYS)}" for _ in range(count)]
+        # An aggregate has one event for all that a transaction does to a root.
+        return sorted(set(keys) if family == "o" else keys)
 
     def _write_part(self, db: Database, way: str, keys: list[str]) -> list[str]:
         if self.dice.random() < 0.6:
@@ -104,8 +121,8 @@ class Writer(Actor):
         tokens = [f"{self.name}-{next(self._serials)}" for _ in keys]
         if way.startswith("copy"):
             rows = db.rows("SELECT * FROM rows_to_copy(%s, %s)", [keys, tokens])
-            table, width = ("journal", 4) if way in REGISTERED_WAYS else ("emitted_outbox", 3)
-            columns = ", ".join(["id", "key", "payload", "slice"][:width])
+            table, width = ("journal", 4) if way == "copy to the journal" else ("emitted_outbox", 3)
+            columns = ", ".join(["id", "key", "payload", "part"][:width])
             with db.connection.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
                 for row in rows:
                     copy.write_row(row[:width])
@@ -136,19 +153,18 @@ class Writer(Actor):
         self.done[command] += 1
 
 
-class Administrator(Actor):
-    longest_pause = 1.0
+class Maintainer(Actor):
+    """Does what is routine. The commands that put events at risk are faults of the schedule."""
 
-    def tidy_up(self, db: Database) -> None:
-        call(db, "resume_stream", STREAM)
+    longest_pause = 1.0
 
     def step(self, db: Database) -> None:
         db.execute("SET lock_timeout = '300ms'")  # a restart may have replaced the connection
         newest = db.value("SELECT max(slice) FROM slices")
-        outboxes = ["emitted_outbox", "accounts_account_changed_outbox", f"slice_{newest}_outbox", "journal"]
-        table = self.dice.choice([*outboxes, "accounts"])
+        outboxes = ["emitted_outbox", "accounts_account_changed_outbox", f"slices_slice_{newest}_outbox"]
+        table = self.dice.choice([*outboxes, "journal", "notes", "accounts", "orders", "products"])
         drop_column = f"ALTER TABLE {table} DROP COLUMN IF EXISTS extra"
-        size = self.dice.choice([7, 100, 1000])
+        stream, size = self.dice.choice(STREAMS), self.dice.choice([7, 100, 1000])
         changes = {
             "VACUUM FULL": (4, f"VACUUM FULL {table}"),
             "VACUUM FULL pg_class": (1, "VACUUM FULL pg_class"),
@@ -157,16 +173,13 @@ class Administrator(Actor):
             "add column": (4, f"{drop_column}, ADD COLUMN extra int DEFAULT 1"),
             "drop column": (4, drop_column),
             "rewrite": (4, f"{drop_column}, ADD COLUMN extra float DEFAULT random()"),
-            "new outbox and partition": (1, "CALL add_slice()"),
+            "new outbox": (0.5, "CALL add_slice()"),
+            "new partition": (0.5, "CALL add_part()"),
             "alter_stream": (
                 2,
-                f"""SELECT outbox.alter_stream('{STREAM}', options => '{{"batch_size": {size}}}')""",
+                f"""SELECT outbox.alter_stream('{stream}', options => '{{"batch_size": {size}}}')""",
             ),
-            "pause and resume": (2, f"SELECT outbox.pause_stream('{STREAM}')"),
         }
         name = self.dice.choices(list(changes), [weight for weight, _ in changes.values()])[0]
         db.execute(changes[name][1])
-        if name == "pause and resume":
-            self._stopping.wait(self.dice.uniform(0, 0.3))
-            call(db, "resume_stream", STREAM)
         self.done[name] += 1

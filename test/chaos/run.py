@@ -1,25 +1,36 @@
-"""One run: start everything, inject the faults under load, let the stream drain, and check."""
+"""One run: start everything, inject the faults under load, let the streams drain, and check."""
 
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 
-from chaos.checker import Defect, Event, Finding, check_events, unprovoked_restarts
+from chaos.administrator import EVENT_TYPES
+from chaos.checker import (
+    Arrival,
+    Defect,
+    Entry,
+    Finding,
+    Row,
+    check_events,
+    check_mirror,
+    unprovoked_restarts,
+)
+from chaos.destinations import Destination, NakadiType, Topic, Webhook
 from chaos.faults import Injector, Strike
-from chaos.load import Actor, Administrator, Writer
+from chaos.load import Actor, Maintainer, Writer, carries
 from chaos.report import Report
-from chaos.schedule import schedule
-from chaos.servers import PATIENCE, STREAM, Servers
-from harness.database import Database
-from harness.kafka import Kafka, Record
+from chaos.schedule import CDC, KAFKA, KINDS, NAKADI, STREAMS, WEBHOOK, Kind, schedule
+from chaos.servers import PATIENCE, Servers
+from chaos.watch import Watch
+from harness import repack
+from harness.kafka import Kafka
 from harness.streams import call
 
 WRITERS = 3
-TOPIC = "chaos"
-TOPIC_SETTINGS = {"min.insync.replicas": 2, "message.timestamp.type": "LogAppendTime"}
 # A broker that has come back leads partitions again before its next turn.
 BROKER_SETTINGS = {"leader.imbalance.check.interval.seconds": 10}
 
@@ -27,42 +38,65 @@ BROKER_SETTINGS = {"leader.imbalance.check.interval.seconds": 10}
 @dataclass
 class Outcome:
     report: Report = field(default_factory=Report)
-    ledger: list[Event] = field(default_factory=list)
-    arrivals: list[Event] = field(default_factory=list)
+    ledger: list[Entry] = field(default_factory=list)
+    mirrored: dict[str, Row] = field(default_factory=dict)  # by key, the rows of the tables that have mirrors
+    arrivals: dict[str, list[Arrival]] = field(default_factory=dict)  # by stream
     logs: list[str] = field(default_factory=list)
 
 
-def run(seed: int, faults: int, on_strike: Callable[[int, Strike], None] = lambda *_: None) -> Outcome:
-    outcome = Outcome()
+def run(
+    seed: int,
+    faults: int,
+    kinds: Collection[Kind] = KINDS,
+    on_strike: Callable[[int, Strike], None] = lambda *_: None,
+) -> Outcome:
+    outcome, watch = Outcome(), Watch()
     report = outcome.report
-    with Kafka(3, properties=BROKER_SETTINGS) as kafka, Servers() as servers:
-        _create_stream(servers, kafka)
+    report.gaps = watch.gaps
+    if Kind.REPACK in kinds and (why_not := repack.why_unavailable()):
+        report.remarks.append(f"pg_repack was left out: {why_not}")
+        kinds = set(kinds) - {Kind.REPACK}
+    with ExitStack() as stack:
+        kafka = stack.enter_context(Kafka(3, properties=BROKER_SETTINGS))
+        destinations: dict[str, Destination] = {
+            KAFKA: Topic(stack, kafka, KAFKA, partitions=24),
+            WEBHOOK: Webhook(stack),
+            NAKADI: NakadiType(stack, NAKADI),
+            CDC: Topic(stack, kafka, CDC, partitions=3),
+        }
+        servers = stack.enter_context(Servers())
+        if not servers.disks[servers.primary].is_mounted:
+            report.remarks.append(
+                "No tmpfs could be mounted, so the WAL was only measured against the small disk."
+            )
+        _create_streams(servers, destinations)
         writers = [Writer(servers, seed, f"writer{number}") for number in range(WRITERS)]
         burster = Writer(servers, seed, "burster")
-        actors = [*writers, Administrator(servers, seed, "administrator")]
-        with Injector(servers, kafka, TOPIC, burster) as injector:
-            with _noting_errors(report), _running(actors, servers):
-                for fault in schedule(seed, faults):
-                    report.strikes.append(injector.inject(fault))
-                    on_strike(len(report.strikes), report.strikes[-1])
-            with _noting_errors(report), servers.connect() as db:
-                injector.await_brokers()
-                db.wait_for_delivery(STREAM, PATIENCE)
-        with _noting_errors(report), servers.connect() as db:
-            outcome.ledger = _read_ledger(db)
-            report.purged = len(outcome.ledger) - _retained_rows(db)
-            outcome.arrivals = [_event_of(record) for record in kafka.scan(TOPIC, PATIENCE + faults)]
+        actors = [*writers, Maintainer(servers, seed, "maintainer")]
+        injector = stack.enter_context(Injector(servers, destinations, watch, burster))
+        with _noting_errors(report), _running(actors, servers):
+            for fault in schedule(seed, faults, kinds):
+                report.strikes.append(injector.inject(fault))
+                on_strike(len(report.strikes), report.strikes[-1])
+        _drain(injector, report)
+        with _noting_errors(report):
+            _collect(outcome, servers, destinations)
     outcome.logs = servers.logs
-    _judge(outcome, [*actors, burster], injector.victims)
+    _judge_streams(outcome, destinations)
+    _judge_sessions(outcome, [*actors, burster], injector.victims)
     return outcome
 
 
-def _create_stream(servers: Servers, kafka: Kafka) -> None:
-    kafka.create_topic(TOPIC, partitions=6, config=TOPIC_SETTINGS)
+def _create_streams(servers: Servers, destinations: Mapping[str, Destination]) -> None:
     with servers.connect() as db:
-        # Lingering keeps events in flight for most of the time.
-        call(db, "create_sink", "kafka", "kafka", {"bootstrap.servers": kafka.bootstrap, "linger.ms": 25})
-        call(db, "create_stream", STREAM, "kafka", "{*}", topic=TOPIC)
+        for stream, destination in destinations.items():
+            call(db, "create_sink", stream, destination.kind, destination.options)
+            db.execute("CALL add_owners(%s)", [stream])
+            # No event is bad, so one that a sink wrongly rejects shows as lost.
+            call(db, "create_stream", stream, stream, EVENT_TYPES[stream], topic=stream, on_error="skip")
+            call(db, "alter_stream", stream, owner=f"{stream}_1")
+        for stream in destinations:
+            db.wait_for_delivery(stream, PATIENCE)
 
 
 @contextmanager
@@ -98,32 +132,43 @@ def _running(actors: Sequence[Actor], servers: Servers) -> Iterator[None]:
                 raise AssertionError(f"{actor.name} is stuck")
 
 
-def _read_ledger(db: Database) -> list[Event]:
-    query = "SELECT token, key, number, id::text, extract(epoch FROM written_at)::float FROM ledger"
-    return [Event(*row) for row in db.rows(query)]
+def _drain(injector: Injector, report: Report) -> None:
+    with _noting_errors(report), injector.servers.connect() as db:
+        injector.await_brokers()
+        injector.watch.finish_chores(db)
+        for stream in STREAMS:
+            injector.watch.wait_for_delivery(db, stream)
 
 
-def _retained_rows(db: Database) -> int:
-    outboxes = db.column("SELECT outbox::text FROM outbox.event_types")
-    return sum(db.value(f"SELECT count(*) FROM {outbox}") for outbox in outboxes)
+def _collect(outcome: Outcome, servers: Servers, destinations: Mapping[str, Destination]) -> None:
+    with servers.connect() as db:
+        outcome.ledger = [Entry(*row) for row in db.rows("TABLE entries")]
+        outcome.mirrored = dict(db.rows("TABLE mirrored"))
+    outcome.arrivals = {stream: destination.arrivals() for stream, destination in destinations.items()}
 
 
-def _event_of(record: Record) -> Event:
-    payload, event_id = record.json(), record.headers.get("id")
-    key = (record.key or b"").decode()
-    return Event(
-        payload["token"],
-        key,
-        payload["number"],
-        event_id.decode() if event_id else None,
-        record.timestamp / 1000,
-    )
-
-
-def _judge(outcome: Outcome, actors: Sequence[Actor], victims: set[int]) -> None:
+def _judge_streams(outcome: Outcome, destinations: Mapping[str, Destination]) -> None:
     report = outcome.report
-    report.committed = len(outcome.ledger)
-    report.findings += check_events(outcome.ledger, outcome.arrivals)
+    for stream, arrivals in outcome.arrivals.items():
+        ledger = [entry for entry in outcome.ledger if carries(stream, entry.key)]
+        table = {key: row for key, row in outcome.mirrored.items() if carries(stream, key)}
+        gaps = [gap for gap in report.gaps if gap.stream == stream]
+        report.committed[stream] = len(ledger)
+        findings = [
+            *check_events(ledger, arrivals, gaps, destinations[stream].homes),
+            *check_mirror(table, ledger, arrivals, gaps),
+        ]
+        report.findings += [replace(finding, stream=stream) for finding in findings]
+
+    # The other streams have all their events in rows, whatever an administrator was allowed to do.
+    losses = sum(strike.fault.loses_slot for strike in report.strikes)
+    for stream, stops in Counter(gap.stream for gap in report.gaps).items():
+        if stops > (losses if stream == CDC else 0):
+            report.errors.append(f"stream {stream} stopped {stops} times, where it should have gone on")
+
+
+def _judge_sessions(outcome: Outcome, actors: Sequence[Actor], victims: set[int]) -> None:
+    report = outcome.report
     for log in outcome.logs:
         report.findings += [
             Finding(Defect.RESTART, _time_of(line), line) for line in unprovoked_restarts(log, victims)

@@ -2,22 +2,25 @@
 
 from pathlib import Path
 
+from chaos.disk import MB, Disk
 from harness.cluster import Cluster
 from harness.database import Database
 from harness.waiting import wait_until
 
 DATABASE = "chaos"
-STREAM = "chaos"
 PATIENCE = 120
+MAX_RETAINED_WAL = 32 * MB
 
 SETTINGS = {
     # The sooner horizons and retention follow delivery, the less a later catch-up can cover up a loss.
     "outbox.horizon_interval": "100ms",
     "outbox.retention_interval": "1s",
+    "outbox.max_retained_wal": f"{MAX_RETAINED_WAL // MB}MB",
     "logical_decoding_work_mem": "64kB",
     "deadlock_timeout": "200ms",
-    "max_wal_size": "64MB",
-    "wal_keep_size": "128MB",
+    "max_wal_size": "32MB",
+    "min_wal_size": "32MB",
+    "wal_keep_size": "48MB",
     "wal_retrieve_retry_interval": "50ms",
     "log_min_error_statement": "panic",
     "log_timezone": "UTC",
@@ -26,7 +29,8 @@ SETTINGS = {
 
 class Servers:
     def __init__(self) -> None:
-        self.primary = Cluster(SETTINGS)
+        self.disks: dict[Cluster, Disk] = {}
+        self.primary = self._new_server()
         self.standby: Cluster | None = None
         self.logs: list[str] = []  # of the servers that are gone
 
@@ -46,7 +50,7 @@ class Servers:
 
     def ensure_standby(self) -> Cluster:
         if not self.standby:
-            self.standby = Cluster(SETTINGS, primary=self.primary)
+            self.standby = self._new_server(self.primary)
             self.standby.start()
             self.primary.reload({"synchronous_standby_names": "*"})
             with self.connect() as db:
@@ -69,6 +73,12 @@ class Servers:
         self.primary, self.standby = new, None
         self._retire(old)
 
+    def _new_server(self, primary: Cluster | None = None) -> Cluster:
+        cluster = Cluster(SETTINGS, primary=primary)
+        self.disks[cluster] = Disk(cluster)
+        return cluster
+
     def _retire(self, cluster: Cluster) -> None:
         self.logs.append(cluster.log())
         cluster.destroy()
+        self.disks.pop(cluster).destroy()
