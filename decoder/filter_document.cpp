@@ -176,7 +176,8 @@ private:
         std::ranges::stable_sort(pairs, {}, [](const Pair& pair) {
             return std::pair(pair.name.size(), std::string_view(pair.name));
         });
-        pairs.erase(std::ranges::unique(pairs, {}, &Pair::name).begin(), pairs.end());
+        const auto same_name = [](const Pair& left, const Pair& right) { return left.name == right.name; };
+        pairs.erase(std::unique(pairs.begin(), pairs.end(), same_name), pairs.end());
 
         Entries entries = open_container(JB_FOBJECT | pairs.size(), 2 * pairs.size());
         for (const Pair& pair : pairs) {
