@@ -235,8 +235,8 @@ def test_a_filter_sees_the_whole_event(db, folder):
 
 def test_a_filter_that_cannot_be_evaluated_drops_nothing(db, folder):
     stream = FileStream(db, folder, filter="$.payload.n > 1", on_error="dead_letter").start()
-    insert(db, '{"n": "secret"}', '{"n": 2, "nul": "secret\\u0000"}', "{}", 4)
-    assert stream.numbers() == [4]
+    insert(db, '{"n": "secret"}', '{"n": "secret\\u0000"}', "{}", 4, '{"n": 5, "unread": "\\u0000"}')
+    assert stream.numbers() == [4, 5]
     assert db.column("SELECT id FROM outbox.dead_letters WHERE error !~ 'secret'") == ["1", "2"]
     assert stream.status()["filtered"] == 1
 
