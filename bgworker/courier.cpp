@@ -37,15 +37,20 @@ bool Courier::send(Window::Entry entry) {
 
 bool Courier::is_described(std::string_view topic) {
     if (const auto known = descriptions_.find(topic); known != descriptions_.end())
-        return known->second.has_value();
+        return !known->second.is_owed;
+    doubt_description(topic);
+    return false;
+}
+
+void Courier::doubt_description(std::string_view topic) {
+    if (std::exchange(descriptions_[std::string(topic)].is_owed, true))
+        return;
     if (link_) {
         if (!is_owed_answers())
             link_->expect_answers();
         frames::write(link_->output(), frames::Type::describe, topic);
     }
-    descriptions_.emplace(topic, std::nullopt);
     ++undescribed_;
-    return false;
 }
 
 void Courier::exchange() {
@@ -82,11 +87,13 @@ void Courier::dismiss() {
 
 void Courier::start_sender() {
     link_.emplace(config_);
-    for (const auto& [topic, properties] : descriptions_)
-        frames::write(link_->output(), frames::Type::describe, topic);
-    for (std::uint64_t number = window_.first_number(); number < window_.next_number(); ++number)
-        if (const Window::Entry* entry = window_.unanswered(number))
-            link_->output().append(entry->frame);
+    for (const auto& [topic, description] : descriptions_) {
+        if (description.properties)
+            frames::write(link_->output(), frames::Description{topic, *description.properties});
+        if (description.is_owed)
+            frames::write(link_->output(), frames::Type::describe, topic);
+    }
+    window_.for_each_message([&](const Window::Entry& entry) { link_->output().append(entry.frame); });
 }
 
 void Courier::lose_sender(const char* cause) {
@@ -106,6 +113,8 @@ void Courier::handle(const frames::Frame& frame) {
         return handle(parse<frames::Delivered>(frame));
     case frames::Type::rejected:
         return handle(parse<frames::Rejected>(frame));
+    case frames::Type::failing:
+        return handle(parse<frames::Failing>(frame));
     case frames::Type::description:
         return handle(parse<frames::Description>(frame));
     case frames::Type::retrying:
@@ -133,17 +142,24 @@ void Courier::handle(const frames::Rejected& rejected) {
         window_.answer(rejected.number);
 }
 
+void Courier::handle(const frames::Failing& failing) {
+    if (const Window::Entry* entry = window_.unanswered(failing.number))
+        listener_.on_failing(failing, *entry);
+}
+
 void Courier::handle(const frames::Description& description) {
     const auto asked = descriptions_.find(description.topic);
     if (asked == descriptions_.end())
         return;
-    if (asked->second) {
-        is_outdated_ |= *asked->second != description.properties;
-        return;
+    Description& known = asked->second;
+    if (known.properties) {
+        is_outdated_ |= *known.properties != description.properties;
+    } else {
+        listener_.on_described(description);
+        known.properties = description.properties;
     }
-    listener_.on_described(description);
-    asked->second = description.properties;
-    --undescribed_;
+    if (std::exchange(known.is_owed, false))
+        --undescribed_;
 }
 
 } // namespace outbox

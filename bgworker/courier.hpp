@@ -16,6 +16,7 @@ public:
         virtual void on_delivered(std::uint64_t number, const Window::Entry& entry) = 0;
         // Says whether that settles the message. If not, the sender holds it and keeps trying.
         virtual bool on_rejected(const frames::Rejected& rejected, const Window::Entry& entry) = 0;
+        virtual void on_failing(const frames::Failing& failing, const Window::Entry& entry) = 0;
         virtual void on_described(const frames::Description& description) = 0;
     };
 
@@ -28,6 +29,8 @@ public:
     bool send(Window::Entry entry);
     // Asks for the topic's description the first time.
     bool is_described(std::string_view topic);
+    // Asks for it again. Until it comes the topic is not described, and if it differs, is_outdated().
+    void doubt_description(std::string_view topic);
 
     // Never waits. Starts a sender if there is none, and replaces one that has died or hangs.
     void exchange();
@@ -42,12 +45,18 @@ public:
     bool is_outdated() const { return is_outdated_; }
 
 private:
+    struct Description {
+        std::optional<std::string> properties;
+        bool is_owed = false;
+    };
+
     void start_sender();
     void lose_sender(const char* cause);
     bool is_owed_answers() const { return !window_.is_empty() || undescribed_ > 0; }
     void handle(const frames::Frame& frame);
     void handle(const frames::Delivered& delivered);
     void handle(const frames::Rejected& rejected);
+    void handle(const frames::Failing& failing);
     void handle(const frames::Description& description);
 
     const StreamConfig& config_;
@@ -55,7 +64,7 @@ private:
     Window window_;
     std::optional<SenderLink> link_;
     worker::Backoff restart_{worker::Milliseconds(50), worker::Milliseconds(5000)};
-    std::map<std::string, std::optional<std::string>, std::less<>> descriptions_;
+    std::map<std::string, Description, std::less<>> descriptions_;
     std::size_t undescribed_ = 0;
     std::size_t gathered_ = 0;
     std::string outage_;

@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "common/spelling.hpp"
+#include "pg/query.hpp"
+#include "pg/registry.hpp"
 #include "pg/report.hpp"
 
 extern "C" {
 #include "access/xlog.h"
+#include "utils/timestamp.h"
 }
 
 namespace outbox {
@@ -17,13 +20,6 @@ using worker::Clock;
 using worker::Milliseconds;
 
 constexpr std::chrono::seconds bad_event_log_interval{10};
-
-Message message_of(const Window::Entry& entry) {
-    std::string_view bytes = entry.frame;
-    Message message;
-    frames::read(frames::take(bytes).value().fields, message);
-    return message;
-}
 
 bool is_first_sending(Origin origin) {
     return origin == Origin::wal || origin == Origin::table;
@@ -83,22 +79,53 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
         !wait_until([&] { return courier_.is_described(topic); }, route.deadline))
         return std::nullopt;
 
-    Message& message = encoder_.encode(event, topic);
-    hand_over(stored, message, route.origin, false);
-    // Nothing waits between the two, so a restart cannot part them.
-    if (encoder_.format().tombstones_on_delete && event.op == Op::remove && message.key && message.body &&
-        !is_forward) {
-        message.body.reset();
-        hand_over(stored, message, route.origin, true);
+    Message* message = nullptr;
+    try {
+        message = &encoder_.encode(event, topic);
+    } catch (const BadEvent&) {
+        if (encoder_.format().needs_description() && !confirm_description(topic, route.deadline))
+            return std::nullopt;
+        throw;
     }
-    return message.number;
+    if (failing_.is_closed(*message)) {
+        if (route.origin == Origin::wal) {
+            courier_.window().push_gap(stored.position, reading_from);
+            failing_.note_gap();
+            return window().next_number() - 1;
+        }
+        if (!wait_until([&] { return !failing_.is_closed(*message); }, route.deadline))
+            return std::nullopt;
+    }
+
+    hand_over(stored, *message, route, false);
+    // Nothing waits between the two, so a restart cannot part them.
+    if (encoder_.format().tombstones_on_delete && event.op == Op::remove && message->key && message->body &&
+        !is_forward) {
+        message->body.reset();
+        hand_over(stored, *message, route, true);
+    }
+    return message->number;
 }
 
-void Delivery::hand_over(const StoredEvent& stored, Message& message, Origin origin, bool is_tombstone) {
+// An event that does not fit its topic is bad only if the topic is still as described; if not, the relay
+// restarts. An answer serves for a second, for the events that had committed when it was asked for.
+bool Delivery::confirm_description(std::string_view topic, Clock::time_point deadline) {
+    TimestampTz& asked_at = confirmed_at_[std::string(topic)];
+    const TimestampTz now = GetCurrentTimestamp();
+    if (asked_at < reading_from || TimestampDifferenceExceeds(asked_at, now, 1000)) {
+        asked_at = now;
+        courier_.doubt_description(topic);
+    }
+    return wait_until([&] { return courier_.is_described(topic); }, deadline);
+}
+
+void Delivery::hand_over(const StoredEvent& stored, Message& message, const Route& route, bool is_tombstone) {
+    const Origin origin = route.origin;
     const OnError on_error = on_error_of(stored.outbox, origin);
     message.number = window().next_number();
     message.hold_if_rejected = on_error == OnError::retry;
     message.is_dead_letter = origin == Origin::forward;
+    message.is_resent = origin == Origin::redrive || route.is_replay;
     // Either may be what the broker refused.
     if (message.is_dead_letter) {
         message.partition.reset();
@@ -173,6 +200,20 @@ void Delivery::on_delivered(std::uint64_t number, const Window::Entry& entry) {
         ++counters_.delivered;
     if (!blockages_.empty())
         blockages_.erase(number);
+    note_answer(entry);
+}
+
+void Delivery::note_answer(const Window::Entry& entry) {
+    if (!named_id_.empty() && pg::printable(message_of(entry).id) == named_id_)
+        passed_id_ = std::exchange(named_id_, {});
+    failing_.note_answer(entry);
+}
+
+void Delivery::on_failing(const frames::Failing& failing, const Window::Entry& entry) {
+    FailingEvents::Failure failure{std::nullopt, pg::printable(failing.cause), Clock::now()};
+    if (is_first_sending(entry.origin))
+        failure.event_id = pg::printable(message_of(entry).id);
+    failing_.note_failure(entry, std::move(failure), failing.is_topic_wide);
 }
 
 bool Delivery::on_rejected(const frames::Rejected& rejected, const Window::Entry& entry) {
@@ -182,6 +223,7 @@ bool Delivery::on_rejected(const frames::Rejected& rejected, const Window::Entry
         blockages_[rejected.number] = {pg::printable(message.id), cause};
         return false;
     }
+    note_answer(entry);
     if (entry.origin == Origin::forward) {
         refused_forwards_.insert(rejected.number);
     } else if (entry.event.empty()) {
@@ -203,8 +245,9 @@ void Delivery::on_described(const frames::Description& description) {
 void Delivery::exchange() {
     is_exchange_due_ = false;
     courier_.exchange();
-    if (courier_.is_outdated())
+    if (courier_.is_outdated() || failing_.is_restart_due())
         throw worker::Stop();
+    failing_.make_room(courier_.window(), Clock::now());
     publish_status();
     on_progress_();
 }
@@ -243,6 +286,14 @@ void Delivery::store_dead_letters() {
 
 void Delivery::finish() {
     courier_.dismiss();
+    // skip_event() came too late for its event, and must not hit a replay of it.
+    if (passed_id_)
+        worker::transaction([&] {
+            if (OidIsValid(pg::find_registry()))
+                pg::query("UPDATE outbox._stream_states SET skip_id = NULL, skip_reason = NULL "
+                          "WHERE slot_name = $1 AND skip_id = $2",
+                          {config_.slot_name, *passed_id_});
+        });
     store_dead_letters();
     status_.update([&](pg::shared::Activity& activity) { activity.counters = counters_; });
 }
@@ -252,10 +303,17 @@ void Delivery::publish_status() {
     const std::string& outage = courier_.outage();
     RelayState state = outage.empty() ? phase : RelayState::retrying;
     const std::string* trouble = outage.empty() ? &hold_up : &outage;
+    std::string_view event_id;
     if (blockage != nullptr) {
         state = RelayState::blocked;
         trouble = &blockage->cause;
+        event_id = blockage->event_id;
+    } else if (const FailingEvents::Failure* failure = failing_.oldest()) {
+        state = RelayState::retrying;
+        trouble = &failure->cause;
+        event_id = failure->event_id.value();
     }
+    named_id_ = event_id;
     const Window::Entry* oldest = window().unanswered(window().first_number());
 
     status_.update([&](pg::shared::Activity& activity) {
@@ -266,7 +324,7 @@ void Delivery::publish_status() {
         activity.counters = counters_;
         activity.behind_since = oldest != nullptr ? oldest->commit_time : reading_from;
         activity.trouble.assign(*trouble);
-        activity.blocked_event_id.assign(blockage != nullptr ? std::string_view(blockage->event_id) : "");
+        activity.blocked_event_id.assign(event_id);
     });
     log_trouble(state, *trouble);
 }

@@ -5,6 +5,7 @@
 #include "bgworker/courier.hpp"
 #include "bgworker/dead_letter_spool.hpp"
 #include "bgworker/encoder.hpp"
+#include "bgworker/failing_events.hpp"
 #include "bgworker/relay_status.hpp"
 #include "pg/memory.hpp"
 
@@ -22,6 +23,7 @@ public:
     struct Route {
         Origin origin;
         worker::Clock::time_point deadline = worker::Clock::time_point::max();
+        bool is_replay = false;
     };
     // Waits for room. Returns the message's number; 0 if the event was settled without one; nothing if
     // the deadline passed first, and the event was not taken.
@@ -63,18 +65,21 @@ private:
     };
 
     std::optional<std::uint64_t> send(const StoredEvent& stored, const Route& route);
-    void hand_over(const StoredEvent& stored, Message& message, Origin origin, bool is_tombstone);
+    bool confirm_description(std::string_view topic, worker::Clock::time_point deadline);
+    void hand_over(const StoredEvent& stored, Message& message, const Route& route, bool is_tombstone);
     std::optional<std::uint64_t> refuse(const StoredEvent& event, const Route& route,
                                         const std::string& cause);
     OnError on_error_of(Oid outbox, Origin origin) const;
     void set_aside(const StoredEvent& event, Origin origin, std::string_view cause, std::string_view detail);
     void note_skipped(std::string_view id, std::string_view cause);
     void log_bad_events(const std::string& action, std::string_view cause);
+    void note_answer(const Window::Entry& entry);
     void publish_status();
     void log_trouble(pg::shared::RelayState state, const std::string& trouble);
 
     void on_delivered(std::uint64_t number, const Window::Entry& entry) override;
     bool on_rejected(const frames::Rejected& rejected, const Window::Entry& entry) override;
+    void on_failing(const frames::Failing& failing, const Window::Entry& entry) override;
     void on_described(const frames::Description& description) override;
 
     const StreamConfig& config_;
@@ -87,6 +92,12 @@ private:
     pg::Memory memory_{"pg_outbox event"};
     std::optional<std::string> skip_id_;
     std::map<std::uint64_t, Blockage> blockages_; // by message number
+    FailingEvents failing_;
+    // The id that the status has last named, and the last such id whose event then went through after all.
+    std::string named_id_;
+    std::optional<std::string> passed_id_;
+    std::map<std::string, TimestampTz, std::less<>>
+        confirmed_at_; // when a topic's description was asked again
     std::set<std::uint64_t> refused_forwards_;
     bool is_exchange_due_ = false;
     XLogRecPtr dead_letters_lsn_ = InvalidXLogRecPtr;

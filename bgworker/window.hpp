@@ -6,6 +6,7 @@
 
 #include "bgworker/settled.hpp"
 #include "common/arena.hpp"
+#include "common/message.hpp"
 #include "decoder/event.hpp"
 
 namespace outbox {
@@ -35,20 +36,31 @@ public:
         std::pmr::string event;    // for a dead letter; empty where none could be needed
         bool is_tombstone = false; // of the entry before it; their event is settled once both are
         bool answered = false;
+        std::uint64_t number = 0; // given by push()
+
+        // It stands for events of the WAL that were not sent, and so is never answered.
+        bool is_gap() const { return !answered && frame.empty(); }
     };
 
     static constexpr std::size_t most_entries = 50'000;
     static constexpr std::size_t most_bytes = std::size_t{4} * 1024 * 1024;
 
     // The number that the next entry gets.
-    std::uint64_t next_number() const { return first_number_ + entries_.size(); }
+    std::uint64_t next_number() const { return next_number_; }
     void push(Entry entry);
+    // Notes an event of the WAL that only a later relay will send. No checkpoint after it is ever settled.
+    void push_gap(Position position, std::int64_t commit_time);
     // For the next entry.
     std::pmr::string copy(std::string_view bytes) { return {bytes.data(), bytes.size(), &memory_}; }
     bool is_full() const {
-        return entries_.size() >= most_entries || bytes_ >= most_bytes ||
-               memory_.bytes_in_use() >= 4 * most_bytes;
+        return entries_.size() >= scale_ * most_entries || bytes_ >= scale_ * most_bytes ||
+               memory_.bytes_in_use() >= scale_ * 4 * most_bytes;
     }
+    // Multiplies the limits.
+    std::size_t scale() const { return scale_; }
+    void set_scale(std::size_t scale) { scale_ = scale; }
+    // Forgets what it can of the answered entries behind unanswered ones, if they are many.
+    void compact();
     bool is_empty() const { return entries_.empty(); }
 
     // nullptr if it is answered, or never was made.
@@ -56,7 +68,14 @@ public:
     // Whether it is answered, and for a tombstone also its delete.
     bool is_settled(std::uint64_t number) const;
     // The number of the oldest unanswered entry, or next_number().
-    std::uint64_t first_number() const { return first_number_; }
+    std::uint64_t first_number() const { return entries_.empty() ? next_number_ : entries_.front().number; }
+    // The unanswered entries that have a message, oldest first.
+    template <typename Visit>
+    void for_each_message(Visit visit) const {
+        for (const Entry& entry : entries_)
+            if (!entry.frame.empty())
+                visit(entry);
+    }
     void answer(std::uint64_t number);
 
     void mark(Checkpoint checkpoint);
@@ -72,12 +91,23 @@ private:
         Checkpoint checkpoint;
     };
 
+    // The size of `entries_` if there is no such entry.
+    std::size_t index_of(std::uint64_t number) const;
+    bool has_tombstone(std::size_t index) const;
+
     Arena memory_;
-    std::deque<Entry> entries_;
+    std::deque<Entry> entries_; // by number; only compact() leaves numbers out
     std::deque<Mark> marks_;
-    std::uint64_t first_number_ = 1;
+    std::uint64_t next_number_ = 1;
+    std::size_t unanswered_ = 0;
+    std::size_t answered_when_compacted_ = 0;
+    std::size_t scale_ = 1;
+    bool has_gap_ = false;
     std::size_t bytes_ = 0;
     Checkpoint settled_;
 };
+
+// It views the entry's frame.
+Message message_of(const Window::Entry& entry);
 
 } // namespace outbox

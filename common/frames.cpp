@@ -25,6 +25,7 @@ constexpr unsigned is_held = 1;
 constexpr unsigned has_partition = 2;
 constexpr unsigned has_timestamp = 4;
 constexpr unsigned is_dead_letter = 8;
+constexpr unsigned is_resent = 16;
 
 } // namespace
 
@@ -55,10 +56,10 @@ void read(std::string_view fields, Configure& configure) {
 void write(Buffer& out, const Message& message) {
     write_frame(out, Type::message, [&] {
         put(out, message.number);
-        put(out, static_cast<std::uint8_t>((message.hold_if_rejected ? is_held : 0) |
-                                           (message.partition ? has_partition : 0) |
-                                           (message.timestamp ? has_timestamp : 0) |
-                                           (message.is_dead_letter ? is_dead_letter : 0)));
+        put(out, static_cast<std::uint8_t>(
+                     (message.hold_if_rejected ? is_held : 0) | (message.partition ? has_partition : 0) |
+                     (message.timestamp ? has_timestamp : 0) | (message.is_dead_letter ? is_dead_letter : 0) |
+                     (message.is_resent ? is_resent : 0)));
         if (message.partition)
             put(out, *message.partition);
         if (message.timestamp)
@@ -83,6 +84,7 @@ void read(std::string_view fields, Message& message) {
     const unsigned flags = in.integer<std::uint8_t>();
     message.hold_if_rejected = (flags & is_held) != 0;
     message.is_dead_letter = (flags & is_dead_letter) != 0;
+    message.is_resent = (flags & is_resent) != 0;
     message.partition =
         (flags & has_partition) != 0 ? std::optional(in.integer<std::int32_t>()) : std::nullopt;
     message.timestamp =
@@ -120,6 +122,19 @@ void write(Buffer& out, const Rejected& rejected) {
 void read(std::string_view fields, Rejected& rejected) {
     fields::Reader in(fields);
     rejected = {in.integer<std::uint64_t>(), in.text(), in.text()};
+}
+
+void write(Buffer& out, const Failing& failing) {
+    write_frame(out, Type::failing, [&] {
+        put(out, failing.number);
+        put(out, failing.cause);
+        put(out, static_cast<std::uint8_t>(failing.is_topic_wide));
+    });
+}
+
+void read(std::string_view fields, Failing& failing) {
+    fields::Reader in(fields);
+    failing = {in.integer<std::uint64_t>(), in.text(), in.flag()};
 }
 
 void write(Buffer& out, const Description& description) {

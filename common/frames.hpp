@@ -21,12 +21,13 @@ enum class Type : std::uint8_t {
     configure = 1,
     message = 2,
     describe = 3, // a topic
-    // To the relay.
+    // To the relay. A new sender is also sent a `description` of each topic that messages were written for.
     delivered = 4,
     rejected = 5,
     retrying = 6, // the cause of an outage, or nothing once it is over
     description = 7,
     heartbeat = 8, // every second while the sender holds a message or owes a description
+    failing = 9,
 };
 
 struct Frame {
@@ -56,7 +57,14 @@ struct Rejected {
     std::string_view detail; // the broker's words, which may; kept with the dead letter
 };
 
-// Answers `describe`, and is sent again when the answer changes.
+// A message keeps failing, perhaps by its own or its topic's fault. The sender keeps trying it.
+struct Failing {
+    std::uint64_t number = 0;
+    std::string_view cause;     // empty takes it back: the message now waits for an outage like any other
+    bool is_topic_wide = false; // the topic's other messages fail too
+};
+
+// Answers `describe`, and is sent again when the answer changes. It is "{}" if the sink could not tell.
 struct Description {
     std::string_view topic;
     std::string_view properties; // a JSON object, which only formats interpret
@@ -66,6 +74,7 @@ void write(Buffer& out, const Configure& configure);
 void write(Buffer& out, const Message& message);
 void write(Buffer& out, const Delivered& delivered);
 void write(Buffer& out, const Rejected& rejected);
+void write(Buffer& out, const Failing& failing);
 void write(Buffer& out, const Description& description);
 // For describe, retrying and heartbeat, whose fields are one bare text.
 void write(Buffer& out, Type type, std::string_view text = {});
@@ -77,6 +86,7 @@ void read(std::string_view fields, Configure& configure);
 void read(std::string_view fields, Message& message);
 void read(std::string_view fields, Delivered& delivered);
 void read(std::string_view fields, Rejected& rejected);
+void read(std::string_view fields, Failing& failing);
 void read(std::string_view fields, Description& description);
 
 } // namespace outbox::frames

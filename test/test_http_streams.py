@@ -138,4 +138,4 @@ def test_a_fifo_queue_gets_each_event_in_order(db):
         messages = sqs.drain(queue)
     structured = {"content-type": "application/cloudevents+json"}
     assert [from_http_event(HTTPMessage(structured, m["Body"].encode())).get_id() for m in messages] == ids
-    assert [m["Attributes"]["MessageDeduplicationId"] for m in messages] == ids
+    assert [m["Attributes"]["MessageDeduplicationId"].split(":")[0] for m in messages] == ids

@@ -55,19 +55,23 @@ def test_an_event_type_is_described_once_it_exists(nakadi):
     settings = {"cleanup_policy": "compact", "partition_strategy": "user_defined", "partitions": 3}
     with sender_to(nakadi) as sender:
         sender.describe("late")
+        assert sender.wait(lambda: sender.descriptions) == [("late", {})]
+        sender.send(event(1), topic="late")
         sender.wait_for_outage('event type "late" does not exist')
         nakadi.create_event_type("late", "business", **settings)
-        assert sender.wait(lambda: sender.descriptions) == [("late", {"category": "business"} | settings)]
+        assert sender.wait(lambda: sender.descriptions[1:]) == [("late", {"category": "business"} | settings)]
+        sender.wait_for_outage("has changed")
+    assert not nakadi.batches()
 
 
 def test_another_server_is_not_taken_for_nakadi():
     with Receiver() as other, sender_to(other) as sender:
         other.rule = Reply(200, b"<html>Sign in</html>")
-        sender.describe("topic")
         sender.send(event(1))
         sender.wait_for_outage("not what Nakadi sends")
         sender.wait(lambda: sum(request.method == "POST" for request in other.requests) > 1)
-        assert not sender.delivered and not sender.descriptions
+        sender.describe("topic")
+        assert sender.wait(lambda: sender.descriptions) == [("topic", {})] and not sender.delivered
 
 
 @pytest.mark.parametrize("topic", ["../subscriptions", "a b", "1a", "a..b", "a.-b", "a.", "é", "a" * 256])

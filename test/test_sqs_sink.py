@@ -35,7 +35,7 @@ def bodies(sqs, queue):
     return [message["Body"] for message in sqs.drain(queue)]
 
 
-def failing(sqs, fails, code="InternalError", sender_fault=False):
+def failing(sqs, fails, code="InternalError", sender_fault=False, message="private"):
     """A step that fails some entries inside a 200, and stores the others."""
 
     def step(request):
@@ -45,7 +45,7 @@ def failing(sqs, fails, code="InternalError", sender_fault=False):
         result = (
             json.loads(sqs.forward(request.headers["X-Amz-Target"], batch).body) if batch["Entries"] else {}
         )
-        reason = {"Code": code, "Message": "private", "SenderFault": sender_fault}
+        reason = {"Code": code, "Message": message, "SenderFault": sender_fault}
         return Reply(200, result | {"Failed": [reason | {"Id": entry["Id"]} for entry in reversed(failed)]})
 
     return step
@@ -69,11 +69,44 @@ def test_fifo_keeps_equal_events_in_order_and_drops_the_repeat(sqs):
         send_together(sender, ["1", "1"], keys=1)
         sender.wait_for_delivery()
     received = [message["Attributes"] for message in sqs.drain(queue)]
-    assert [(a["MessageGroupId"], a["MessageDeduplicationId"][-2:]) for a in received] == [
+    assert [(a["MessageGroupId"], a["MessageDeduplicationId"][34:36]) for a in received] == [
         ("0", "01"),
         ("0", "02"),
     ]
     assert len(sqs.requests) == 3
+
+
+def test_fifo_drops_no_other_event_with_the_same_uuid(sqs):
+    queue, uuid = sqs.create_queue(fifo=True), "00000000-0000-4000-8000-000000000001"
+    with sender_to(sqs, queue) as sender:
+        for body, topic in [("1", "created"), ("2", "created"), ("2", "paid"), ("2", "paid")]:
+            sender.send(body, topic=topic, id=uuid, key="k")
+            sender.wait_for_delivery()
+    assert bodies(sqs, queue) == ["1", "2", "2"]
+
+
+@pytest.mark.parametrize("receipt", [{}, {"MD5OfMessageBody": hashlib.md5(b"another").hexdigest()}])
+def test_a_receipt_for_another_body_is_no_delivery(sqs, queue, receipt):
+    sqs.script.append(Reply(200, {"Successful": [{"Id": "0", "MessageId": "m"} | receipt]}))
+    with sender_to(sqs, queue) as sender:
+        sender.send("1")
+        sender.wait_for_delivery()
+    assert bodies(sqs, queue) == ["1"] and "MD5" in sender.causes[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("BatchRequestTooLong", "Batch requests cannot be longer than 262144 bytes"),
+        ("InvalidParameterValue", "The request include parameter that is not valid for this queue type"),
+    ],
+)
+def test_an_entry_is_not_rejected_for_its_batch_or_its_queue(sqs, queue, code, message):
+    sqs.script.append(failing(sqs, lambda entry: entry["MessageBody"] == "2", code, True, message))
+    with sender_to(sqs, queue) as sender:
+        send_together(sender, [1, 2])
+        sender.wait_for_answers()
+    assert bodies(sqs, queue) == ["1", "2"] and not sender.rejected
 
 
 def test_fifo_takes_any_key_and_id(sqs):
@@ -138,6 +171,7 @@ def test_the_queues_own_size_limit(sqs):
     [
         ("InternalError", False, []),
         ("KMS.ThrottlingException", True, []),
+        ("SomethingNew", True, []),
         ("InvalidMessageContents", True, [2]),
         ("InvalidParameterValue", True, [2]),
     ],

@@ -14,6 +14,10 @@ void Answers::rejected(std::uint64_t number, std::string_view cause, std::string
     frames::write(unwritten(), frames::Rejected{number, cause, detail});
 }
 
+void Answers::failing(const frames::Failing& failing) {
+    frames::write(unwritten(), failing);
+}
+
 void Answers::description(std::string_view topic, std::string_view properties) {
     frames::write(unwritten(), frames::Description{topic, properties});
 }

@@ -12,7 +12,7 @@ class Backoff {
 public:
     static constexpr Duration shortest{50};
     static constexpr Duration longest{10'000};
-    static constexpr Duration longest_requested{300'000};
+    static constexpr Duration longest_requested{600'000};
 
     explicit Backoff(Duration first = shortest) : first_(first), next_(first) {}
 

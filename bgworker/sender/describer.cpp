@@ -13,13 +13,18 @@ void Describer::request(std::string_view name) {
     if (std::exchange(topic.owed, true))
         return;
     ++owed_;
-    if (!topic.asking)
-        schedule(topic, now_());
+    schedule(topic, now_());
+}
+
+void Describer::assume(std::string_view name, std::string_view properties) {
+    Topic& topic = topics_[std::string(name)];
+    topic.written_for = topic.properties = properties;
+    schedule(topic, now_());
 }
 
 void Describer::doubt(std::string_view name) {
     const auto found = topics_.find(name);
-    if (found != topics_.end() && found->second.failure.empty())
+    if (found != topics_.end() && !found->second.has_failed)
         schedule(found->second, found->second.asked_at + least_interval);
 }
 
@@ -48,40 +53,48 @@ void Describer::ask(std::string_view name, Topic& topic) {
     topic.asking = true;
     topic.asked_at = now_();
     topic.due = never;
+    // Only a question that follows the relay's request may answer it.
+    const bool is_owed = topic.owed;
     try {
-        sink_.describe(name, [this, name, &topic](const TopicDescription& description) {
-            receive(name, topic, description);
+        sink_.describe(name, [this, name, &topic, is_owed](const TopicDescription& description) {
+            receive(name, topic, description, is_owed);
         });
     } catch (const std::exception& failure) {
-        receive(name, topic, {.failure = failure.what()});
+        receive(name, topic, {.failure = failure.what()}, is_owed);
     }
 }
 
-void Describer::receive(std::string_view name, Topic& topic, const TopicDescription& description) {
+// A relay that waited for a topic to appear would hold up all others. So it is told at once that nothing
+// is known. What it then writes fails in the sink, until a real description makes it start again.
+void Describer::receive(std::string_view name, Topic& topic, const TopicDescription& description,
+                        bool is_owed) {
     topic.asking = false;
-    topic.failure = description.failure;
-    if (!topic.failure.empty()) {
-        topic.backoff.fail(now_(), description.retry_after);
-        topic.due = never;
-        schedule(topic, topic.backoff.until());
-        return;
+    topic.has_failed = !description.failure.empty();
+    if (is_owed || (!topic.has_failed && topic.properties != description.properties)) {
+        topic.properties = topic.has_failed ? TopicDescription().properties : description.properties;
+        answers_.description(name, topic.properties);
+    }
+    if (topic.written_for.empty())
+        topic.written_for = topic.properties;
+    if (is_owed) {
+        topic.owed = false;
+        --owed_;
     }
 
-    if (topic.owed || topic.properties != description.properties)
-        answers_.description(name, description.properties);
-    if (std::exchange(topic.owed, false))
-        --owed_;
-    topic.properties = description.properties;
-    topic.backoff.reset();
-    schedule(topic, now_() + refresh_interval);
+    if (topic.has_failed) {
+        topic.backoff.fail(now_(), description.retry_after);
+        if (!topic.owed)
+            topic.due = never;
+        schedule(topic, topic.backoff.until());
+    } else {
+        topic.backoff.reset();
+        schedule(topic, now_() + refresh_interval);
+    }
 }
 
-std::string_view Describer::outage() const {
-    if (owes_description())
-        for (const auto& [name, topic] : topics_)
-            if (topic.owed && !topic.failure.empty())
-                return topic.failure;
-    return {};
+std::string_view Describer::written_for(std::string_view name) const {
+    const auto found = topics_.find(name);
+    return found == topics_.end() ? std::string_view() : found->second.written_for;
 }
 
 } // namespace outbox

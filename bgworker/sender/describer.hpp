@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,29 +20,32 @@ public:
     Describer(Sink& sink, Answers& answers, std::function<Instant()> now);
 
     void request(std::string_view topic);
-    // A rejection may mean that the topic has changed.
+    // The relay has this description from an earlier sender.
+    void assume(std::string_view topic, std::string_view properties);
+    // A failure may mean that the topic has changed.
     void doubt(std::string_view topic);
     // Asks the sink whatever is due. Returns when to call it again if nothing else happens.
     Instant dispatch();
 
     bool owes_description() const { return owed_ > 0; }
-    // Why a description is overdue, or nothing. A failed refresh is no outage.
-    std::string_view outage() const;
+    // The first description that the relay got, or nothing. It writes no message for another, but restarts.
+    std::string_view written_for(std::string_view topic) const;
 
 private:
     struct Topic {
-        std::optional<std::string> properties;
+        std::string written_for;
+        std::string properties; // the last that the relay got
         bool owed = false;
         bool asking = false;
+        bool has_failed = false;
         Instant asked_at{};
         Instant due = never;
         Backoff backoff;
-        std::string failure;
     };
 
     void schedule(Topic& topic, Instant due);
     void ask(std::string_view name, Topic& topic);
-    void receive(std::string_view name, Topic& topic, const TopicDescription& description);
+    void receive(std::string_view name, Topic& topic, const TopicDescription& description, bool is_owed);
 
     Sink& sink_;
     Answers& answers_;

@@ -15,12 +15,20 @@ constexpr Duration first_held_delay{1000};
 constexpr Duration busy_delay{5};
 constexpr std::size_t small_request = 64;
 constexpr std::size_t most_spare_headers = 16;
+// A message or a topic that fails this often in a row is reported to the relay.
+constexpr unsigned persistent_failures = 2;
 
 } // namespace
 
 Dispatcher::Dispatcher(Sink& sink, Answers& answers, std::function<Instant()> now)
     : sink_(sink), answers_(answers), now_(std::move(now)), ordering_(sink.limits().ordering),
       describer_(sink, answers, now_) {}
+
+void Dispatcher::assume(std::string_view fields) {
+    frames::Description description;
+    frames::read(fields, description);
+    describer_.assume(description.topic, description.properties);
+}
 
 void Dispatcher::add(std::string_view fields) {
     if (spares_.empty())
@@ -30,6 +38,8 @@ void Dispatcher::add(std::string_view fields) {
     frames::read(entry.fields, entry.message);
     entry.weight = sink_.weight(entry.message);
     entry.batch_limit = TopicQueue::Entry::unlimited;
+    entry.failures = 0;
+    newest_number_ = entry.message.number;
     find_topic(entry.message.topic).queue.add(spares_);
     ++unanswered_;
 }
@@ -71,7 +81,8 @@ Instant Dispatcher::start_time(const Topic& topic) const {
     if (topic.requests > 0 && (topic.closed || next->suspect() || !topic.outage.empty()))
         return never;
     const auto held = held_.find(next->message.number);
-    return std::max({topic.backoff.until(), held == held_.end() ? Instant{} : held->second.until(),
+    return std::max({topic.paused_until, topic.backoff.until(),
+                     held == held_.end() ? Instant{} : held->second.until(),
                      topic.requests > 0 ? topic.gathers_until : Instant{}});
 }
 
@@ -86,16 +97,23 @@ Instant Dispatcher::start_requests() {
         return never;
     std::erase_if(topics_, [](const auto& named) { return named.second.queue.empty(); });
 
+    // Half of the requests are kept for the others, since a parked message may be one that hangs.
+    const auto parked_time = [&, most = std::max<std::size_t>(limits.requests / 2, 1)](const Topic& topic) {
+        return std::max(topic.paused_until, topic.parked.start_time(last_allowed(), most));
+    };
+
     // The topic with the oldest message goes first.
     using Candidate = std::pair<std::uint64_t, Topic*>;
     std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
     const Instant now = now_();
     Instant wake = never;
     const auto consider = [&](Topic& topic) {
-        if (const Instant time = start_time(topic); time <= now)
+        if (parked_time(topic) <= now)
+            candidates.emplace(topic.parked.next_number(last_allowed()), &topic);
+        else if (start_time(topic) <= now)
             candidates.emplace(topic.queue.next()->message.number, &topic);
         else
-            wake = std::min(wake, time);
+            wake = std::min({wake, parked_time(topic), start_time(topic)});
     };
     for (auto& [name, topic] : topics_)
         consider(topic);
@@ -104,29 +122,50 @@ Instant Dispatcher::start_requests() {
     while (!candidates.empty() && requests_.size() < limits.requests) {
         Topic& topic = *candidates.top().second;
         candidates.pop();
-        if (start_time(topic) <= now)
-            start(topic, limits);
+        if (parked_time(topic) <= now)
+            start_parked(topic);
+        else if (start_time(topic) <= now)
+            start_from_queue(topic, limits);
         consider(topic);
     }
     // A request that ended at once may have freed a topic that was passed over.
     return completions == completions_ ? wake : now;
 }
 
-void Dispatcher::start(Topic& topic, const SinkLimits& limits) {
+void Dispatcher::start_from_queue(Topic& topic, const SinkLimits& limits) {
     const auto request = requests_.emplace(requests_.end());
     request->topic = &topic;
-    request->failures = topic.failures;
-    request->entries = topic.queue.take(limits, last_allowed());
-    request->batch.topic = topic.name;
+    // Messages that fail for their own sake often come in a run, so every other probe is from the far end.
+    if (ordering_ != Ordering::pipelined && held_.empty() && topic.failures_in_a_row > persistent_failures &&
+        topic.failures_in_a_row % 2 == 1)
+        request->entries = {topic.queue.take_newest()};
+    else
+        request->entries = topic.queue.take(limits, last_allowed());
     request->batch.suspect = request->entries.front()->suspect();
-    request->batch.messages.reserve(request->entries.size());
-    for (const TopicQueue::Handle entry : request->entries)
-        request->batch.messages.push_back(&entry->message);
     topic.closed = request->batch.suspect;
     ++topic.requests;
     // A request for each commit would overload a broker long before the events themselves do.
     const bool is_trickle = request->entries.size() < small_request && topic.queue.next() == nullptr;
     topic.gathers_until = is_trickle ? now_() + limits.linger : Instant{};
+    send(request);
+}
+
+void Dispatcher::start_parked(Topic& topic) {
+    const auto request = requests_.emplace(requests_.end());
+    request->topic = &topic;
+    request->entries = {request->parked.emplace(topic.parked.take(last_allowed())).entry};
+    send(request);
+}
+
+void Dispatcher::send(RequestHandle request) {
+    const Topic& topic = *request->topic;
+    request->failures = topic.failures;
+    request->batch.topic = topic.name;
+    request->batch.written_for = describer_.written_for(topic.name);
+    request->batch.newest_number = newest_number_;
+    request->batch.messages.reserve(request->entries.size());
+    for (const TopicQueue::Handle entry : request->entries)
+        request->batch.messages.push_back(&entry->message);
 
     try {
         sink_.send(request->batch,
@@ -143,17 +182,62 @@ void Dispatcher::complete(RequestHandle request, const std::vector<Outcome>& out
     Tally tally;
     for (std::size_t i = 0; i < request->entries.size(); ++i) {
         const TopicQueue::Handle entry = request->entries[i];
-        if (apply(*request, *entry, outcomes.at(outcomes.size() == 1 ? 0 : i), tally)) {
+        const Outcome& outcome = outcomes.at(outcomes.size() == 1 ? 0 : i);
+        if (apply(*request, *entry, outcome, tally))
             retire(topic, entry);
-        } else {
-            topic.queue.put_back(entry);
-            ++tally.returned;
-        }
+        else
+            keep(*request, entry, outcome, tally.returned++ == 0);
     }
-    --topic.requests;
+    if (request->parked)
+        topic.parked.land(now_(), tally.outage != nullptr);
+    else
+        --topic.requests;
     pace(*request, tally);
     requests_.erase(request);
     ++completions_;
+}
+
+// For an entry that must be sent again. Only the first such entry of a request is sure to be the first of
+// its key, and so may be parked. A batch that keeps failing thus loses its first entry, and the rest is
+// halved.
+void Dispatcher::keep(const Request& request, TopicQueue::Handle entry, const Outcome& outcome,
+                      bool is_first) {
+    Topic& topic = *request.topic;
+    if (outcome.kind != Outcome::Kind::retry)
+        return topic.queue.put_back(entry);
+
+    const std::size_t size = request.entries.size();
+    const bool is_persistent = ++entry->failures >= persistent_failures;
+    if (is_first)
+        report(request, *entry, outcome);
+    if (ordering_ == Ordering::pipelined)
+        return topic.queue.put_back(entry);
+    if (is_first && (size == 1 || is_persistent))
+        return topic.parked.add(request.parked.value_or(ParkedMessages::Parked{entry, topic.successes}),
+                                now_(), outcome);
+    if (is_persistent)
+        entry->batch_limit = size / 2;
+    topic.queue.put_back(entry);
+}
+
+// Whether it retried a parked message, and other requests of the topic have succeeded meanwhile.
+bool Dispatcher::is_overtaken(const Request& request) {
+    return request.parked && request.parked->successes != request.topic->successes &&
+           request.topic->outage.empty();
+}
+
+// Tells the relay of an entry that has just failed, if that may be its own or its topic's fault.
+void Dispatcher::report(const Request& request, const TopicQueue::Entry& entry, const Outcome& failure) {
+    const bool pipelined = ordering_ == Ordering::pipelined;
+    const Topic& topic = *request.topic;
+    // Of a batch, any other entry may be the cause. And of requests that fail together, one is enough.
+    if (entry.failures < persistent_failures ||
+        (pipelined ? request.failures != topic.failures : !request.parked))
+        return;
+    const bool is_named = failure.may_be_specific || is_overtaken(request);
+    answers_.failing({.number = entry.message.number,
+                      .cause = is_named ? std::string_view(failure.cause) : "",
+                      .is_topic_wide = pipelined || topic.failures_in_a_row > persistent_failures});
 }
 
 // Returns whether the entry has had its final answer.
@@ -214,19 +298,28 @@ void Dispatcher::pace(const Request& request, const Tally& tally) {
 
     // Requests that were in flight together fail together: that is one failure, and none of them ends it.
     const bool current = request.failures == topic.failures;
-    if (current && tally.progress) {
-        topic.backoff.reset();
+    if (tally.progress && (current || request.parked)) {
+        ++topic.successes;
+        topic.parked.note_success();
+        topic.backoff = Backoff();
         topic.outage.clear();
+        topic.failures_in_a_row = 0;
     }
     if (tally.outage == nullptr) {
         if (!tally.progress && topic.requests == 0)
             topic.backoff.wait(now_(), busy_delay);
-    } else if (current) {
+        return;
+    }
+
+    describer_.doubt(topic.name);
+    if (!is_overtaken(request))
+        topic.paused_until =
+            std::max(topic.paused_until, now_() + std::min(tally.after, Backoff::longest_requested));
+    if (current && !request.parked) {
         ++topic.failures;
+        ++topic.failures_in_a_row;
         topic.outage = tally.outage->cause.empty() ? "the sink failed" : tally.outage->cause;
-        topic.backoff.fail(now_(), tally.after);
-    } else {
-        topic.backoff.wait(now_(), tally.after);
+        topic.backoff.fail(now_());
     }
 }
 
@@ -234,13 +327,15 @@ std::string_view Dispatcher::outage() const {
     if (const std::string_view stall = sink_.stall(); !stall.empty())
         return stall;
     for (const auto& [name, topic] : topics_) {
+        if (const std::string_view cause = topic.parked.cause(last_allowed()); !cause.empty())
+            return cause;
         // A topic that waits behind a held message cannot learn that its outage is over.
         const TopicQueue::Entry* next = topic.queue.next();
         const bool trying = topic.requests > 0 || (next != nullptr && next->message.number <= last_allowed());
         if (trying && !topic.outage.empty())
             return topic.outage;
     }
-    return describer_.outage();
+    return {};
 }
 
 } // namespace outbox

@@ -4,6 +4,7 @@
 #include <functional>
 #include <list>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "bgworker/sender/answers.hpp"
 #include "bgworker/sender/backoff.hpp"
 #include "bgworker/sender/describer.hpp"
+#include "bgworker/sender/parked_messages.hpp"
 #include "bgworker/sender/sink.hpp"
 #include "bgworker/sender/topic_queue.hpp"
 #include "common/arena.hpp"
@@ -19,12 +21,19 @@ namespace outbox {
 
 // Owns all retrying of messages: it batches them, backs off, narrows a refused request down to its bad
 // message, and keeps the order of each topic and key throughout.
+//
+// A failure does not say whether the sink is down or chokes on one message. So the failed message is parked,
+// and the topic goes on, after its backoff, with one request of other keys. If that succeeds, the topic is
+// back at full speed, and only the parked message's key waits. A pipelining sink keeps order by itself and
+// cannot leave a key behind, so there the topic waits as a whole.
 class Dispatcher {
 public:
     Dispatcher(Sink& sink, Answers& answers, std::function<Instant()> now);
 
     // The relay wants a topic's description.
     void describe(std::string_view topic) { describer_.request(topic); }
+    // Takes the fields of a description frame from the relay. Throws Error if they are malformed.
+    void assume(std::string_view fields);
     // Copies the fields of a message frame. Throws Error if they are malformed.
     void add(std::string_view fields);
     // In place of add(), for a message that can never be sent with this sender's settings.
@@ -45,19 +54,25 @@ private:
 
         std::string_view name;
         TopicQueue queue;
+        ParkedMessages parked;
+        Instant paused_until; // by the peer's Retry-After
+        std::uint64_t successes = 0;
+        // The rest concerns the requests that come from the queue.
         std::size_t requests = 0;
         bool closed = false; // starts no request until those in flight have ended
         Instant gathers_until;
         Backoff backoff;
         std::string outage;
         std::uint64_t failures = 0;
+        std::uint64_t failures_in_a_row = 0;
     };
 
     struct Request {
         Topic* topic = nullptr;
         Batch batch;
         std::vector<TopicQueue::Handle> entries;
-        std::uint64_t failures = 0; // the topic's, when it started
+        std::uint64_t failures = 0;                   // the topic's, when it started
+        std::optional<ParkedMessages::Parked> parked; // if it retries one
     };
     using RequestHandle = std::list<Request>::iterator;
 
@@ -69,13 +84,18 @@ private:
         Duration after{};
     };
 
+    static bool is_overtaken(const Request& request);
     Topic& find_topic(std::string_view name);
     std::uint64_t last_allowed() const;
     Instant start_time(const Topic& topic) const;
     Instant start_requests();
-    void start(Topic& topic, const SinkLimits& limits);
+    void start_from_queue(Topic& topic, const SinkLimits& limits);
+    void start_parked(Topic& topic);
+    void send(RequestHandle request);
     void complete(RequestHandle request, const std::vector<Outcome>& outcomes);
     bool apply(const Request& request, TopicQueue::Entry& entry, const Outcome& outcome, Tally& tally);
+    void keep(const Request& request, TopicQueue::Handle entry, const Outcome& outcome, bool is_first);
+    void report(const Request& request, const TopicQueue::Entry& entry, const Outcome& failure);
     bool reject(TopicQueue::Entry& entry, const Outcome& outcome);
     void retire(Topic& topic, TopicQueue::Handle entry);
     void pace(const Request& request, const Tally& tally);
@@ -91,6 +111,7 @@ private:
     std::map<std::uint64_t, Backoff> held_; // rejected, and to be tried again; nothing passes the first
     std::list<TopicQueue::Entry> spares_;   // answered; reusing their memory saves two allocations a message
     std::size_t unanswered_ = 0;
+    std::uint64_t newest_number_ = 0;
     std::uint64_t completions_ = 0;
     bool is_blocked_ = false;
 };

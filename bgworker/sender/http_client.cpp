@@ -4,6 +4,9 @@
 #include <array>
 #include <system_error>
 
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include "bgworker/sender/http_url.hpp"
 #include "common/limits.hpp"
 
@@ -64,25 +67,33 @@ HttpSettings::HttpSettings(const Options& options, Duration default_timeout)
 // One request and its reply.
 class HttpClient::Transfer {
 public:
-    Transfer(HttpRequest request, HttpSettings& settings) : request_(std::move(request)) {
+    Transfer(HttpRequest request, HttpClient& client) : request_(std::move(request)) {
         if (!easy_)
             throw library_failure("out of memory");
-        set_connection(settings);
-        set_tls(settings);
+        set_connection(client.settings_);
+        set_tls(client.settings_);
         set_request();
         set(CURLOPT_ERRORBUFFER, error_.data());
         set(CURLOPT_WRITEFUNCTION, on_body);
         set(CURLOPT_WRITEDATA, this);
         set(CURLOPT_HEADERFUNCTION, on_header);
         set(CURLOPT_HEADERDATA, this);
+        set(CURLOPT_CLOSESOCKETFUNCTION, on_close);
+        set(CURLOPT_CLOSESOCKETDATA, &client);
     }
 
     CURL* handle() const { return easy_.get(); }
 
     HttpReply take_reply(CURLcode result) {
         if (result != CURLE_OK && !reply_.truncated)
-            return {.failure = "no reply from " + url_origin(request_.url) + ": " + reason(result)};
+            return no_reply(reason(result), result != CURLE_COULDNT_CONNECT);
+        // libcurl reports both of these as complete transfers.
+        if (!has_all_headers_)
+            return no_reply("the reply ends within its headers");
         reply_.status = static_cast<int>(info<long>(CURLINFO_RESPONSE_CODE));
+        if (reply_.is_success() && request_.body &&
+            info<curl_off_t>(CURLINFO_SIZE_UPLOAD_T) < static_cast<curl_off_t>(request_.body->size()))
+            return no_reply("it reported success and hung up before it had the whole request");
         reply_.retry_after = std::chrono::seconds(
             std::clamp<curl_off_t>(info<curl_off_t>(CURLINFO_RETRY_AFTER), 0, longest_retry_after_seconds));
         if (!reply_.is_success())
@@ -91,9 +102,21 @@ public:
         return std::move(reply_);
     }
 
+    // The connection that libcurl keeps after the transfer, or CURL_SOCKET_BAD.
+    curl_socket_t kept_socket() const {
+        curl_socket_t socket = CURL_SOCKET_BAD;
+        curl_easy_getinfo(handle(), CURLINFO_ACTIVESOCKET, &socket);
+        return socket;
+    }
+
     Done done;
 
 private:
+    HttpReply no_reply(const std::string& reason, bool was_connected = true) const {
+        return {.failure = "no reply from " + url_origin(request_.url) + ": " + reason,
+                .was_sent = was_connected && info<long>(CURLINFO_REQUEST_SIZE) > 0};
+    }
+
     template <typename Value>
     void set(CURLoption option, Value value) {
         if (const CURLcode result = curl_easy_setopt(handle(), option, value); result != CURLE_OK)
@@ -198,16 +221,23 @@ private:
         return taken;
     }
 
-    static std::size_t on_header(char* /*bytes*/, std::size_t /*one*/, std::size_t count,
+    // Called for each line, also of an interim reply and of a proxy's reply to CONNECT.
+    static std::size_t on_header(char* bytes, std::size_t /*one*/, std::size_t count,
                                  void* transfer) noexcept {
-        std::size_t& seen = static_cast<Transfer*>(transfer)->header_bytes_;
-        seen += count;
-        return seen <= largest_reply_headers ? count : 0;
+        Transfer& self = *static_cast<Transfer*>(transfer);
+        const std::string_view line(bytes, count);
+        if (line.starts_with("HTTP/"))
+            self.has_all_headers_ = false;
+        else if (line == "\r\n" || line == "\n")
+            self.has_all_headers_ = true;
+        self.header_bytes_ += count;
+        return self.header_bytes_ <= largest_reply_headers ? count : 0;
     }
 
     HttpRequest request_;
     HttpReply reply_;
     std::size_t header_bytes_ = 0;
+    bool has_all_headers_ = false;
     std::array<char, CURL_ERROR_SIZE> error_{};
     std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr, curl_slist_free_all};
     std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy_{curl_easy_init(), curl_easy_cleanup};
@@ -232,7 +262,7 @@ HttpClient::~HttpClient() {
 void HttpClient::start(HttpRequest request, Done done) {
     std::unique_ptr<Transfer> transfer;
     try {
-        transfer = std::make_unique<Transfer>(std::move(request), settings_);
+        transfer = std::make_unique<Transfer>(std::move(request), *this);
         if (const CURLMcode result = curl_multi_add_handle(multi_.get(), transfer->handle());
             result != CURLM_OK)
             throw library_failure(curl_multi_strerror(result));
@@ -243,15 +273,18 @@ void HttpClient::start(HttpRequest request, Done done) {
     transfer->done = std::move(done);
     CURL* const handle = transfer->handle();
     transfers_.emplace(handle, std::move(transfer));
+    has_unstarted_transfers_ = true;
 }
 
 int HttpClient::on_socket(CURL* /*easy*/, curl_socket_t socket, int wanted, void* client,
                           void* /*unused*/) noexcept {
     auto* self = static_cast<HttpClient*>(client);
     if (wanted == CURL_POLL_REMOVE) {
+        self->busy_sockets_.erase(socket);
         self->loop_.unwatch(socket);
         return 0;
     }
+    self->busy_sockets_.insert(socket);
     const int events =
         ((wanted & CURL_POLL_IN) != 0 ? POLLIN : 0) | ((wanted & CURL_POLL_OUT) != 0 ? POLLOUT : 0);
     self->loop_.watch(socket, static_cast<short>(events), [self, socket](short ready) {
@@ -271,13 +304,44 @@ int HttpClient::on_timer(CURLM* /*multi*/, long milliseconds, void* client) noex
     return 0;
 }
 
+int HttpClient::on_close(void* client, curl_socket_t socket) noexcept {
+    static_cast<HttpClient*>(client)->kept_sockets_.erase(socket);
+    return close(socket);
+}
+
+// libcurl 7.88 reuses a connection on which the peer has spoken out of turn, such as with a second reply to
+// one request, and takes those bytes for the next request's reply. It does discard one that is at its end.
+void HttpClient::drop_talkative_connections() {
+    std::vector<pollfd> sockets;
+    for (const curl_socket_t socket : kept_sockets_)
+        if (!busy_sockets_.contains(socket))
+            sockets.push_back({socket, POLLIN, 0});
+    if (sockets.empty() || poll(sockets.data(), sockets.size(), 0) <= 0)
+        return;
+    for (const pollfd& socket : sockets) {
+        if (socket.revents == 0)
+            continue;
+        shutdown(socket.fd, SHUT_RDWR);
+        std::array<char, 4096> discarded{};
+        while (recv(socket.fd, discarded.data(), discarded.size(), MSG_DONTWAIT) > 0) {
+        }
+        kept_sockets_.erase(socket.fd);
+    }
+}
+
 void HttpClient::advance(curl_socket_t socket, int ready) {
+    if (has_unstarted_transfers_)
+        drop_talkative_connections();
+    if (socket == CURL_SOCKET_TIMEOUT)
+        has_unstarted_transfers_ = false;
     int count = 0;
     curl_multi_socket_action(multi_.get(), socket, ready, &count);
     while (const CURLMsg* finished = curl_multi_info_read(multi_.get(), &count)) {
         const std::unique_ptr<Transfer> transfer =
             std::move(transfers_.extract(finished->easy_handle).mapped());
         const HttpReply reply = transfer->take_reply(finished->data.result);
+        if (const curl_socket_t kept = transfer->kept_socket(); kept != CURL_SOCKET_BAD)
+            kept_sockets_.insert(kept);
         curl_multi_remove_handle(multi_.get(), transfer->handle());
         transfer->done(reply);
     }

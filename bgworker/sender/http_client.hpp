@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -45,7 +46,9 @@ struct HttpRequest {
     const char* method = nullptr; // in place of POST or GET
 };
 
-// Requests on the event loop, over kept-alive connections. It follows no redirect and retries nothing.
+// Requests on the event loop, over kept-alive connections. It follows no redirect. Its only retry is
+// libcurl's own, when a kept connection closes without a byte of reply: that can repeat a request, not lose
+// it.
 class HttpClient {
 public:
     using Done = std::function<void(const HttpReply&)>;
@@ -63,11 +66,16 @@ private:
 
     static int on_socket(CURL* easy, curl_socket_t socket, int wanted, void* client, void* unused) noexcept;
     static int on_timer(CURLM* multi, long milliseconds, void* client) noexcept;
+    static int on_close(void* client, curl_socket_t socket) noexcept;
+    void drop_talkative_connections();
     void advance(curl_socket_t socket, int ready);
 
     EventLoop& loop_;
     HttpSettings settings_;
     EventLoop::Timer timer_;
+    std::set<curl_socket_t> kept_sockets_; // they have served a request, and libcurl keeps them open
+    std::set<curl_socket_t> busy_sockets_; // a transfer waits on them
+    bool has_unstarted_transfers_ = false;
     std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi_;
     std::map<CURL*, std::unique_ptr<Transfer>> transfers_;
 };

@@ -24,7 +24,11 @@ Outcome outage(std::string_view peer, const HttpReply& reply, std::string_view m
     std::string cause = reply_summary(peer, reply);
     if (!meaning.empty())
         cause.append(": ").append(meaning);
-    return Outcome::retry(std::move(cause), reply.retry_after);
+    const bool is_general = reply.status == 0 ? !reply.was_sent
+                                              : reply.status == http_status::unauthorized ||
+                                                    reply.status == http_status::too_many_requests ||
+                                                    reply.status == http_status::unavailable;
+    return (is_general ? Outcome::retry : Outcome::failed)(std::move(cause), reply.retry_after);
 }
 
 std::string excerpt(std::string_view words) {

@@ -19,6 +19,8 @@ inline constexpr int forbidden = 403;
 inline constexpr int not_found = 404;
 inline constexpr int content_too_large = 413;
 inline constexpr int unprocessable = 422;
+inline constexpr int too_many_requests = 429;
+inline constexpr int unavailable = 503;
 } // namespace http_status
 
 struct HttpReply {
@@ -27,13 +29,15 @@ struct HttpReply {
     std::string body = {};
     bool truncated = false;
     Duration retry_after = {};
+    bool was_sent = false; // the request left, although no reply may have come
 
     bool is_success() const { return status / 100 == 2; }
 };
 
 // "<peer> answered HTTP <status>", or why it did not. Quotes nothing that the peer said.
 std::string reply_summary(std::string_view peer, const HttpReply& reply);
-// A retry that honours Retry-After. `meaning` says what the reply means, if that is known.
+// A retry that honours Retry-After, and may be specific unless the reply is plainly about all requests.
+// `meaning` says what the reply means, if that is known.
 Outcome outage(std::string_view peer, const HttpReply& reply, std::string_view meaning = {});
 
 // The start of a peer's words, as text that the database can store.

@@ -171,6 +171,8 @@ void Session::take_frames() {
             take_message(frame->fields);
         else if (frame->type == frames::Type::describe)
             dispatcher_->describe(frame->fields);
+        else if (frame->type == frames::Type::description)
+            dispatcher_->assume(frame->fields);
         else
             throw unexpected(*frame);
     }

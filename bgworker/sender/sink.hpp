@@ -69,12 +69,16 @@ struct Batch {
     std::string_view topic;
     std::vector<const Message*> messages;
     bool suspect = false; // it follows a split or a rejection, and nothing else of its topic is in flight
+    // What the relay took the topic to be when it wrote the messages; empty if its format does not ask.
+    std::string_view written_for = {};
+    std::uint64_t newest_number = 0; // of all messages that the sender had when this request started
 };
 
 struct TopicDescription {
     std::string properties = "{}"; // a JSON object
     std::string failure;           // if not empty, the cause of an outage
     Duration retry_after{};
+    bool may_be_specific = false; // as in Outcome
 };
 
 // A destination. It never retries, sleeps or waits for the network: it joins the EventLoop it was made with.

@@ -55,6 +55,20 @@ std::vector<TopicQueue::Handle> TopicQueue::take(const SinkLimits& limits, std::
     return taken;
 }
 
+TopicQueue::Handle TopicQueue::take_newest() {
+    Handle entry;
+    if (released_.empty() ||
+        (!arrived_.empty() && arrived_.back()->message.number > released_.rbegin()->first)) {
+        entry = arrived_.back();
+        arrived_.pop_back();
+    } else {
+        entry = released_.extract(std::prev(released_.end())).mapped();
+    }
+    if (entry->lane != nullptr)
+        ++entry->lane->in_flight;
+    return entry;
+}
+
 void TopicQueue::put_back(Handle entry) {
     if (entry->lane == nullptr)
         release(entry);

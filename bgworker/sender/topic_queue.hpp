@@ -40,6 +40,7 @@ public:
         Message message;
         std::size_t weight = 0;
         std::size_t batch_limit = unlimited; // lowered while a bad message is searched for
+        unsigned failures = 0;               // requests in which it met an outage
         Lane* lane = nullptr;
     };
 
@@ -54,6 +55,8 @@ public:
 
     // A request that starts with next(), and has no number above `last`. Its entries are then in flight.
     std::vector<Handle> take(const SinkLimits& limits, std::uint64_t last);
+    // A request of the newest entry that may be sent, of which there must be one.
+    Handle take_newest();
     // Each ends an entry's flight. One that is removed becomes the first of `destination`.
     void put_back(Handle entry);
     void remove(Handle entry, std::list<Entry>& destination);

@@ -38,7 +38,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
                           .body = std::string(data + 1, data + size)};
 
     check(nakadi::classify("type", count, reply), count, reply);
-    check(sqs::classify(count, reply), count, reply);
+    const Message message;
+    check(sqs::classify({.topic = "queue", .messages = std::vector(count, &message)}, reply), count, reply);
     if (auto type = nakadi::read_event_type(reply)) {
         type->partitions = nakadi::read_partition_count(reply).value_or(0);
         json::validate(nakadi::description(*type).properties);

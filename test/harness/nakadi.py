@@ -1,6 +1,6 @@
 """A strict stand-in for Nakadi's publishing API, with an OAuth2 token endpoint at /oauth2/token.
 
-It follows the rules of Nakadi's published source, and was never compared with a running server.
+It follows the rules of Nakadi's published source, and what its last commit answered on a real Kafka.
 `script` and `rule` replace the reply to a batch with any other.
 """
 
@@ -16,6 +16,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl, unquote_plus
 
@@ -60,6 +61,11 @@ class EventType:
     partitions: int = 1
     compatibility_mode: str = "forward"
     events: list[Event] = field(default_factory=list)  # as a consumer reads them
+
+    def __post_init__(self) -> None:
+        needs_metadata = self.partition_strategy == "user_defined" or self.cleanup_policy != "delete"
+        if self.category == "undefined" and needs_metadata:
+            raise ValueError("a type of category undefined can be neither user_defined nor compacted")
 
     def description(self) -> dict[str, Any]:
         hidden = ("events", "partitions")
@@ -119,6 +125,8 @@ class Nakadi(Receiver):
         self.grants: list[dict[str, str]] = []
         # Whether the storage behind takes a valid event. If not, the batch gets a 207.
         self.stores: Callable[[Event], bool] = lambda _: True
+        # Seconds until that 207. The real server waits 30 for its Kafka.
+        self.storage_timeout = 0.0
         self._lock = threading.Lock()
 
     def create_event_type(self, name: str, category: str = "data", **settings: Any) -> EventType:
@@ -150,11 +158,13 @@ class Nakadi(Receiver):
         if "Content-Encoding" in request.headers:
             return problem(406, "GET method doesn't support gzip content encoding")
         if match[2]:
-            return Reply(200, [{"partition": str(number)} for number in range(event_type.partitions)])
+            offsets = {"oldest_available_offset": "001-0001-" + "0" * 18, "newest_available_offset": "BEGIN"}
+            unsorted = random.sample(range(event_type.partitions), event_type.partitions)
+            return Reply(200, [offsets | {"partition": str(number)} for number in unsorted])
         return Reply(200, event_type.description())
 
     def publish(self, event_type: EventType, request: Request) -> Reply:
-        if request.headers.get_content_type() != "application/json":
+        if request.headers.get_content_type() not in ("application/json", "text/plain"):
             return problem(415, "Content type not supported")
         try:
             events, sizes = _parse_batch(request.body.decode())
@@ -170,8 +180,13 @@ class Nakadi(Receiver):
             event_type.events += [_enriched(event_type, event, flow_id) for event in kept]
         if all(stored):
             return Reply(200, headers={"X-Flow-Id": flow_id})
-        statuses = ["submitted" if taken else "failed" for taken in stored]
-        return Reply(207, [item(e, status, "publishing") for e, status in zip(events, statuses, strict=True)])
+        self.closing.wait(self.storage_timeout)
+        items = [
+            item(event, "submitted" if taken else "failed", "publishing", "" if taken else "internal error")
+            | {"partition": event_type.partition_of(event)}
+            for event, taken in zip(events, stored, strict=True)
+        ]
+        return Reply(207, items)
 
     def _grant(self, request: Request) -> Reply:
         form = dict(parse_qsl(request.body.decode()))
@@ -189,12 +204,13 @@ class Nakadi(Receiver):
 
 
 def problem(status: int, detail: str, **headers: str) -> Reply:
-    body = {"title": "Problem", "status": status, "detail": detail}
+    body = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
     return Reply(status, body, {"Content-Type": "application/problem+json", **headers})
 
 
-def item(event: Event, status: str, step: str, detail: str = "") -> dict[str, str]:
-    return {"eid": _eid(event) or "", "publishing_status": status, "step": step, "detail": detail}
+def item(event: Event, status: str, step: str, detail: str = "") -> dict[str, str | None]:
+    eid = _eid(event) or ""
+    return {"eid": eid, "publishing_status": status, "step": step, "detail": detail, "partition": None}
 
 
 def _eid(event: Event) -> str | None:
@@ -263,15 +279,20 @@ def _check_batch(event_type: EventType, events: list[Event], sizes: list[int]) -
             except _Failure as failure:
                 if enriched and _eid(event) is None:
                     return problem(400, 'JSONObject["eid"] not found')
-                return aborted_batch(events, position, step, str(failure))
+                partitions = [event_type.partition_of(e) for e in events[:position] if step == "partitioning"]
+                return aborted_batch(events, position, step, str(failure), partitions)
     return None
 
 
-def aborted_batch(events: list[Event], position: int, step: str, detail: str) -> Reply:
-    """The 422 for a batch in which one event fails one step."""
+def aborted_batch(
+    events: list[Event], position: int, step: str, detail: str, partitions: Sequence[str] = ()
+) -> Reply:
+    """The 422 for a batch in which one event fails one step. The first events may have `partitions`."""
     previous = STEPS[STEPS.index(step) - 1]
     items = [item(event, "aborted", step if at < position else previous) for at, event in enumerate(events)]
     items[position] = item(events[position], "failed", step, detail)
+    for each, partition in zip(items, partitions, strict=False):
+        each["partition"] = partition
     return Reply(422, items)
 
 

@@ -21,7 +21,7 @@ from harness.waiting import wait_until
 T = TypeVar("T")
 Text = str | bytes
 
-CONFIGURE, MESSAGE, DESCRIBE, DELIVERED, REJECTED, RETRYING, DESCRIPTION, HEARTBEAT = range(1, 9)
+CONFIGURE, MESSAGE, DESCRIBE, DELIVERED, REJECTED, RETRYING, DESCRIPTION, HEARTBEAT, FAILING = range(1, 10)
 PROTOCOL_VERSION = 2
 
 
@@ -122,6 +122,7 @@ class Sender(_Process):
         self.delivered: list[int] = []
         self.rejected: list[Rejection] = []
         self.causes: list[str] = []  # every `retrying`, with "" for the end of an outage
+        self.failing: dict[int, str] = {}  # the last cause for each message that was said to keep failing
         self.descriptions: list[tuple[str, Any]] = []
         self.heartbeats = 0
         self._reader = threading.Thread(target=self._read_answers, daemon=True)
@@ -149,6 +150,7 @@ class Sender(_Process):
         hold: bool = False,
         partition: int | None = None,
         timestamp: int | None = None,
+        resent: bool = False,
     ) -> bytes:
         """The frame of a message with the next number. Numbers start at 1."""
         self.last_number += 1
@@ -156,10 +158,9 @@ class Sender(_Process):
             _text(name) + _text(value or "") + bytes([value is None])
             for name, value in (headers or {}).items()
         ]
+        flags = hold | (partition is not None) << 1 | (timestamp is not None) << 2 | resent << 4
         fields = [
-            struct.pack(
-                "=QB", self.last_number, hold | (partition is not None) << 1 | (timestamp is not None) << 2
-            ),
+            struct.pack("=QB", self.last_number, flags),
             b"" if partition is None else struct.pack("=i", partition),
             b"" if timestamp is None else struct.pack("=q", timestamp),
             _text(topic),
@@ -241,6 +242,8 @@ class Sender(_Process):
             self.rejected.append(Rejection(struct.unpack_from("=Q", fields)[0], *_two_texts(fields[8:])))
         elif kind == RETRYING:
             self.causes.append(fields.decode())
+        elif kind == FAILING:
+            self.failing[struct.unpack_from("=Q", fields)[0]] = fields[12:-1].decode()
         elif kind == DESCRIPTION:
             topic, properties = _two_texts(fields)
             self.descriptions.append((topic, json.loads(properties)))

@@ -9,9 +9,12 @@ namespace {
 
 using Kind = Outcome::Kind;
 
+const Message empty_message;
+const Batch two_messages{.topic = "queue", .messages = {&empty_message, &empty_message}};
+
 Outcome sqs_error(int status, const std::string& code) {
     const std::string body = R"({"__type":"com.amazonaws.sqs#)" + code + R"(","message":"private"})";
-    return sqs::classify(2, {.status = status, .body = body}).at(0);
+    return sqs::classify(two_messages, {.status = status, .body = body}).at(0);
 }
 
 TEST(SqsReplies, OutagesAreToldByCodeNotStatus) {
@@ -49,8 +52,8 @@ TEST(SqsReplies, OnlyAPlainCodeReachesTheCause) {
 }
 
 TEST(SqsReplies, AnEntryThatIsNotMentionedIsSentAgain) {
-    const auto outcomes =
-        sqs::classify(2, {.status = 200, .body = R"({"Successful":[{"Id":"1"},{"Id":"7"}]})"});
+    const auto outcomes = sqs::classify(two_messages, {.status = 200, .body = R"({"Successful":[{"Id":"7"},
+            {"Id":"1","MD5OfMessageBody":"d41d8cd98f00b204e9800998ecf8427e"}]})"});
     ASSERT_EQ(outcomes.size(), 2U);
     EXPECT_EQ(outcomes[0].kind, Kind::retry);
     EXPECT_EQ(outcomes[1].kind, Kind::delivered);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -91,6 +92,12 @@ struct Rig {
             } else if (frames::Rejected refusal; frame->type == frames::Type::rejected) {
                 frames::read(frame->fields, refusal);
                 rejected.push_back(refusal.number);
+            } else if (frames::Failing report; frame->type == frames::Type::failing) {
+                frames::read(frame->fields, report);
+                if (report.cause.empty())
+                    failing.erase(report.number);
+                else
+                    failing[report.number] = report.is_topic_wide;
             } else {
                 frames::Description description;
                 frames::read(frame->fields, description);
@@ -108,6 +115,7 @@ struct Rig {
     std::uint64_t last_number = 0;
     Numbers delivered;
     Numbers rejected;
+    std::map<std::uint64_t, bool> failing; // and whether their whole topic is
     std::vector<std::string> descriptions;
     int ranges = 0;
 };

@@ -98,14 +98,81 @@ TEST(Dispatcher, HonoursRetryAfterUpToACap) {
     EXPECT_EQ(rig.wait(), Backoff::longest_requested);
 }
 
-TEST(Dispatcher, RequestsThatFailTogetherCountOnceAndOneProbes) {
+TEST(Dispatcher, RequestsThatFailTogetherCountOnceAndOneOtherProbes) {
     Rig rig(Ordering::message_per_key, 1);
-    rig.add_keys("abcd");
+    rig.add_keys("abcdefg");
     for (const Outcome& outcome : {down, down, down, ok})
         rig.answer({outcome});
     EXPECT_EQ(rig.dispatcher->outage(), "down");
-    EXPECT_LE(rig.wait(), Backoff::shortest);
-    EXPECT_THAT(rig.in_flight(), ElementsAre(Numbers{1}));
+    EXPECT_THAT(rig.in_flight(), IsEmpty());
+    rig.now += Backoff::shortest;
+    EXPECT_THAT(rig.in_flight(), ElementsAre(ElementsAre(testing::Le(3)), testing::_, Numbers{5}));
+}
+
+// Answers each request by `outcome_of` its numbers, for so long. Returns how many requests there were.
+int serve(Rig& rig, Duration time, const std::function<Outcome(const Numbers&)>& outcome_of) {
+    int requests = 0;
+    for (const Instant end = rig.now + time; rig.now < end && rig.dispatcher->owes_answers();) {
+        if (const std::vector<Numbers> in_flight = rig.in_flight(); in_flight.empty()) {
+            rig.wait();
+        } else {
+            rig.answer({outcome_of(in_flight.front())});
+            ++requests;
+        }
+    }
+    return requests;
+}
+
+TEST(Dispatcher, AMessageThatKeepsFailingHoldsUpOnlyItsKey) {
+    for (const Ordering ordering : {Ordering::message_per_key, Ordering::request_per_key})
+        for (const std::size_t batch : {1U, 7U, 100U})
+            for (const std::uint64_t bad : {1U, 2U, 58U, 150U})
+                for (const Outcome& failure : {Outcome::failed("500"), Outcome::retry("503")}) {
+                    SCOPED_TRACE(testing::Message() << "batch " << batch << ", message " << bad);
+                    Rig rig(ordering, batch);
+                    for (int round = 0; round < 40; ++round)
+                        rig.add_keys("abcde");
+                    const auto outcome_of = [&](const Numbers& numbers) {
+                        return std::ranges::count(numbers, bad) > 0 ? failure : ok;
+                    };
+                    serve(rig, 5s, outcome_of);
+                    EXPECT_EQ(rig.delivered.size(), 200 - ((200 - bad) / 5 + 1));
+
+                    rig.add_keys("z");
+                    serve(rig, 30s, outcome_of);
+                    EXPECT_EQ(rig.delivered.back(), 201U);
+                    EXPECT_THAT(rig.failing, testing::Contains(testing::Pair(bad, false)));
+                    EXPECT_THAT(rig.rejected, IsEmpty());
+                }
+}
+
+TEST(Dispatcher, GetsPastARunOfFailingMessages) {
+    Rig rig(Ordering::request_per_key, 1);
+    rig.add_keys(std::string(300, '.'));
+    serve(rig, 60s, [](const Numbers& numbers) { return numbers[0] <= 100 ? Outcome::failed("410") : ok; });
+    EXPECT_EQ(rig.delivered.size(), 200U);
+}
+
+TEST(Dispatcher, AnOutageCostsTwoRequestsPerDelayHoweverManyMessagesWait) {
+    for (const std::size_t batch : {1U, 100U}) {
+        Rig rig(Ordering::request_per_key, batch);
+        rig.add_keys(std::string(5000, '.'));
+        const int requests = serve(rig, 1h, [](const Numbers&) { return Outcome::failed("500"); });
+        EXPECT_LE(requests, 30 + 2 * (1h / (Backoff::longest / 2)));
+        serve(rig, 3 * Backoff::longest, [](const Numbers&) { return ok; });
+        EXPECT_EQ(rig.delivered.size(), 5000U);
+    }
+}
+
+TEST(Dispatcher, NamesTheOldestMessageOfAFailingTopicButNoneInAPlainOutage) {
+    for (const Ordering ordering : {Ordering::message_per_key, Ordering::pipelined}) {
+        Rig rig(ordering);
+        rig.add_keys("abcdefghijklmnop");
+        serve(rig, 1min, [](const Numbers&) { return Outcome::failed("no such topic"); });
+        EXPECT_THAT(rig.failing, testing::Contains(testing::Pair(1, true)));
+        serve(rig, 10min, [](const Numbers&) { return down; });
+        EXPECT_THAT(rig.failing, IsEmpty());
+    }
 }
 
 TEST(Dispatcher, AnExceptionIsAnOutage) {
@@ -164,19 +231,18 @@ TEST(Dispatcher, DrainsALongBacklogOfOneKey) {
     EXPECT_TRUE(std::ranges::is_sorted(rig.delivered));
 }
 
-TEST(Describer, RetriesUntilAnsweredThenReportsOnlyChanges) {
+TEST(Describer, SaysAtOnceThatNothingIsKnownThenReportsOnlyChanges) {
     Rig rig(Ordering::message_per_key);
     rig.sink.description.failure = "no such topic";
     rig.dispatcher->describe("t");
     rig.wait();
-    EXPECT_EQ(rig.dispatcher->outage(), "no such topic");
-    EXPECT_TRUE(rig.dispatcher->owes_answers());
+    EXPECT_THAT(rig.descriptions, ElementsAre("{}"));
 
     for (const char* properties : {"1", "1", "2"}) {
         rig.sink.description = {properties, "", {}};
         EXPECT_EQ(rig.wait(), Describer::refresh_interval);
     }
-    EXPECT_THAT(rig.descriptions, ElementsAre("1", "2"));
+    EXPECT_THAT(rig.descriptions, ElementsAre("{}", "1", "2"));
 
     rig.sink.description.failure = "a failed refresh";
     rig.wait();

@@ -139,6 +139,71 @@ TEST(Window, RestartsRepeatExactlyTheUnanswered) {
     }
 }
 
+TEST(Window, CompactingChangesNothingButItsSize) {
+    std::mt19937 random(11);
+    Window compacted;
+    Window plain;
+    std::vector<std::uint64_t> held;
+    constexpr std::uint64_t count = 60'000;
+    for (std::uint64_t lsn = 1; lsn <= count; ++lsn) {
+        const Origin origin = random() % 10 == 0 ? Origin::redrive : Origin::wal;
+        for (std::uint64_t part = 0, parts = 1 + random() % 2; part < parts; ++part) {
+            const bool is_held = lsn == 1 || random() % 200 == 0;
+            if (is_held)
+                held.push_back(plain.next_number());
+            for (Window* window : {&compacted, &plain}) {
+                Window::Entry entry = entry_at({lsn, 1}, origin);
+                entry.is_tombstone = part == 1;
+                window->push(entry);
+                if (!is_held)
+                    window->answer(window->next_number() - 1);
+            }
+        }
+        compacted.mark({lsn, lsn});
+        plain.mark({lsn, lsn});
+        compacted.compact();
+    }
+    EXPECT_TRUE(plain.is_full());
+    EXPECT_FALSE(compacted.is_full());
+
+    std::ranges::shuffle(held, random);
+    for (std::size_t i = 0; i < held.size(); ++i) {
+        if (i % 100 == 0) {
+            Settled from_compacted;
+            Settled from_plain;
+            compacted.add_answered(from_compacted, {count, 1});
+            plain.add_answered(from_plain, {count, 1});
+            for (std::uint64_t lsn = 1; lsn <= count; ++lsn)
+                ASSERT_TRUE(from_plain.contains({lsn, 1}) || !from_compacted.contains({lsn, 1})) << lsn;
+            if (i == 0) {
+                EXPECT_EQ(from_compacted.text(), from_plain.text());
+            }
+        }
+        ASSERT_NE(compacted.unanswered(held[i]), nullptr);
+        compacted.answer(held[i]);
+        plain.answer(held[i]);
+        ASSERT_EQ(compacted.settled().lsn, plain.settled().lsn);
+    }
+    EXPECT_TRUE(compacted.is_empty());
+}
+
+TEST(Window, AGapIsNeverSettled) {
+    Window window;
+    window.push(entry_at({10, 1}));
+    window.mark({10, 1});
+    window.push_gap({20, 1}, 0);
+    window.push_gap({20, 2}, 0);
+    window.push(entry_at({20, 3}));
+    window.mark({20, 2});
+    window.answer(1);
+    window.answer(3);
+    Settled settled;
+    window.add_answered(settled, {20, 3});
+    EXPECT_EQ(window.settled().lsn, 10U);
+    EXPECT_TRUE(settled.contains({10, 1}) && settled.contains({20, 3}));
+    EXPECT_FALSE(settled.contains({20, 1}) || settled.contains({20, 2}));
+}
+
 TEST(Settled, RefusesDamagedText) {
     EXPECT_THROW(Settled::parse("0000000000000001-0000000001"), Error);
     EXPECT_THROW(Settled::parse("one two"), Error);

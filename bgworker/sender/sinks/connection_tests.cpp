@@ -158,7 +158,7 @@ std::string judge_sqs(const HttpReply& reply) {
         return "SQS answered, and has the queue";
     if (reply.is_success())
         fail(outage("SQS", reply, "the reply is not what SQS sends").cause);
-    const std::string cause = sqs::classify(1, reply).front().cause;
+    const std::string cause = sqs::classify_error(reply).cause;
     // Sending needs no more than sqs:SendMessage.
     if (cause.find("AccessDenied") == std::string::npos)
         fail(cause);

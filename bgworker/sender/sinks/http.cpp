@@ -1,5 +1,7 @@
 #include "bgworker/sender/sinks/http.hpp"
 
+#include <algorithm>
+#include <array>
 #include <ctime>
 
 #include "bgworker/sender/http_headers.hpp"
@@ -24,6 +26,19 @@ std::size_t header_bytes(const Message& message) {
     for (const Header& header : message.headers)
         bytes += header.name.size() + header.value.size() + punctuation;
     return bytes;
+}
+
+// Whether a 400 is the page with which nginx, Apache or Go refuse a connection's TLS, whatever its request.
+bool is_about_tls(const HttpReply& reply) {
+    constexpr std::array<std::string_view, 5> phrases = {
+        "<title>400 The SSL certificate error", "<title>400 No required SSL certificate was sent",
+        "<title>400 The plain HTTP request was sent to HTTPS port",
+        "speaking plain HTTP to an SSL-enabled server port",
+        "Client sent an HTTP request to an HTTPS server"};
+    return reply.status == http_status::bad_request &&
+           std::ranges::any_of(phrases, [&](std::string_view phrase) {
+               return reply.body.find(phrase) != std::string::npos;
+           });
 }
 
 class HttpSink final : public RequestSink {
@@ -124,7 +139,13 @@ private:
         return batch.messages.size() == 1 ? ids : sha256_hex({ids});
     }
 
-    std::vector<Outcome> classify(const Batch& /*batch*/, const HttpReply& reply) override {
+    std::vector<Outcome> classify(const Batch& batch, const HttpReply& reply) override {
+        // Which events of the array it has taken, only that receiver's own format would tell.
+        if (reply.status == http_status::multi_status && goes_in_array(*batch.messages.front()))
+            return {outage(peer, reply, "it may have taken only part of the batch")};
+        if (is_about_tls(reply))
+            return {Outcome::retry(reply_summary(peer, reply) +
+                                   ": it needs https, or a valid client certificate")};
         if (reply.is_success())
             return {Outcome::delivered()};
         if (reply.status == http_status::bad_request || reply.status == http_status::content_too_large ||

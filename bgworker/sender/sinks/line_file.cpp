@@ -74,6 +74,18 @@ void write_and_sync(int file, const fs::path& path, std::string_view bytes) {
         throw failure("sync file", path);
 }
 
+// Lines in a file that was deleted, renamed or emptied while they were written may never reach its reader.
+void check_still_there(int file, const fs::path& path, off_t least_size) {
+    struct stat written {};
+    struct stat named {};
+    if (fstat(file, &written) != 0)
+        throw failure("examine file", path);
+    if (stat(path.c_str(), &named) != 0 || named.st_dev != written.st_dev || named.st_ino != written.st_ino ||
+        written.st_size < least_size)
+        throw Error(sqlstate::system_error,
+                    "file " + in_quotes(path.native()) + " was rotated or removed during a write");
+}
+
 } // namespace
 
 void refuse_data_directory(const fs::path& path) {
@@ -111,6 +123,7 @@ bool append_lines(const fs::path& path, std::string_view lines) {
         [[maybe_unused]] const int result = ftruncate(file.get(), size);
         throw;
     }
+    check_still_there(file.get(), path, size + static_cast<off_t>(lines.size()));
     return true;
 }
 

@@ -1,6 +1,7 @@
 #include "bgworker/sender/sinks/nakadi.hpp"
 
 #include <algorithm>
+#include <map>
 #include <random>
 #include <set>
 
@@ -10,6 +11,7 @@
 #include "bgworker/sender/sinks/request_sink.hpp"
 #include "common/limits.hpp"
 #include "common/percent_encoding.hpp"
+#include "common/spelling.hpp"
 #include "common/topic_names.hpp"
 
 namespace outbox {
@@ -20,6 +22,8 @@ constexpr std::size_t largest_batch = 10000;
 constexpr std::size_t batch_bytes = 2 * limits::mebibyte;
 // Nakadi itself may wait 35 s for Kafka, after 40 s for a change of storage.
 constexpr std::chrono::seconds patience{90};
+// How long a description vouches for the events that were waiting when it was asked for.
+constexpr Duration check_lifetime{1000};
 
 std::string base_url(const Options& options) {
     const std::string url = HttpUrl(options, "url").text();
@@ -64,6 +68,19 @@ public:
                 .ordering = strict_order_ ? Ordering::message_per_key : Ordering::request_per_key};
     }
 
+    // Nakadi cannot be told which description an event was written for, and takes a `data` envelope as the
+    // fields of a `business` event. So the description is read again before events are sent, and once more
+    // before a rejection counts.
+    void send(const Batch& batch, Completion complete) override {
+        if (batch.written_for.empty() || !refusals(batch).empty())
+            return RequestSink::send(batch, std::move(complete));
+
+        const Check& last = checks_[std::string(batch.topic)];
+        if (batch.messages.back()->number <= last.newest_number && Clock::now() < last.expires_at)
+            return publish(batch, complete);
+        check_description(batch, complete, [this, &batch, complete] { publish(batch, complete); });
+    }
+
     void describe(std::string_view topic, Described described) override {
         // No such type can ever exist, so its events must not wait for it: send() rejects them.
         if (!is_nakadi_event_type(topic)) {
@@ -91,6 +108,45 @@ public:
     }
 
 private:
+    // The last time that a topic was found to be as its messages were written for.
+    struct Check {
+        std::uint64_t newest_number = 0;
+        Instant expires_at;
+    };
+
+    // Calls `go_on` if the description still holds, and otherwise fails the batch.
+    void check_description(const Batch& batch, const Completion& complete,
+                           const std::function<void()>& go_on) {
+        describe(batch.topic, [this, &batch, complete, go_on](const TopicDescription& current) {
+            Check& check = checks_[std::string(batch.topic)];
+            if (current.failure.empty() && current.properties == batch.written_for) {
+                check = {std::max(check.newest_number, batch.newest_number), Clock::now() + check_lifetime};
+                return go_on();
+            }
+            check = {};
+            if (current.failure.empty())
+                return complete({Outcome::retry("Nakadi event type " + in_quotes(batch.topic) +
+                                                " has changed: its events are written anew")});
+            complete({(current.may_be_specific ? Outcome::failed : Outcome::retry)(current.failure,
+                                                                                   current.retry_after)});
+        });
+    }
+
+    void publish(const Batch& batch, const Completion& complete) {
+        exchange(build(batch), [this, &batch, complete](const HttpReply& reply) {
+            const std::vector<Outcome> outcomes = classify(batch, reply);
+            const auto has = [&](Outcome::Kind kind) {
+                return std::ranges::find(outcomes, kind, &Outcome::kind) != outcomes.end();
+            };
+            if (has(Outcome::Kind::retry))
+                checks_[std::string(batch.topic)] = {};
+            if (has(Outcome::Kind::rejected) || (has(Outcome::Kind::split) && batch.messages.size() == 1))
+                check_description(batch, complete, [complete, outcomes] { complete(outcomes); });
+            else
+                complete(outcomes);
+        });
+    }
+
     void describe_with_partitions(std::string_view topic, nakadi::EventType type,
                                   const Described& described) {
         exchange(request_for(topic, "/partitions"),
@@ -134,6 +190,7 @@ private:
     bool strict_order_;
     std::string flow_prefix_;
     std::uint64_t requests_made_ = 0;
+    std::map<std::string, Check> checks_; // by topic
 };
 
 } // namespace

@@ -129,7 +129,9 @@ TopicDescription description(const EventType& type) {
 }
 
 TopicDescription failed_description(std::string_view event_type, const HttpReply& reply) {
-    return {.failure = request_failure(event_type, reply).cause, .retry_after = reply.retry_after};
+    const Outcome failure = request_failure(event_type, reply);
+    return {
+        .failure = failure.cause, .retry_after = failure.after, .may_be_specific = failure.may_be_specific};
 }
 
 } // namespace outbox::nakadi

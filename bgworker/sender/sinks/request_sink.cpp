@@ -4,12 +4,26 @@
 #include <array>
 
 #include <openssl/evp.h>
-#include <openssl/sha.h>
 
 #include "bgworker/sender/gzip.hpp"
 #include "common/text.hpp"
 
 namespace outbox {
+namespace {
+
+std::optional<std::string> digest_hex(const EVP_MD* algorithm, std::string_view bytes) {
+    std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+    unsigned size = 0;
+    if (EVP_Digest(bytes.data(), bytes.size(), digest.data(), &size, algorithm, nullptr) != 1)
+        return std::nullopt;
+    constexpr std::string_view digits = "0123456789abcdef";
+    std::string hex;
+    for (unsigned i = 0; i < size; ++i)
+        hex.append({digits[digest[i] >> 4], digits[digest[i] & 15]});
+    return hex;
+}
+
+} // namespace
 
 RequestSink::RequestSink(const SinkContext& context, const Options& options, const Defaults& defaults)
     : loop_(context.loop), credentials_(options),
@@ -107,14 +121,14 @@ std::string sha256_hex(std::initializer_list<std::string_view> parts) {
     std::string text;
     for (const std::string_view part : parts)
         text += part;
-    std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-    if (EVP_Digest(text.data(), text.size(), digest.data(), nullptr, EVP_sha256(), nullptr) != 1)
+    const std::optional<std::string> hex = digest_hex(EVP_sha256(), text);
+    if (!hex)
         throw Error(sqlstate::system_error, "could not compute a SHA-256 digest");
-    constexpr std::string_view digits = "0123456789abcdef";
-    std::string hex;
-    for (const unsigned char byte : digest)
-        hex.append({digits[byte >> 4], digits[byte & 15]});
-    return hex;
+    return *hex;
+}
+
+std::optional<std::string> md5_hex(std::string_view bytes) {
+    return digest_hex(EVP_md5(), bytes);
 }
 
 } // namespace outbox

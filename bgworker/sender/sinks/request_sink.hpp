@@ -20,7 +20,7 @@ public:
         std::size_t requests;
     };
 
-    void send(const Batch& batch, Completion complete) final;
+    void send(const Batch& batch, Completion complete) override;
     // As SinkKind::test.
     virtual std::string test(std::string_view topic) = 0;
 
@@ -34,6 +34,8 @@ protected:
     virtual HttpRequest build(const Batch& batch) = 0;
     virtual std::vector<Outcome> classify(const Batch& batch, const HttpReply& reply) = 0;
 
+    // Empty if every message can be sent.
+    std::vector<Outcome> refusals(const Batch& batch) const;
     void exchange(HttpRequest request, HttpClient::Done done);
     // Runs the loop until the reply is there, so it is only for test().
     HttpReply await_reply(HttpRequest request);
@@ -43,9 +45,6 @@ protected:
     std::size_t batch_size(std::size_t usual, std::size_t most) const;
 
 private:
-    // Empty if every message can be sent.
-    std::vector<Outcome> refusals(const Batch& batch) const;
-
     EventLoop& loop_;
     HttpCredentials credentials_;
     HttpClient client_;
@@ -86,5 +85,7 @@ std::optional<Header> key_header(const Message& message);
 // with the topic and body.
 std::string deduplication_id(const Message& message);
 std::string sha256_hex(std::initializer_list<std::string_view> parts);
+// Nothing where OpenSSL has no MD5, as in FIPS mode.
+std::optional<std::string> md5_hex(std::string_view bytes);
 
 } // namespace outbox

@@ -158,7 +158,7 @@ private:
     }
 
     std::vector<Outcome> classify(const Batch& batch, const HttpReply& reply) override {
-        return sqs::classify(batch.messages.size(), reply);
+        return sqs::classify(batch, reply);
     }
 
     HttpUrl queue_;

@@ -1,9 +1,11 @@
 #include "bgworker/sender/sinks/sqs_entries.hpp"
 
 #include <algorithm>
+#include <random>
 
 #include "bgworker/sender/sinks/request_sink.hpp"
 #include "common/ascii.hpp"
+#include "common/fields.hpp"
 #include "common/json_text.hpp"
 #include "common/text.hpp"
 
@@ -87,6 +89,26 @@ std::string group_id(const Message& message) {
     return fits ? std::string(key) : sha256_hex({key});
 }
 
+// For five minutes a FIFO queue drops a message whose id it has seen, and still reports success. So only a
+// copy of the very same message may share one: neither another event under the same UUID, nor a replay.
+std::string fifo_deduplication_id(const Message& message) {
+    static const std::uint32_t process = std::random_device()();
+    Buffer all;
+    fields::put(all, message.topic);
+    fields::put(all, message.id);
+    fields::put(all, message.key);
+    for (const Header& header : message.headers) {
+        fields::put(all, header.name);
+        fields::put(all, header.value);
+    }
+    if (message.is_resent) {
+        fields::put(all, process);
+        fields::put(all, message.number);
+    }
+    const std::string digest = sha256_hex({all.view(), message.body.value_or("")});
+    return is_uuid(message.id) ? std::string(message.id) + ":" + digest : digest;
+}
+
 void write_attributes(Buffer& out, const Message& message) {
     const Attributes attributes(message);
     if (attributes.list().empty())
@@ -113,7 +135,7 @@ void write_entry(Buffer& out, std::int64_t id, const Message& message, bool fifo
         out.append(R"(,"MessageGroupId":)");
         json::write_string(out, group_id(message));
         out.append(R"(,"MessageDeduplicationId":)");
-        json::write_string(out, deduplication_id(message));
+        json::write_string(out, fifo_deduplication_id(message));
     }
     write_attributes(out, message);
     out.append('}');

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "bgworker/sender/sinks/request_sink.hpp"
 #include "common/ascii.hpp"
 
 namespace outbox::sqs {
@@ -33,40 +34,50 @@ bool is_about_credentials(std::string_view code) {
                                   "ExpiredToken", "InvalidClientTokenId", "UnrecognizedClient"});
 }
 
-// SQS calls some of these the sender's fault, but no other event would fare better.
-bool is_about_the_queue(std::string_view code) {
+// No event would fare better, whichever queue it is for.
+bool is_about_all_requests(std::string_view code) {
     return is_about_credentials(code) ||
-           starts_with_any(code,
-                           {"Throttl", "RequestThrottled", "OverLimit", "Kms", "KMS", "AccessDenied",
-                            "QueueDoesNotExist", "NonExistentQueue", "InvalidAddress", "InvalidSecurity",
-                            "UnsupportedOperation", "MissingParameter", "Internal", "ServiceUnavailable"});
+           starts_with_any(code, {"Throttl", "RequestThrottled", "KmsThrottled", "ServiceUnavailable"});
+}
+
+bool mentions_any(std::string_view message, std::initializer_list<std::string_view> words) {
+    return std::ranges::any_of(
+        words, [&](std::string_view word) { return message.find(word) != std::string_view::npos; });
+}
+
+bool is_about_the_batch(std::string_view code) {
+    return starts_with_any(code, {"BatchRequestTooLong", "TooManyEntriesInBatchRequest"});
 }
 
 bool is_about_an_entry(std::string_view code, std::string_view message) {
     // This code also covers the request's own parameters, so only its message tells.
     if (code.starts_with("InvalidParameterValue"))
-        return message.find("must be shorter than") != std::string_view::npos ||
-               message.find("ttribute") != std::string_view::npos;
-    return starts_with_any(code,
-                           {"InvalidMessageContents", "BatchRequestTooLong", "TooManyEntriesInBatchRequest"});
+        return mentions_any(message, {"must be shorter than", "ttribute"});
+    return code.starts_with("InvalidMessageContents");
 }
 
-Outcome classify_error(const HttpReply& reply) {
-    const Json error = parse_body(reply);
-    const std::string code = error_code(text_member(error, "__type"));
-    const std::string_view message = text_member(error, error.contains("message") ? "message" : "Message");
-    if (reply.status == http_status::content_too_large || is_about_an_entry(code, message))
-        return Outcome::split(outage(peer, reply, code).cause, excerpt(message));
-    return outage(peer, reply,
-                  is_about_credentials(code) ? code + "; check the credentials and the clock" : code);
-}
-
+// SQS also calls it the sender's fault when the queue's settings, its key or its policy refuse an entry. So
+// only the codes that are known to concern an entry's content reject it.
 Outcome classify_failed_entry(const Json& entry) {
     const std::string code = error_code(text_member(entry, "Code"));
     const std::string suffix = code.empty() ? "" : ": " + code;
-    if (member(entry, "SenderFault") == true && !is_about_the_queue(code))
-        return Outcome::rejected("SQS rejected the event" + suffix, excerpt(text_member(entry, "Message")));
-    return Outcome::retry("SQS could not store every event" + suffix);
+    const std::string_view message = text_member(entry, "Message");
+    if (member(entry, "SenderFault") == true) {
+        if (is_about_the_batch(code))
+            return Outcome::split("SQS rejected the event" + suffix, excerpt(message));
+        if (starts_with_any(code, {"InvalidMessageContents", "InvalidParameterValue", "InvalidAttribute"}) &&
+            !mentions_any(message, {"queue type", "ContentBasedDeduplication"}))
+            return Outcome::rejected("SQS rejected the event" + suffix, excerpt(message));
+    }
+    return (is_about_all_requests(code) ? Outcome::retry
+                                        : Outcome::failed)("SQS could not store every event" + suffix, {});
+}
+
+// SQS answers with the MD5 of the body that it received. Where OpenSSL has no MD5, any digest passes.
+bool is_receipt_for(const Json& entry, const Message& message) {
+    const std::string_view given = text_member(entry, "MD5OfMessageBody");
+    const std::optional<std::string> digest = md5_hex(message.body.value_or(""));
+    return digest ? ascii::equals_ignoring_case(given, *digest) : !given.empty();
 }
 
 const Json* find_entry(const Json& entries, const std::string& id) {
@@ -79,17 +90,33 @@ const Json* find_entry(const Json& entries, const std::string& id) {
 
 } // namespace
 
-std::vector<Outcome> classify(std::size_t count, const HttpReply& reply) {
+Outcome classify_error(const HttpReply& reply) {
+    const Json error = parse_body(reply);
+    const std::string code = error_code(text_member(error, "__type"));
+    const std::string_view message = text_member(error, error.contains("message") ? "message" : "Message");
+    if (reply.status == http_status::content_too_large ||
+        (reply.status == http_status::bad_request &&
+         (is_about_the_batch(code) || is_about_an_entry(code, message))))
+        return Outcome::split(outage(peer, reply, code).cause, excerpt(message));
+    Outcome failure = outage(
+        peer, reply, is_about_credentials(code) ? code + "; check the credentials and the clock" : code);
+    failure.may_be_specific = failure.may_be_specific && !is_about_all_requests(code);
+    return failure;
+}
+
+std::vector<Outcome> classify(const Batch& batch, const HttpReply& reply) {
     if (reply.status != http_status::ok)
         return {classify_error(reply)};
     const Json result = parse_body(reply);
     std::vector<Outcome> outcomes;
-    for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t i = 0; i < batch.messages.size(); ++i) {
         const std::string id = std::to_string(i);
         if (const Json* failed = find_entry(member(result, "Failed"), id))
             outcomes.push_back(classify_failed_entry(*failed));
-        else if (find_entry(member(result, "Successful"), id) != nullptr)
-            outcomes.push_back(Outcome::delivered());
+        else if (const Json* stored = find_entry(member(result, "Successful"), id))
+            outcomes.push_back(is_receipt_for(*stored, *batch.messages[i])
+                                   ? Outcome::delivered()
+                                   : outage(peer, reply, "its MD5 of an event is not that of what was sent"));
         else
             outcomes.push_back(outage(peer, reply, "the reply does not account for every event"));
     }

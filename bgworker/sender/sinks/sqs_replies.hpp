@@ -1,13 +1,14 @@
 #pragma once
 
-#include <cstddef>
 #include <vector>
 
 #include "bgworker/sender/http_reply.hpp"
 
 namespace outbox::sqs {
 
-// The reply to a SendMessageBatch whose entries have the ids "0" to `count` - 1.
-std::vector<Outcome> classify(std::size_t count, const HttpReply& reply);
+// The reply to a SendMessageBatch whose entries have their positions, from "0", as ids.
+std::vector<Outcome> classify(const Batch& batch, const HttpReply& reply);
+// A reply that refuses a whole request.
+Outcome classify_error(const HttpReply& reply);
 
 } // namespace outbox::sqs
