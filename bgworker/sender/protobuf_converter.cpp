@@ -13,6 +13,7 @@
 #include <google/protobuf/wire_format_lite.h>
 
 #include "bgworker/sender/byte_text.hpp"
+#include "bgworker/sender/protobuf_any.hpp"
 #include "common/ascii.hpp"
 #include "common/limits.hpp"
 #include "common/protobuf_wire.hpp"
@@ -26,6 +27,8 @@ namespace pb = google::protobuf;
 
 constexpr const char* type_url_prefix = "type.googleapis.com";
 constexpr std::size_t longest_detail = 1000;
+// Up to here, the order of an Any's members costs little memory.
+constexpr std::size_t largest_unordered = limits::mebibyte / 4;
 
 // The set comes from any role that may create a stream. The library copies a name into everything that is
 // declared below it, and recurses into imports, so these bound the memory and the stack that it takes.
@@ -205,7 +208,14 @@ std::optional<Outcome> ProtobufConverter::convert(Message& message) {
     if (!message.content_type.ends_with("json"))
         return Outcome::rejected(state.cause, "it is not JSON");
 
-    const std::string_view json = message.body.value();
+    std::string_view json = message.body.value();
+    std::string reordered;
+    if (json.size() > largest_unordered) {
+        reordered = json;
+        if (!put_any_types_first(reordered, *state.type))
+            return Outcome::rejected(state.cause, R"(it has an Any without a known "@type")");
+        json = reordered;
+    }
     std::string().swap(state.body);
     try {
         const auto status = pb::util::JsonToBinaryString(
