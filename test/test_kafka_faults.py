@@ -17,8 +17,9 @@ from harness.kafka_proxy import (
     Refuse,
 )
 from harness.sender import Sender, check
-from harness.stalling import wait_for_error
+from harness.stalling import emit_bulk, wait_for_error
 from harness.streams import call, emit_numbers
+from harness.waiting import wait_until
 
 SLOW_REFUSAL = Refuse(KafkaError.NOT_ENOUGH_REPLICAS, after=0.15)
 
@@ -315,3 +316,30 @@ def test_a_stored_sink_with_a_refused_property_waits_until_it_is_reset(db, kafka
     db.execute("SELECT outbox.alter_sink('bus', reset => '{retries}')")
     db.wait_for_delivery("s")
     assert [record.json()["n"] for record in kafka.scan(topic)] == [1, 2, 3]
+
+
+def test_a_missing_topic_is_named_and_holds_up_no_other(db, kafka):
+    present = kafka.create_topic()
+    missing = f"{present}-later"
+    options = {
+        "bootstrap.servers": kafka.bootstrap,
+        "allow.auto.create.topics": False,
+        "topic.metadata.propagation.max.ms": 100,
+    }
+    call(db, "create_sink", "bus", "kafka", options)
+    for topic in (missing, present):
+        call(db, "create_event_type", topic)
+    call(db, "create_stream", "s", "bus", "{*}")
+    db.wait_for_delivery("s")
+    emit_numbers(db, missing, 1, 1)
+    # These fill the stream's window, and all wait for the missing topic.
+    waiting, others = emit_bulk(db, missing, 2), emit_bulk(db, present, 1000)
+
+    assert [record.json()["n"] for record in kafka.consume(present, len(others), 60)] == others
+    wait_for_error(db, "s", f'topic "{missing}"')
+    first = wait_until(lambda: db.status("s")["blocked_event_id"])
+    call(db, "skip_event", "s", first)
+    wait_until(lambda: db.status("s")["blocked_event_id"] not in (None, first))
+    kafka.create_topic(missing)
+    db.wait_for_delivery("s", timeout=60)
+    assert [record.json()["n"] for record in kafka.scan(missing)] == waiting
