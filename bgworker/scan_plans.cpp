@@ -134,7 +134,7 @@ TableScan::Plan plan_replay(const StreamConfig& config, XLogRecPtr read_to) {
                                                 "FROM outbox._next_replay($1, '0/0'::pg_lsn + $2::numeric)",
                                                 {config.slot_name, read_to})),
             "UPDATE outbox._replays SET cursor = decode($2, 'hex') WHERE token = $1::bigint",
-            "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])"};
+            "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])", nullptr, true};
 }
 
 } // namespace outbox

@@ -166,9 +166,10 @@ const StoredEvent& TableScan::read(const SortedRows::Row& row) {
 bool TableScan::send_row(SortedRows::Row& row) {
     const StoredEvent& event = read(row);
     const std::optional<std::uint64_t> number =
-        row.leaf.sends(event.type)
-            ? delivery_.push(event, {.origin = Origin::table, .deadline = Clock::now() + longest_stall})
-            : 0;
+        row.leaf.sends(event.type) ? delivery_.push(event, {.origin = Origin::table,
+                                                            .deadline = Clock::now() + longest_stall,
+                                                            .is_replay = plan_.is_replay})
+                                   : 0;
     Sent sent{number.value_or(0), row.ends_row ? &row.leaf : nullptr, std::move(row.place),
               row.is_past_cursor};
     if (number) {
@@ -190,7 +191,8 @@ void TableScan::send_leftover() {
     outbox::read(in, event, change);
     event.defect = leftover_->defect;
     delivery_.store_dead_letters();
-    leftover_->sent.number = delivery_.push(event, {.origin = Origin::table}).value();
+    leftover_->sent.number =
+        delivery_.push(event, {.origin = Origin::table, .is_replay = plan_.is_replay}).value();
     sent_.push_back(std::move(leftover_->sent));
     ++ordinal_;
     leftover_.reset();

@@ -20,6 +20,7 @@ public:
         const char* finish_leaves; // a statement that takes an array of tokens
         // Optional: a query that takes the same array, and says whether it has voided the plan.
         const char* void_if_rewritten = nullptr;
+        bool is_replay = false;
     };
 
     TableScan(Plan plan, const std::string& slot_name, Delivery& delivery);
