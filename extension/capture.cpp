@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "extension/arrays.hpp"
+#include "pg/extension_version.hpp"
 #include "pg/partitions.hpp"
 
 extern "C" {
@@ -146,6 +147,7 @@ NullableDatum Capture::key(TupleTableSlot* row) const {
 }
 
 void Capture::add(const NewEvent& event) const {
+    pg::make_way_for_update();
     Relation outbox = table_open(outbox_, RowExclusiveLock);
     add_event(outbox, event, outbox->rd_rel->relowner);
     table_close(outbox, NoLock);

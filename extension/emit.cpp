@@ -6,6 +6,7 @@
 #include "common/json_text.hpp"
 #include "common/spelling.hpp"
 #include "extension/configuration.hpp"
+#include "pg/extension_version.hpp"
 #include "pg/guard.hpp"
 #include "pg/value_writer.hpp"
 
@@ -193,6 +194,7 @@ const Candidate& find_for_message(const char* event_type, Oid own, Oid source) {
 // Taking the lock may reveal that the answer has changed.
 template <typename Find>
 const Candidate& lock_outbox(Find find) {
+    pg::make_way_for_update();
     for (Oid locked = InvalidOid;;) {
         const Candidate& found = find();
         if (found.outbox == locked)

@@ -9,6 +9,7 @@
 #include "common/spelling.hpp"
 #include "common/text.hpp"
 #include "extension/configuration.hpp"
+#include "pg/extension_version.hpp"
 #include "pg/run_as.hpp"
 #include "pg/sequence.hpp"
 #include "pg/value_writer.hpp"
@@ -229,7 +230,9 @@ Datum add_event(Relation outbox, const NewEvent& event, Oid role) {
     return insert_event(outbox, event, role, nullptr);
 }
 
-OutboxWriter::OutboxWriter(Oid outbox) : outbox_(table_open(outbox, RowExclusiveLock)) {
+OutboxWriter::OutboxWriter(Oid outbox) {
+    pg::make_way_for_update();
+    outbox_ = table_open(outbox, RowExclusiveLock);
     // Opening an index with an expression would already run its owner's code.
     indexes_ = layout_of(outbox_).plain ? CatalogOpenIndexes(outbox_) : nullptr;
 }
