@@ -7,7 +7,6 @@
 
 extern "C" {
 #include "access/xlog.h"
-#include "replication/slot.h"
 #include "storage/standby.h"
 }
 
@@ -46,8 +45,6 @@ void Coverage::defer(std::vector<std::uint64_t> admissions) {
 }
 
 void Coverage::release_deferred_catch_up() const {
-    // After a crash, the slot must not send those changes again.
-    pg::call(ReplicationSlotSave);
     pg::query("UPDATE outbox._horizons SET awaits_wal = false WHERE admission = ANY ($1::bigint[])",
               {pg::array_text(deferred_)});
 }

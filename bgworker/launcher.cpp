@@ -5,6 +5,7 @@
 
 #include "bgworker/worker.hpp"
 #include "bgworker/workers.hpp"
+#include "pg/cluster_copy.hpp"
 #include "pg/report.hpp"
 #include "pg/shared_state.hpp"
 
@@ -182,6 +183,7 @@ void register_launcher() {
 
 void run_launcher() {
     worker::connect(InvalidOid);
+    pg::cluster_copy::note_end_of_recovery();
     pg::call([] { before_shmem_exit(unregister, 0); });
     {
         const Locked shared;

@@ -41,6 +41,10 @@ void Relay::run() {
     if (delivery_.reading_from == 0)
         delivery_.reading_from = GetCurrentTimestamp();
     decode_into(*this);
+    if (slot::start_without(config_)) {
+        reload();
+        slot::finish_without(config_);
+    }
     slot::open(config_, delivery_);
 
     Oid registry = InvalidOid;
@@ -129,7 +133,8 @@ void Relay::reload() {
         bool must_catch_up = false;
         std::optional<pg::Row> requests;
         if (coverage_.is_deferred_catch_up_due())
-            worker::transaction([&] {
+            // After a crash, the slot must not send the changes before it again.
+            slot::store_position([&] {
                 config_.stop_if_outdated();
                 coverage_.release_deferred_catch_up();
             });
@@ -179,8 +184,9 @@ void Relay::keep_house() {
     if (now < next_horizon_)
         return;
     next_horizon_ = now + Milliseconds(pg::settings::horizon_interval_ms);
-    if (coverage_.has_horizons_behind() && confirmed_.horizon > stored_horizon_)
-        store_progress(false);
+    if ((coverage_.has_horizons_behind() && confirmed_.horizon > stored_horizon_) ||
+        slot::should_store(last_read_.lsn))
+        store_progress();
 
     // Only a list of running transactions in the WAL moves a horizon, or the slot's restart point.
     const bool is_held_by_slot = slot::confirmed_bytes_kept() > static_cast<std::uint64_t>(wal_segment_size);
@@ -212,19 +218,17 @@ void Relay::confirm() {
     });
 }
 
-void Relay::store_progress(bool is_final) {
+void Relay::store_progress() {
     delivery_.store_dead_letters();
     delivery_.window().add_answered(settled_, last_read_);
     const pg::shared::Counters& counters = delivery_.counters();
-    const pg::Value released_at = is_final ? pg::Value(slot::confirmed()) : std::nullopt;
-    worker::transaction([&] {
+    slot::store_position([&] {
         if (!OidIsValid(pg::find_registry()))
             throw worker::Stop();
         pg::query(
-            "UPDATE outbox._stream_states SET settled = $2, released_at = '0/0'::pg_lsn + $3::numeric, "
-            "delivered = $4::bigint, "
-            "filtered = $5::bigint, dead_lettered = $6::bigint, skipped = $7::bigint WHERE slot_name = $1",
-            {config_.slot_name, settled_.text(), released_at, counters.delivered, counters.filtered,
+            "UPDATE outbox._stream_states SET settled = $2, delivered = $3::bigint, "
+            "filtered = $4::bigint, dead_lettered = $5::bigint, skipped = $6::bigint WHERE slot_name = $1",
+            {config_.slot_name, settled_.text(), counters.delivered, counters.filtered,
              counters.dead_lettered, counters.skipped});
         if (confirmed_.horizon > stored_horizon_)
             coverage_.store_horizon(confirmed_.horizon);
@@ -277,7 +281,7 @@ void Relay::finish() {
     if (!wal_)
         return;
     confirm();
-    store_progress(true);
+    store_progress();
 }
 
 } // namespace outbox

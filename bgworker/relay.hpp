@@ -31,7 +31,7 @@ private:
     void run_job(std::unique_ptr<Job> job);
     void keep_house();
     void confirm();
-    void store_progress(bool is_final);
+    void store_progress();
     void sleep(Reading last);
     worker::Milliseconds flush_asynchronous_commits();
 

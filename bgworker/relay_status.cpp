@@ -20,6 +20,7 @@ void release(int /*code*/, Datum entry) {
         activity.relay = {};
         activity.revision = 0;
         activity.sender_pid = 0;
+        activity.awaits_sink = false;
         activity.state = pg::shared::RelayState::starting;
         activity.blocked_event_id.assign("");
         activity.trouble.assign("");

@@ -4,7 +4,10 @@
 
 #include "bgworker/job_pool.hpp"
 #include "bgworker/retention.hpp"
+#include "bgworker/slot.hpp"
+#include "bgworker/slot_origin.hpp"
 #include "bgworker/supervisor.hpp"
+#include "bgworker/wal_limit.hpp"
 #include "bgworker/workers.hpp"
 #include "pg/query.hpp"
 
@@ -51,6 +54,8 @@ Assignment read_assignment(const pg::Row& row) {
             .owner = static_cast<Oid>(row["owner"].number()),
             .revision = row["revision"].number(),
             .runnable = row["runnable"].flag() && pg::delivery_obstacle() == nullptr,
+            .needs_repair = row["needs_repair"].flag() && pg::delivery_obstacle() == nullptr,
+            .is_giving_up_slot = row["is_giving_up_slot"].flag(),
             .counters = {row["delivered"].number(), row["filtered"].number(), row["dead_lettered"].number(),
                          row["skipped"].number()}};
 }
@@ -72,22 +77,17 @@ Survey take_survey() {
         return survey;
     }
     survey.is_installed = worker::is_installed();
-    if (survey.is_installed)
-        for (const pg::Row& row : pg::query("SELECT * FROM outbox._assignments")) {
-            survey.assignments.push_back(read_assignment(row));
-            std::erase(survey.orphaned_slots, survey.assignments.back().slot_name);
-        }
-    if (survey.is_installed)
-        survey.jobs = JobPool::read_queue();
+    if (!survey.is_installed)
+        return survey;
+    pg::query("SELECT outbox._stop_if_copied()");
+    for (const pg::Row& row : pg::query("SELECT * FROM outbox._assignments")) {
+        const Assignment& assignment = survey.assignments.emplace_back(read_assignment(row));
+        // Relays do this too, but a paused stream has none.
+        if (std::erase(survey.orphaned_slots, assignment.slot_name) > 0)
+            slot::mark_as_primary(assignment.slot_name);
+    }
+    survey.jobs = JobPool::read_queue();
     return survey;
-}
-
-void drop_if_inactive(const std::string& slot_name) {
-    worker::try_transaction([&] {
-        pg::query("SELECT pg_drop_replication_slot(slot_name) FROM pg_get_replication_slots() "
-                  "WHERE slot_name = $1 AND NOT active",
-                  {slot_name});
-    });
 }
 
 class Scheduler {
@@ -102,7 +102,9 @@ public:
 
         supervisor_.supervise(survey.assignments);
         for (const std::string& slot_name : survey.orphaned_slots)
-            drop_if_inactive(slot_name);
+            slot::drop_if_inactive(slot_name);
+        for (const Assignment& assignment : survey.assignments)
+            limit_retained_wal(assignment);
         pause_ = std::min(Milliseconds(1000), supervisor_.next_start());
         pause_ = std::min(pause_, pg::settings::enabled ? jobs_.serve(survey.jobs) : jobs_.serve({}));
         if (survey.is_installed && pg::settings::enabled)

@@ -1,5 +1,9 @@
 #include "bgworker/slot.hpp"
 
+#include <algorithm>
+
+#include "bgworker/inherited_slot.hpp"
+#include "bgworker/slot_origin.hpp"
 #include "bgworker/slot_start.hpp"
 #include "bgworker/wal_reader.hpp"
 #include "common/spelling.hpp"
@@ -15,6 +19,21 @@ extern "C" {
 
 namespace outbox::slot {
 namespace {
+
+// A process has one slot.
+XLogRecPtr confirmed_lsn = InvalidXLogRecPtr;
+XLogRecPtr stored_lsn = InvalidXLogRecPtr;
+XLogRecPtr storing_commit = InvalidXLogRecPtr;
+
+void move_to(XLogRecPtr lsn) {
+    if (lsn <= MyReplicationSlot->data.confirmed_flush)
+        return;
+    pg::call([&] {
+        LogicalConfirmReceivedLocation(lsn);
+        // Or else no checkpoint would save it.
+        ReplicationSlotMarkDirty();
+    });
+}
 
 // Returns the moment from which the new slot decodes. Waits for every transaction that has written.
 pg::Boundary create(const char* name) {
@@ -40,19 +59,17 @@ pg::Boundary create(const char* name) {
     return start;
 }
 
-void replace(const StreamConfig& config, Delivery& delivery) {
-    delivery.hold_up = "creating the replication slot, which waits for running write transactions to end";
-    delivery.exchange();
-    const pg::Boundary start = create(config.slot_name.c_str());
-    delivery.hold_up.clear();
-    pg::call([&] { pg::acquire_slot(config.slot_name.c_str()); });
+void replace(const std::string& name, const HoldUp& report) {
+    report("creating the replication slot, which waits for running write transactions to end");
+    const pg::Boundary start = create(name.c_str());
+    report("");
+    pg::call([&] { pg::acquire_slot(name.c_str()); });
 
     // A table that a commit before the slot's start has registered must be seen below.
     while (!start.is_visible())
-        delivery.wait(worker::Milliseconds(10));
+        worker::wait(worker::Milliseconds(10));
     worker::transaction([&] {
-        pg::query("SELECT outbox._slot_created($1, outbox._keep_boundary($2))",
-                  {config.slot_name, start.text()});
+        pg::query("SELECT outbox._slot_created($1, outbox._keep_boundary($2))", {name, start.text()});
     });
 }
 
@@ -77,7 +94,7 @@ void copy(const std::string& source, const char* name, XLogRecPtr position) {
             pg::enable_failover(name);
             pg::acquire_slot(name);
         });
-        confirm(position);
+        move_to(position);
         pg::call([] {
             ReplicationSlotSave();
             ReplicationSlotRelease();
@@ -110,50 +127,157 @@ void take_over(const pg::Row& takeover, const StreamConfig& config, Delivery& de
                         in_quotes(source) + ", which keeps WAL until it is dropped");
 }
 
+// Drops the slot unless it is usable.
+pg::Row inspect(const std::string& name) {
+    const std::optional<std::string> flaw = examine_if_inherited(name);
+    std::optional<pg::Row> verdict;
+    worker::transaction([&] {
+        verdict = pg::query("SELECT * FROM outbox._inspect_slot($1, $2)", {name, flaw}).at(0);
+    });
+    const pg::Row& row = verdict.value();
+    if (!row["notice"].is_null())
+        pg::report(WARNING,
+                   "pg_outbox stream " + in_quotes(row["stream"].text()) + ": " + row["notice"].text());
+    if (!row["usable"].flag())
+        drop(name);
+    return row;
+}
+
+// After a crash, or as a copy on a promoted standby, the slot stands before the stored position.
+void acquire(const std::string& name) {
+    pg::call([&] { pg::acquire_slot(name.c_str()); });
+    std::vector<pg::Row> rows;
+    worker::transaction([&] {
+        rows = pg::query(
+            "SELECT settled_to - '0/0' AS settled_to, catalog_xmin FROM outbox._slot_acquired($1)", {name});
+    });
+    if (rows.empty())
+        throw worker::Stop();
+    move_to(rows.front()["settled_to"].number());
+    if (const pg::Value& xmin = rows.front()["catalog_xmin"]; !xmin.is_null())
+        pg::call([&] {
+            LogicalIncreaseXminForSlot(MyReplicationSlot->data.confirmed_flush,
+                                       static_cast<TransactionId>(xmin.number()));
+        });
+}
+
+// The slot's catalog_xmin once it has moved to `lsn`. Only the slot's owner changes it, so reading needs no
+// lock.
+TransactionId catalog_xmin_at(XLogRecPtr lsn) {
+    const ReplicationSlot& slot = *MyReplicationSlot;
+    const bool takes_candidate = slot.candidate_xmin_lsn != InvalidXLogRecPtr &&
+                                 slot.candidate_xmin_lsn <= lsn &&
+                                 TransactionIdIsValid(slot.candidate_catalog_xmin);
+    return takes_candidate ? slot.candidate_catalog_xmin : slot.data.catalog_xmin;
+}
+
+// A standby that synchronizes the slot must have the stored position first, or its copy would seem to be
+// ahead.
+void follow_stored_position() {
+    if (stored_lsn > MyReplicationSlot->data.confirmed_flush &&
+        pg::call([] { return pg::standbys_have(storing_commit); }))
+        move_to(stored_lsn);
+}
+
 } // namespace
 
-void open(const StreamConfig& config, Delivery& delivery) {
-    std::optional<pg::Row> verdict;
-    worker::transaction(
-        [&] { verdict = pg::query("SELECT * FROM outbox._inspect_slot($1)", {config.slot_name}).at(0); });
-    const pg::Row& row = verdict.value();
-    if (row["usable"].flag()) {
-        pg::call([&] { pg::acquire_slot(config.slot_name.c_str()); });
-        if (!query_value("SELECT outbox._slot_acquired($1)", {config.slot_name}).flag())
-            throw worker::Stop();
-        return;
-    }
-
-    if (!row["notice"].is_null())
-        pg::report(WARNING, "pg_outbox stream " + in_quotes(config.name) + ": " + row["notice"].text());
+bool start_without(const StreamConfig& config) {
+    const XLogRecPtr now = pg::call([] { return GetFlushRecPtr(nullptr); });
+    if (!query_value("SELECT outbox._start_without_slot($1, '0/0'::pg_lsn + $2::numeric)",
+                     {config.slot_name, now})
+             .flag())
+        return false;
     drop(config.slot_name);
-    if (row["must_stop"].flag())
+    confirmed_lsn = now;
+    return true;
+}
+
+void finish_without(const StreamConfig& config) {
+    worker::transaction([&] {
+        config.stop_if_outdated();
+        pg::query("SELECT outbox._finish_without_slot($1)", {config.slot_name});
+    });
+}
+
+void open(const StreamConfig& config, Delivery& delivery) {
+    const std::string& name = config.slot_name;
+    delivery.phase = pg::shared::RelayState::starting;
+    const pg::Row verdict = inspect(name);
+    if (verdict["must_stop"].flag())
         throw worker::Stop();
     std::vector<pg::Row> takeovers;
     worker::transaction([&] {
         takeovers = pg::query("SELECT source, confirmed - '0/0' AS confirmed FROM outbox._takeovers "
                               "WHERE stream = outbox._stream_of($1)",
-                              {config.slot_name});
+                              {name});
     });
-    if (takeovers.empty())
-        replace(config, delivery);
-    else
+    if (!takeovers.empty()) {
         take_over(takeovers.front(), config, delivery);
+    } else if (verdict["usable"].flag()) {
+        acquire(name);
+    } else {
+        replace(name, [&](const char* hold_up) {
+            delivery.hold_up = hold_up;
+            delivery.exchange();
+        });
+    }
+    mark_as_primary(name);
+    confirmed_lsn = stored_lsn = MyReplicationSlot->data.confirmed_flush;
 }
 
-// Only the slot's owner changes it, so reading needs no lock.
+void repair(const std::string& name, const HoldUp& report) {
+    const pg::Row verdict = inspect(name);
+    if (verdict["usable"].flag())
+        acquire(name);
+    else if (verdict["needs_wal"].flag())
+        replace(name, report);
+    else
+        return;
+    mark_as_primary(name);
+}
+
+bool drop_if_inactive(const std::string& name) {
+    bool is_dropped = false;
+    worker::try_transaction([&] {
+        is_dropped = !pg::query("SELECT pg_drop_replication_slot(slot_name) FROM pg_get_replication_slots() "
+                                "WHERE slot_name = $1 AND NOT active",
+                                {name})
+                          .empty();
+    });
+    return is_dropped;
+}
+
 XLogRecPtr confirmed() {
-    return MyReplicationSlot->data.confirmed_flush;
+    return confirmed_lsn;
 }
 
 void confirm(XLogRecPtr lsn) {
-    if (lsn <= confirmed())
-        return;
-    pg::call([&] {
-        LogicalConfirmReceivedLocation(lsn);
-        // Or else no checkpoint would save it.
-        ReplicationSlotMarkDirty();
+    confirmed_lsn = std::max(confirmed_lsn, lsn);
+    follow_stored_position();
+}
+
+void store_position(const std::function<void()>& body) {
+    const XLogRecPtr position = confirmed_lsn;
+    worker::transaction([&] {
+        body();
+        pg::query("UPDATE outbox._stream_states SET settled_to = '0/0'::pg_lsn + $2::numeric, "
+                  "catalog_xmin = $3::xid WHERE slot_name = $1",
+                  {NameStr(MyReplicationSlot->data.name), position, catalog_xmin_at(position)});
     });
+    stored_lsn = position;
+    storing_commit = XactLastCommitEnd;
+    follow_stored_position();
+}
+
+// Storing writes WAL too, so a few bytes that hold no event must not ask for it.
+bool should_store(XLogRecPtr last_event) {
+    const auto segment = static_cast<std::uint64_t>(wal_segment_size);
+    const ReplicationSlot& slot = *MyReplicationSlot;
+    const bool frees_wal = confirmed_bytes_kept() > segment &&
+                           slot.candidate_restart_valid != InvalidXLogRecPtr &&
+                           slot.candidate_restart_valid <= confirmed_lsn;
+    return confirmed_lsn > stored_lsn &&
+           (last_event > stored_lsn || confirmed_lsn - stored_lsn > segment || frees_wal);
 }
 
 std::uint64_t confirmed_bytes_kept() {

@@ -25,10 +25,14 @@ Need inspect(const Assignment& assignment) {
     }
     pg::shared::Activity& activity = stream->activity;
     activity.owner = assignment.owner;
-    const bool is_outdated = activity.revision != 0 && activity.revision < assignment.revision;
-    if (!assignment.runnable || is_outdated)
+    // A worker that repairs the slot has no settings, and so no revision.
+    const bool is_outdated =
+        activity.revision != 0 && (activity.revision < assignment.revision || assignment.needs_repair);
+    const bool needs_worker =
+        assignment.needs_repair || (assignment.runnable && !assignment.is_giving_up_slot);
+    if (!needs_worker || is_outdated)
         activity.relay.terminate();
-    if (!assignment.runnable || activity.relay.pid != 0)
+    if (!needs_worker || activity.relay.pid != 0)
         return Need::nothing;
     return activity.ended_in_order ? Need::first_start : Need::restart_after_failure;
 }
@@ -87,6 +91,8 @@ void Supervisor::supervise(const Assignment& assignment, Relay& relay) {
         return;
     if (std::exchange(relay.revision, assignment.revision) != assignment.revision)
         relay.backoff.reset();
+    if (std::exchange(relay.repairs, assignment.needs_repair) != assignment.needs_repair)
+        relay.backoff.reset();
     if (!relay.backoff.is_over()) {
         next_start_ = std::min(next_start_, relay.backoff.remaining());
         return;
@@ -97,7 +103,8 @@ void Supervisor::supervise(const Assignment& assignment, Relay& relay) {
     relay.backoff.fail();
 
     BackgroundWorker description =
-        worker::describe("outbox_relay_main", "pg_outbox relay", "pg_outbox relay " + assignment.stream);
+        worker::describe(assignment.needs_repair ? "outbox_slot_repair_main" : "outbox_relay_main",
+                         "pg_outbox relay", "pg_outbox relay " + assignment.stream);
     strlcpy(description.bgw_extra, assignment.slot_name.c_str(), sizeof description.bgw_extra);
     if (!relay.process.start(description, MyDatabaseId))
         report_no_worker(assignment);

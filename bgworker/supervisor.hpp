@@ -14,7 +14,9 @@ struct Assignment {
     Oid owner = InvalidOid;
     std::uint64_t revision = 0;
     bool runnable = false;
-    pg::shared::Counters counters; // as last stored
+    bool needs_repair = false;      // of its slot, which comes before a relay
+    bool is_giving_up_slot = false; // so no relay may hold it
+    pg::shared::Counters counters;  // as last stored
 };
 
 // Keeps one relay running, with current settings, for each runnable stream of this database.
@@ -30,6 +32,7 @@ private:
         worker::Child process;
         worker::Backoff backoff{worker::Milliseconds(100), worker::Milliseconds(10'000)};
         std::uint64_t revision = 0;
+        bool repairs = false;
     };
 
     void retire_others(const std::vector<Assignment>& assignments);

@@ -2,10 +2,17 @@
 -- progress: a restore renumbers transactions and WAL, and must not start publishing by itself.
 -- Dumped tables have no foreign keys, because a parallel restore loads them in any order.
 
+-- When this cluster, or the one that it is a standby of, was started from a backup. See pg/cluster_copy.hpp.
+CREATE FUNCTION outbox._copied_at() RETURNS timestamptz
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'outbox_copied_at';
+
 -- One row, which every change of configuration updates. That makes such changes take turns, fails one
 -- whose snapshot has missed another, and keeps retention out until it commits.
-CREATE TABLE outbox._configuration (changed_by xid8);
-INSERT INTO outbox._configuration VALUES (NULL);
+CREATE TABLE outbox._configuration (
+    changed_by xid8,
+    copied_at  timestamptz -- the last copy of the cluster for which this database's streams and jobs were stopped
+);
+INSERT INTO outbox._configuration VALUES (NULL, outbox._copied_at());
 
 CREATE TABLE outbox._sinks (
     name           text COLLATE "C" PRIMARY KEY,
@@ -57,8 +64,8 @@ CREATE TABLE outbox._stream_states (
     slot_name     text COLLATE "C" NOT NULL UNIQUE, -- never reused, so it also names this incarnation
     slot_is_ready boolean NOT NULL DEFAULT false,
     slot_start    pg_lsn,
-    timeline      text,   -- on which a relay last had the slot
-    released_at   pg_lsn, -- where a relay that ended in order left the slot
+    timeline      text,   -- on which the slot was last inspected; NULL leaves that until the stream runs
+    settled_to    pg_lsn, -- every event that committed before is settled. The slot is never moved further
     stop_reason   text,
     settled       text,   -- see bgworker/settled.hpp
     skip_id       text,
@@ -67,7 +74,10 @@ CREATE TABLE outbox._stream_states (
     delivered     bigint NOT NULL DEFAULT 0,
     filtered      bigint NOT NULL DEFAULT 0,
     dead_lettered bigint NOT NULL DEFAULT 0,
-    skipped       bigint NOT NULL DEFAULT 0
+    skipped       bigint NOT NULL DEFAULT 0,
+    catalog_xmin  xid,    -- what decoding from settled_to needs
+    gap           text,   -- which events a lost slot may have cost, until the stream is resumed
+    gives_up_slot boolean NOT NULL DEFAULT false -- see 71_wal_limit.sql
 );
 
 -- The outboxes and all their partitions, as of the last change.
@@ -162,6 +172,37 @@ SELECT pg_extension_config_dump('outbox._dead_letter_numbers', '');
 CREATE FUNCTION outbox._lock_as_object(relation regclass) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_lock_as_object';
 
+CREATE VIEW outbox._new_copy AS
+    SELECT format('this cluster was restored or copied from a backup at %s, and its original may still be sending',
+                  to_char(outbox._copied_at() AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS "UTC"')) AS reason
+    FROM outbox._configuration WHERE outbox._copied_at() > coalesce(copied_at, '-infinity');
+
+-- Stops the streams and jobs that a copy of the cluster came with. The scheduler calls it before it starts any, and so
+-- does each change of configuration, which would otherwise be undone. Stored here, the verdict also reaches standbys
+-- and survives pg_upgrade.
+CREATE FUNCTION outbox._stop_if_copied() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    reason text := (TABLE outbox._new_copy);
+BEGIN
+    IF reason IS NULL THEN
+        RETURN;
+    END IF;
+    UPDATE outbox._configuration SET copied_at = outbox._copied_at() WHERE copied_at IS DISTINCT FROM outbox._copied_at();
+    IF FOUND THEN
+        UPDATE outbox._stream_states
+        SET timeline = NULL, gives_up_slot = false,
+            stop_reason = coalesce(stop_reason || '. Also, ' || reason, outbox._with_resumption(reason, stream));
+        UPDATE outbox._jobs SET database = 0;
+        PERFORM outbox._announce_change();
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._with_resumption(reason text, stream text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN reason || '. To go on with the rows that are in its outboxes, run SELECT outbox.resume_stream('
+    || quote_literal(stream) || ')';
+
 CREATE FUNCTION outbox._lock_configuration() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -169,6 +210,9 @@ BEGIN
     WHERE changed_by IS DISTINCT FROM pg_current_xact_id();
     -- A commit frees the row before it invalidates caches, and this lock after. Privileges are read from caches.
     PERFORM outbox._lock_as_object('outbox._configuration');
+    IF outbox._copied_at() IS NOT NULL THEN
+        PERFORM outbox._stop_if_copied();
+    END IF;
 END $$;
 
 CREATE FUNCTION outbox._count_streams() RETURNS void
@@ -199,7 +243,12 @@ CREATE VIEW outbox._stream_overview AS
            CASE WHEN t.stream IS NULL THEN
                     format('the stream was restored or copied from another database. To send every row in '
                            'its outboxes, run SELECT outbox.resume_stream(%L)', s.name)
+                WHEN t.gap IS NOT NULL THEN
+                    concat(t.stop_reason || '. Also, ', outbox._with_resumption(
+                        t.gap || CASE WHEN t.slot_is_ready THEN ' and ends at ' || t.slot_start
+                                      ELSE ', and grows until a new slot is made' END, s.name))
                 WHEN t.stop_reason IS NOT NULL THEN t.stop_reason
+                WHEN EXISTS (TABLE outbox._new_copy) THEN outbox._with_resumption((TABLE outbox._new_copy), s.name)
                 WHEN NOT EXISTS (SELECT FROM pg_roles WHERE oid = s.owner) THEN
                     format('its owner was dropped. Name another with SELECT outbox.alter_stream(%L, owner => ...)',
                            s.name)

@@ -10,7 +10,7 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_scheduler_is_starved';
 CREATE FUNCTION outbox._activity(
     OUT slot_name text, OUT state text, OUT relay_pid integer, OUT sender_pid integer, OUT delivered bigint,
     OUT filtered bigint, OUT dead_lettered bigint, OUT skipped bigint, OUT behind_since timestamptz,
-    OUT blocked_event_id text, OUT problem text)
+    OUT blocked_event_id text, OUT problem text, OUT settled_to pg_lsn)
 RETURNS SETOF record LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'outbox_activity';
 
 CREATE FUNCTION outbox._await_settled(slot_name text, seconds double precision) RETURNS boolean
@@ -29,7 +29,9 @@ CREATE VIEW outbox.status WITH (security_barrier) AS
            coalesce(a.skipped, s.skipped, 0) AS skipped,
            CASE WHEN a.behind_since IS NOT NULL THEN greatest(clock_timestamp() - a.behind_since, interval '0')
                 WHEN a.relay_pid IS NOT NULL THEN interval '0' END AS lag,
-           (wal.lsn - slot.confirmed_flush_lsn)::bigint AS lag_bytes,
+           -- The slot trails the relay, which moves it only after storing its progress.
+           CASE WHEN slot.confirmed_flush_lsn IS NOT NULL
+                THEN (wal.lsn - greatest(slot.confirmed_flush_lsn, a.settled_to))::bigint END AS lag_bytes,
            (wal.lsn - slot.restart_lsn)::bigint AS retained_wal_bytes,
            a.blocked_event_id,
            CASE WHEN s.stop_reason IS NOT NULL OR s.paused THEN s.stop_reason

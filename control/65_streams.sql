@@ -195,7 +195,14 @@ BEGIN
     PERFORM outbox._require_sink(s.sink, s.owner);
     PERFORM outbox._restart_relay(name, false);
     IF s.slot_name IS NOT NULL THEN
-        UPDATE outbox._stream_states SET stop_reason = NULL WHERE stream = s.name AND stop_reason IS NOT NULL;
+        -- Whoever ends a pause or another stop may know nothing of a gap, so accepting that takes a call of its own.
+        UPDATE outbox._stream_states
+        SET stop_reason = NULL, gap = CASE WHEN s.paused OR stop_reason IS NOT NULL THEN gap END
+        WHERE stream = s.name AND (stop_reason IS NOT NULL OR gap IS NOT NULL);
+        IF EXISTS (SELECT FROM outbox._stream_states WHERE stream = s.name AND gap IS NOT NULL) THEN
+            RAISE WARNING 'stream "%" is still stopped: %', name, (outbox._find_stream(name)).stop_reason
+                USING ERRCODE = '55000';
+        END IF;
         RETURN;
     END IF;
     -- Nothing says what a restored stream had delivered, so even with start => 'latest' it sends every row.

@@ -153,9 +153,7 @@ BEGIN
         RETURN false;
     END IF;
     DELETE FROM outbox._takeovers WHERE stream = outbox._stream_of(slot);
-    UPDATE outbox._stream_states
-    SET slot_is_ready = true, timeline = outbox._timeline(), slot_start = copy.confirmed_flush_lsn
-    WHERE slot_name = slot;
+    PERFORM outbox._start_from_slot(slot);
     -- Every transaction below catalog_xmin ended before the confirmed position, so was the other consumer's.
     UPDATE outbox._horizons
     SET pending = false, needs_joined_at = false, joined_at = NULL, awaits_wal = false,
@@ -164,5 +162,6 @@ BEGIN
     -- A partition that was attached meanwhile brought rows that nobody has sent.
     UPDATE outbox._horizons SET pending = true, needs_joined_at = true
     WHERE stream = outbox._stream_of(slot) AND status = 'covered' AND horizon = '0';
+    PERFORM outbox._announce_change();
     RETURN true;
 END $$;

@@ -1,10 +1,35 @@
 -- What schedulers and relays read and write. They name a stream by its slot, so the relay of a dropped
 -- stream cannot touch a new one of the same name.
 
+CREATE FUNCTION outbox._timeline() RETURNS text
+LANGUAGE sql RETURN CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_insert_lsn()), 8) END;
+
+-- Why the stream's rows cannot stand in for its slot; NULL if they can. One that has stopped for lack of access to an
+-- outbox may be about to get it back, and would then need that outbox's changes.
+CREATE FUNCTION outbox._need_of_wal(state outbox._stream_states) RETURNS text
+LANGUAGE sql STABLE
+RETURN coalesce(
+    outbox._recovery_objection((state).stream),
+    (SELECT 'events may be missing whose rows have since been updated or deleted, in '
+            || string_agg(o.relation::text, ', ' ORDER BY o.relation)
+     FROM outbox._horizons h JOIN outbox._outboxes o ON o.relation = h.leaf
+     WHERE h.stream = (state).stream AND h.status = 'unreadable' AND NOT o.append_only
+       AND (state).stop_reason IS NOT NULL));
+
+-- Whether the slot must be seen to at once, even if the stream is paused or stopped: after a promotion, and when a
+-- stream that needs the WAL has lost its slot. Every moment without one would widen the gap.
+CREATE FUNCTION outbox._needs_repair(state outbox._stream_states) RETURNS boolean
+LANGUAGE sql
+RETURN CASE WHEN (state).timeline IS NULL THEN false
+            WHEN (state).timeline <> outbox._timeline() THEN true
+            WHEN (state).slot_is_ready THEN false
+            ELSE (state).gap IS NOT NULL OR outbox._need_of_wal(state) IS NOT NULL END;
+
 CREATE VIEW outbox._assignments AS
-    SELECT name AS stream, slot_name, owner::oid, revision, NOT paused AND stop_reason IS NULL AS runnable,
-           delivered, filtered, dead_lettered, skipped
-    FROM outbox._stream_overview WHERE slot_name IS NOT NULL;
+    SELECT s.name AS stream, s.slot_name, s.owner::oid, s.revision, NOT s.paused AND s.stop_reason IS NULL AS runnable,
+           outbox._needs_repair(t) AS needs_repair, t.gives_up_slot AND t.slot_is_ready AS is_giving_up_slot,
+           s.delivered, s.filtered, s.dead_lettered, s.skipped
+    FROM outbox._stream_overview s JOIN outbox._stream_states t ON t.slot_name = s.slot_name;
 
 CREATE VIEW outbox._relay_settings AS
     SELECT s.name AS stream, s.slot_name, s.revision, k.kind AS sink_kind, k.options AS sink_options,
@@ -14,7 +39,10 @@ CREATE VIEW outbox._relay_settings AS
            s.topic, s.filter, s.on_error, s.options ->> 'dead_letter_topic' AS dead_letter_topic,
            s.skip_id, s.skip_reason
     FROM outbox._stream_overview s JOIN outbox._sinks k ON k.name = s.sink
-    WHERE NOT s.paused AND s.stop_reason IS NULL;
+    JOIN outbox._stream_states t ON t.slot_name = s.slot_name
+    WHERE NOT s.paused AND s.stop_reason IS NULL
+      -- A relay without a slot must not catch up on a table that needs the WAL.
+      AND CASE WHEN t.gives_up_slot THEN NOT t.slot_is_ready AND outbox._need_of_wal(t) IS NULL ELSE true END;
 
 CREATE VIEW outbox._table_policies AS
     SELECT t.stream, t.outbox::oid, coalesce(overrides ->> 'filter', s.filter) AS filter,

@@ -68,12 +68,17 @@ CREATE VIEW outbox._client_slots AS
     SELECT slot_name FROM pg_replication_slots
     WHERE plugin = 'pg_outbox' AND database = current_database() AND slot_name !~ '^pg_outbox_[0-9]+_';
 
+-- In bytes; NULL if there is no limit.
+CREATE FUNCTION outbox._max_retained_wal() RETURNS bigint
+LANGUAGE sql STABLE RETURN nullif(pg_size_bytes(current_setting('outbox.max_retained_wal', true)), -1);
+
 CREATE FUNCTION outbox._setting_problems() RETURNS SETOF outbox._problem
 LANGUAGE plpgsql AS $$
 DECLARE
     has_streams boolean := EXISTS (TABLE outbox._streams);
     has_clients boolean := EXISTS (TABLE outbox._client_slots);
     plugins text := (SELECT setting FROM pg_settings WHERE name = 'output_plugin_libraries');
+    unbounded text;
 BEGIN
     IF current_setting('wal_level') <> 'logical' THEN
         RETURN QUERY SELECT * FROM outbox._setting_problem('error', 'wal_level', 'wal_level', 'logical',
@@ -97,15 +102,21 @@ BEGIN
             'output_plugin_libraries lacks pg_outbox, so clients such as pg_recvlogical are refused. '
             'Streams do not need it');
     END IF;
+    unbounded := CASE
+        WHEN has_clients THEN 'a client of the plugin that stops reading'
+        WHEN outbox._max_retained_wal() IS NULL THEN 'a stream that cannot deliver'
+        WHEN EXISTS (SELECT FROM outbox._stream_states t
+                     WHERE stream IN (SELECT stream FROM outbox._live_states) AND outbox._need_of_wal(t) IS NOT NULL)
+            THEN 'a stream that can neither deliver nor recover from its rows' END;
     -- A limit below what some slot keeps already would invalidate that slot.
-    IF current_setting('max_slot_wal_keep_size') = '-1' THEN
+    IF current_setting('max_slot_wal_keep_size') = '-1' AND unbounded IS NOT NULL THEN
         RETURN QUERY SELECT * FROM outbox._setting_problem('warning', 'unbounded_wal', 'max_slot_wal_keep_size',
             (SELECT format('''%sGB''', greatest(10, ceil(2 * max(
                         CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
                         - restart_lsn) / 2 ^ 30)))
              FROM pg_replication_slots),
-            'max_slot_wal_keep_size is unlimited, so a stream that cannot deliver keeps WAL until the disk is full. '
-            'Choose what the disk can spare; it applies to every slot');
+            format('max_slot_wal_keep_size is unlimited, so %s keeps WAL until the disk is full. '
+                   'Choose what the disk can spare; it applies to every slot', unbounded));
     END IF;
 END $$;
 

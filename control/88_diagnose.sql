@@ -202,6 +202,34 @@ BEGIN
         FROM outbox._dead_letters d JOIN outbox._streams s ON s.name = d.stream GROUP BY s.name;
 END $$;
 
+CREATE FUNCTION outbox._wal_problems() RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY
+        SELECT 'error', 'wal_over_limit', s.name::text COLLATE "default",
+               format('stream "%s" holds back %s of WAL, more than outbox.max_retained_wal, and keeps it: %s',
+                      s.name, pg_size_pretty(t.lag_bytes),
+                      CASE WHEN pg_is_in_recovery() THEN 'nothing moves its slot on this standby'
+                           ELSE 'it cannot recover from its rows by itself, since ' || need.reason END),
+               CASE WHEN pg_is_in_recovery() AND to_jsonb(slot) @> '{"synced": true}' THEN
+                        E'ALTER SYSTEM SET sync_replication_slots = on;\nSELECT pg_catalog.pg_reload_conf();'
+                    WHEN pg_is_in_recovery() THEN
+                        format('SELECT pg_catalog.pg_drop_replication_slot(%L);', s.slot_name)
+                    ELSE format(E'-- Get the stream going before the disk is full. Then:\n'
+                                'SELECT outbox.wait_for_delivery(%L, ''10min'');', s.name) END,
+               s.owner::oid
+        FROM outbox._stream_overview s JOIN outbox.status t ON t.stream = s.name
+        JOIN outbox._stream_states progress ON progress.slot_name = s.slot_name
+        JOIN pg_replication_slots slot ON slot.slot_name = s.slot_name,
+             LATERAL (SELECT coalesce(outbox._need_of_wal(progress),
+                                      CASE WHEN gap IS NOT NULL THEN 'it has a gap' END)) need (reason)
+        WHERE t.lag_bytes > outbox._max_retained_wal() AND slot.wal_status <> 'lost'
+          -- A copy that only follows a stream which is held up is the primary's to report.
+          AND CASE WHEN pg_is_in_recovery()
+                   THEN NOT slot_is_ready OR settled_to - slot.confirmed_flush_lsn > outbox._max_retained_wal() / 2
+                   ELSE need.reason IS NOT NULL END;
+END $$;
+
 -- Transactions that have written, in any database. A slot waits for them, and keeps their WAL.
 CREATE VIEW outbox._open_writers AS
     SELECT backend_xid AS transaction, xact_start AS began_at,
@@ -322,6 +350,7 @@ BEGIN
               UNION ALL SELECT * FROM outbox._table_problems()
               UNION ALL SELECT * FROM outbox._retention_problems()
               UNION ALL SELECT * FROM outbox._stream_problems(max_lag)
+              UNION ALL SELECT * FROM outbox._wal_problems()
               UNION ALL SELECT * FROM outbox._transaction_problems(max_lag)
               UNION ALL SELECT * FROM outbox._job_problems(max_lag)) p
         WHERE is_monitor OR p.owner IS NULL OR pg_has_role(outbox._caller()::oid, p.owner, 'USAGE')

@@ -2,6 +2,7 @@
 #include "bgworker/workers.hpp"
 #include "decoder/plugin.hpp"
 #include "extension/hooks.hpp"
+#include "pg/cluster_copy.hpp"
 #include "pg/guard.hpp"
 #include "pg/settings.hpp"
 #include "pg/shared_state.hpp"
@@ -27,7 +28,9 @@ PGDLLEXPORT void _PG_init() {
         pg::shared::request();
         install_commit_hook();
         install_database_hook();
+        pg::cluster_copy::detect();
         register_launcher();
+        register_slot_cleaners();
     });
 }
 
@@ -45,6 +48,14 @@ PGDLLEXPORT void outbox_scheduler_main(Datum database) {
 
 PGDLLEXPORT void outbox_job_main(Datum database) {
     pg::entry([&] { run_job(DatumGetObjectId(database), MyBgworkerEntry->bgw_extra); });
+}
+
+PGDLLEXPORT void outbox_slot_cleaner_main(Datum database) {
+    pg::entry([&] { run_slot_cleaner(DatumGetObjectId(database)); });
+}
+
+PGDLLEXPORT void outbox_slot_repair_main(Datum database) {
+    pg::entry([&] { run_slot_repair(DatumGetObjectId(database), MyBgworkerEntry->bgw_extra); });
 }
 
 PGDLLEXPORT void outbox_relay_main(Datum database) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "pg/cluster_copy.hpp"
 #include "pg/datum.hpp"
 #include "pg/extension_version.hpp"
 #include "pg/guard.hpp"
@@ -14,6 +15,7 @@ extern "C" {
 #include "funcapi.h"
 #include "storage/standby.h"
 #include "utils/acl.h"
+#include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 #include "utils/tuplestore.h"
 #include "utils/wait_event.h"
@@ -39,7 +41,7 @@ std::vector<Activity> activities_of_this_database() {
 void add_row(const ReturnSetInfo& result, const Activity& activity) {
     constexpr std::array<const char*, 5> state_names = {"starting", "catching_up", "streaming", "retrying",
                                                         "blocked"};
-    constexpr std::size_t columns = 11;
+    constexpr std::size_t columns = 12;
     std::array<Datum, columns> values{};
     std::array<bool, columns> nulls{};
     std::size_t column = 0;
@@ -60,6 +62,7 @@ void add_row(const ReturnSetInfo& result, const Activity& activity) {
     add(TimestampTzGetDatum(activity.behind_since), activity.behind_since == 0);
     add_text(activity.blocked_event_id.view());
     add_text(activity.failure.view().empty() ? activity.trouble.view() : activity.failure.view());
+    add(LSNGetDatum(activity.settled_lsn), activity.settled_lsn == InvalidXLogRecPtr);
     tuplestore_putvalues(result.setResult, result.setDesc, values.data(), nulls.data());
 }
 
@@ -83,6 +86,13 @@ PG_OUTBOX_FUNCTION(outbox_obstacle) {
 
 PG_OUTBOX_FUNCTION(outbox_library_version) {
     return pg::text_datum(PG_OUTBOX_VERSION);
+}
+
+PG_OUTBOX_FUNCTION(outbox_copied_at) {
+    const std::optional<TimestampTz> copied_at = pg::cluster_copy::copied_at();
+    if (!copied_at)
+        PG_RETURN_NULL();
+    PG_RETURN_TIMESTAMPTZ(*copied_at);
 }
 
 PG_OUTBOX_FUNCTION(outbox_scheduler_is_starved) {

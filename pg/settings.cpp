@@ -35,7 +35,7 @@ void define_duration(const char* name, const char* description, int& millisecond
 
 void define_settings() {
     DefineCustomBoolVariable("outbox.enabled", "Lets streams, publishers, backfills and retention run.",
-                             "Turn it off on a physical copy of a cluster before starting it.",
+                             "Turn it off on a disk snapshot of a cluster before starting it.",
                              &settings::enabled, true, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
     DefineCustomBoolVariable("outbox.allow_data_loss",
                              "Lets this session drop or truncate outboxes with undelivered events.", nullptr,

@@ -68,6 +68,7 @@ struct Activity {
     RelayState state = RelayState::starting;
     Counters counters;
     XLogRecPtr settled_lsn = InvalidXLogRecPtr;
+    bool awaits_sink = false;     // the relay has sent messages that are not answered yet
     TimestampTz behind_since = 0; // when the oldest unsettled event committed
     Text<256> blocked_event_id;
     Text<1024> trouble; // what the relay is waiting out

@@ -75,7 +75,7 @@ def test_fixes_lead_from_a_default_server_to_a_healthy_one(make_cluster, folder)
         paste(db, find(db, "plugin_not_allowed"))
         wait_until(lambda: db.value("SHOW output_plugin_libraries") == plugins + ", pg_outbox")
     call(db, "create_event_type", "a")
-    stream = FileStream(db, folder)
+    stream = FileStream(db, folder, options={"on_slot_loss": "stop"})
     emit_numbers(db, "a", 1, 1)
     names = ["not_preloaded", "too_few_slots", "wal_level", "unbounded_wal"]
     assert [row["problem"] for row in problems(db)] == names

@@ -174,8 +174,22 @@ class Cluster:
         standby.start()
         return standby
 
+    def backup(self, settings: Settings | None = None) -> Cluster:
+        """A base backup that is no standby and has not started yet, destroyed with this cluster."""
+        backup = Cluster({**self.settings, **(settings or {})}, env=self.env, primary=self)
+        self._standbys.append(backup)
+        (backup.data / "standby.signal").unlink()
+        return backup
+
     def promote(self) -> None:
         self._control("promote")
+
+    def follow(self, primary: Cluster) -> None:
+        """Start this former primary as a standby."""
+        (self.data / "standby.signal").touch()
+        (self.data / "postgresql.auto.conf").write_text("")
+        self.configure({"primary_conninfo": primary.database().dsn})
+        self.start()
 
     def destroy(self) -> None:
         atexit.unregister(self.destroy)
