@@ -174,9 +174,13 @@ BEGIN
              format('is blocked by event %s: %s', t.blocked_event_id, t.last_error),
              format(E'-- Remove the cause, or make the event a dead letter:\nSELECT outbox.skip_event(%L, %L);',
                     s.name, t.blocked_event_id)),
-            (t.state = 'retrying', 'error', 'stream_retrying', 'cannot deliver: ' || t.last_error,
-             format(E'-- Repair the destination, or correct the sink with outbox.alter_sink(). To check:\n'
-                    'SELECT * FROM outbox.test_sink(%L);', s.sink)),
+            (t.state = 'retrying', 'error', 'stream_retrying',
+             concat('cannot deliver', ' event ' || t.blocked_event_id, ': ', t.last_error),
+             CASE WHEN t.blocked_event_id IS NULL THEN
+                      format(E'-- Repair the destination, or correct the sink with outbox.alter_sink(). To check:\n'
+                             'SELECT * FROM outbox.test_sink(%L);', s.sink)
+                  ELSE format(E'-- Remove the cause, or make the event a dead letter:\n'
+                              'SELECT outbox.skip_event(%L, %L);', s.name, t.blocked_event_id) END),
             -- A relay that ends with an error is started again. Shortages have rows of their own.
             (t.state = 'starting' AND t.relay_pid IS NULL
              AND t.last_error !~ '^no background worker|replication slots are in use|max_replication_slots',

@@ -1,4 +1,4 @@
-"""A base backup or a point-in-time recovery that starts beside its original sends nothing until it is told to."""
+"""A base backup or a point-in-time recovery sends nothing until it is told to."""
 
 import pytest
 

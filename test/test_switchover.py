@@ -135,8 +135,8 @@ def test_a_copied_slot_whose_wal_is_missing_is_refused(db, stream):
 
 
 def test_a_copied_slot_that_would_pass_over_changes_is_refused(db, standby, stream):
-    # The slot comes to start where a transaction is running. A server without the primary's snapshot file then
-    # decodes nothing until the next one has ended too.
+    # The slot comes to start where a transaction is running. A server without the primary's snapshot
+    # file then decodes nothing until the next one has ended too.
     db.execute("CREATE TABLE other ()")
     first, second = db.connect(), db.connect()
     first.execute("BEGIN; INSERT INTO other DEFAULT VALUES")
