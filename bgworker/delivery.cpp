@@ -39,14 +39,12 @@ Delivery::Delivery(const StreamConfig& config, RelayStatus status, std::function
 std::optional<std::uint64_t> Delivery::push(const StoredEvent& event, const Route& route) {
     if (is_exchange_due_)
         exchange();
-    if (is_first_sending(route.origin)) {
-        if (!encoder_.carries(event))
-            return 0;
-        if (skip_id_ == event.id) {
-            set_aside(event, route.origin, config_.skip_reason, {});
-            skip_id_.reset();
-            return 0;
-        }
+    if (is_first_sending(route.origin) && !encoder_.carries(event))
+        return 0;
+    if (route.origin != Origin::forward && skip_id_ == event.id) {
+        set_aside(event, route.origin, config_.skip_reason, {});
+        skip_id_.reset();
+        return 0;
     }
     // The option may have been removed since the letter was stored.
     if (route.origin == Origin::forward && !config_.policy_of(event.outbox).dead_letter_topic)
@@ -211,7 +209,7 @@ void Delivery::note_answer(const Window::Entry& entry) {
 
 void Delivery::on_failing(const frames::Failing& failing, const Window::Entry& entry) {
     FailingEvents::Failure failure{std::nullopt, pg::printable(failing.cause), Clock::now()};
-    if (is_first_sending(entry.origin))
+    if (entry.origin != Origin::forward)
         failure.event_id = pg::printable(message_of(entry).id);
     failing_.note_failure(entry, std::move(failure), failing.is_topic_wide);
 }

@@ -13,16 +13,17 @@ constexpr std::size_t widest_scale = 4;
 
 void FailingEvents::note_failure(const Window::Entry& entry, Failure failure, bool is_topic_wide) {
     const std::string topic(message_of(entry).topic);
+    if (is_topic_wide && !failure.cause.empty())
+        failing_topics_.try_emplace(topic, failure.since);
+    else
+        failing_topics_.erase(topic);
+
     if (failure.cause.empty()) {
         failures_.erase(entry.number);
-        failing_topics_.erase(topic);
-        return;
+    } else {
+        Failure& known = failures_.try_emplace(entry.number, failure).first->second;
+        known.cause = std::move(failure.cause);
     }
-    if (is_topic_wide)
-        failing_topics_.try_emplace(topic, failure.since);
-    if (const Failure* known = find(entry.number))
-        failure.since = known->since;
-    failures_[entry.number] = std::move(failure);
 }
 
 void FailingEvents::note_answer(const Window::Entry& entry) {
@@ -49,11 +50,6 @@ const FailingEvents::Failure* FailingEvents::oldest() const {
         if (failure.event_id)
             return &failure;
     return nullptr;
-}
-
-const FailingEvents::Failure* FailingEvents::find(std::uint64_t number) const {
-    const auto found = failures_.find(number);
-    return found == failures_.end() ? nullptr : &found->second;
 }
 
 void FailingEvents::make_room(Window& window, Instant now) {

@@ -34,8 +34,6 @@ public:
     void note_answer(const Window::Entry& entry);
     // The oldest that has an event_id, or nullptr.
     const Failure* oldest() const;
-    // The failure of this message, or nullptr.
-    const Failure* find(std::uint64_t number) const;
 
     // Frees or widens a window that is full because of failing events.
     void make_room(Window& window, Instant now);

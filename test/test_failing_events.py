@@ -88,6 +88,19 @@ def test_an_event_is_named_again_after_a_restart(db, receiver):
     assert db.column("SELECT id FROM outbox.dead_letters") == [first, second]
 
 
+def test_a_redrive_that_keeps_failing_can_be_skipped_again(db, receiver):
+    fail_on_poison(receiver, Reply(500))
+    start(db, "http", {"url": receiver.url})
+    poison = emit(db, {"poison": 1})
+    for attempts in (1, 2):
+        if attempts == 2:
+            call(db, "redrive", "s")
+        await_status(db, blocked_event_id=poison)
+        call(db, "skip_event", "s", poison)
+        db.wait_for_delivery("s")
+        assert db.rows("SELECT attempts, redriving FROM outbox.dead_letters") == [(attempts, False)]
+
+
 def test_a_skip_that_comes_too_late_spares_a_replay(db, receiver):
     fail_on_poison(receiver, Reply(500))
     start(db, "http", {"url": receiver.url})
@@ -141,8 +154,9 @@ def emit_bulky(db, event_type, key, other_type):
 def test_a_held_keys_backlog_does_not_fill_the_window(db, receiver, remedy):
     fail_on_poison(receiver, Reply(500))
     start(db, "http", {"url": receiver.url})
-    poison = emit(db, {"poison": 1})
-    emit_bulky(db, "a", "'held'::text", "a")
+    with db.connection.transaction():
+        poison = emit(db, {"poison": 1})
+        emit_bulky(db, "a", "'held'::text", "a")
     await_status(db, delivered=200, blocked_event_id=poison)
     assert numbers_of(receiver, "held") == []
 
@@ -159,8 +173,9 @@ def test_a_held_keys_backlog_does_not_fill_the_window(db, receiver, remedy):
 def test_a_missing_topics_backlog_does_not_fill_the_window(db, receiver):
     receiver.rule = lambda request: Reply(404) if request.path == "/b" else None
     start(db, "http", {"url": receiver.url + "/{topic}"})
-    first = emit(db, {"n": 0}, key="0", event_type="b")
-    emit_bulky(db, "b", "mod(n, 100)", "a")
+    with db.connection.transaction():
+        first = emit(db, {"n": 0}, key="0", event_type="b")
+        emit_bulky(db, "b", "mod(n, 100)", "a")
     await_status(db, 60, delivered=200, blocked_event_id=first)
 
     receiver.rule = None

@@ -235,9 +235,12 @@ void Dispatcher::report(const Request& request, const TopicQueue::Entry& entry, 
         (pipelined ? request.failures != topic.failures : !request.parked))
         return;
     const bool is_named = failure.may_be_specific || is_overtaken(request);
+    // Without other messages to try, a few failures in a row say nothing of the topic.
+    const bool do_others_fail =
+        topic.failures_in_a_row > persistent_failures && topic.queue.next() != nullptr;
     answers_.failing({.number = entry.message.number,
                       .cause = is_named ? std::string_view(failure.cause) : "",
-                      .is_topic_wide = pipelined || topic.failures_in_a_row > persistent_failures});
+                      .is_topic_wide = pipelined || do_others_fail});
 }
 
 // Returns whether the entry has had its final answer.

@@ -167,7 +167,7 @@ TEST(Dispatcher, AnOutageCostsTwoRequestsPerDelayHoweverManyMessagesWait) {
 TEST(Dispatcher, NamesTheOldestMessageOfAFailingTopicButNoneInAPlainOutage) {
     for (const Ordering ordering : {Ordering::message_per_key, Ordering::pipelined}) {
         Rig rig(ordering);
-        rig.add_keys("abcdefghijklmnop");
+        rig.add_keys("abcdefghijklmnopqrstuvwxyz");
         serve(rig, 1min, [](const Numbers&) { return Outcome::failed("no such topic"); });
         EXPECT_THAT(rig.failing, testing::Contains(testing::Pair(1, true)));
         serve(rig, 10min, [](const Numbers&) { return down; });
