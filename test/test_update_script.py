@@ -1,5 +1,7 @@
 """What the update script makes of an earlier version, which each test makes up from the current one."""
 
+import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -151,28 +153,61 @@ def test_what_no_longer_fits_is_named_and_not_dropped(db, fresh, make_earlier):
 
 
 def test_writers_go_on_while_the_update_waits_for_one_of_them(db, make_earlier):
-    db.execute("SELECT outbox.create_event_type('a'), outbox.create_event_type('b')")
+    for table in "ab":
+        db.execute(
+            f"CREATE TABLE {table} (id serial, payload jsonb); SELECT outbox.register_table('{table}')"
+        )
     make_earlier()
     slow, updater = db.connect(), db.connect()
-    slow.execute("BEGIN; SELECT outbox.emit('b', '{}')")
+    slow.execute("BEGIN; INSERT INTO b DEFAULT VALUES")
     updater.execute("SET lock_timeout = '100ms'")
-    assert "could not lock public.b_outbox" in refusal(updater, UPDATE)
+    assert "could not lock public.b" in refusal(updater, UPDATE)
     updater.execute("RESET lock_timeout")
 
-    waits = "SELECT true FROM pg_locks WHERE relation = 'b_outbox'::regclass AND NOT granted"
+    waits = "SELECT true FROM pg_locks WHERE relation = 'b'::regclass AND NOT granted"
     with ThreadPoolExecutor() as pool:
         update = pool.submit(updater.execute, UPDATE)
         try:
             wait_until(lambda: db.value(waits))
             # This closes a cycle with the update, whose first try holds a and wants b.
-            slow.execute("SELECT outbox.emit('a', '{}')")
+            slow.execute("INSERT INTO a DEFAULT VALUES")
             wait_until(lambda: db.value(waits))
-            db.execute("SELECT outbox.emit('a', '{}'), outbox.emit('b', '{}')")
+            db.execute("INSERT INTO a DEFAULT VALUES; INSERT INTO b DEFAULT VALUES")
             assert not update.done()
         finally:
             slow.execute("COMMIT")
         update.result()
-    assert db.rows("SELECT (SELECT count(*) FROM a_outbox), (SELECT count(*) FROM b_outbox)") == [(2, 2)]
+    assert db.rows("SELECT (SELECT count(*) FROM a), (SELECT count(*) FROM b)") == [(2, 2)]
+
+
+def test_busy_writers_that_take_outboxes_in_any_order_let_the_update_in(db, make_earlier):
+    db.execute("CREATE TABLE t (id serial PRIMARY KEY); SELECT outbox.capture('t', 't')")
+    db.execute("SELECT outbox.create_event_type('a'), outbox.create_event_type('b')")
+    make_earlier()
+    writes = [
+        "SELECT outbox.emit('a', '{}')",
+        "SELECT outbox.emit('b', '{}')",
+        "INSERT INTO t DEFAULT VALUES",
+    ]
+    stop = threading.Event()
+
+    def keep_writing(order):
+        with db.connect() as session:
+            while not stop.is_set():
+                session.execute("; SELECT pg_sleep(0.01); ".join(order))
+
+    orders = list(itertools.permutations(writes)) * 2
+    with ThreadPoolExecutor(len(orders)) as pool:
+        runs = [pool.submit(keep_writing, order) for order in orders]
+        try:
+            wait_until(lambda: db.value("SELECT count(*) > 50 FROM t"))
+            db.execute("SET lock_timeout = '30s'")
+            db.execute(UPDATE)
+        finally:
+            stop.set()
+        for run in runs:
+            run.result()
+    assert len({db.value(f"SELECT count(*) FROM {name}") for name in ("a_outbox", "b_outbox", "t")}) == 1
 
 
 def test_an_old_snapshot_is_refused(db, make_earlier):
