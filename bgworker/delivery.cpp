@@ -320,6 +320,7 @@ void Delivery::publish_status() {
         activity.state = state;
         activity.sender_pid = courier_.sender_pid();
         activity.counters = counters_;
+        activity.awaits_sink = oldest != nullptr;
         activity.behind_since = oldest != nullptr ? oldest->commit_time : reading_from;
         activity.trouble.assign(*trouble);
         activity.blocked_event_id.assign(event_id);
