@@ -41,13 +41,17 @@ def run(*command: object, **options: Any) -> str:
     return str(result.stdout)
 
 
-def run_as_server(*command: object, env: dict[str, str] | None = None) -> str:
-    """Run a command as the server's user, out of reach of PG* variables that name a real cluster."""
+def server_options(env: dict[str, str] | None = None) -> dict[str, Any]:
+    """For `subprocess`: the server's user, out of reach of PG* variables that name a real cluster."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
     options: dict[str, Any] = {"cwd": "/", "env": inherited | {"LC_ALL": "C"} | (env or {})}
     if _SERVER_USER:
         options |= {"user": _SERVER_USER.pw_uid, "group": _SERVER_USER.pw_gid, "extra_groups": []}
-    return run(*command, **options)
+    return options
+
+
+def run_as_server(*command: object, env: dict[str, str] | None = None) -> str:
+    return run(*command, **server_options(env))
 
 
 def give_to_server(path: Path) -> Path:
