@@ -3,8 +3,11 @@
 -- Decoding reads this table as of each change (pg/registry.cpp), old WAL in its old layout. So it may
 -- only gain nullable columns at its end, and nothing in it may be stored out of line. It refuses
 -- ON CONFLICT. Columns are named rather than numbered, because a restore renumbers them.
+--
+-- It must have no unique column that is declared NOT NULL, so that pg_repack leaves it alone. pg_repack
+-- would copy only today's rows, under a new transaction id, and older WAL would then show no outbox.
 CREATE TABLE outbox._outboxes (
-    relation        regclass PRIMARY KEY,
+    relation        regclass UNIQUE CHECK (relation IS NOT NULL),
     generated       boolean NOT NULL, -- made by create_event_type, with the standard columns
     event_type      text COLLATE "C", -- may hold {op}; with type_column, the type of rows that name none
     id_column       name,
@@ -27,6 +30,7 @@ CREATE TABLE outbox._outboxes (
 ) WITH (user_catalog_table = true);
 
 ALTER TABLE outbox._outboxes
+    REPLICA IDENTITY FULL, -- see outbox._configuration
     ALTER event_type SET STORAGE PLAIN,
     ALTER header_columns SET STORAGE PLAIN,
     ALTER operations SET STORAGE PLAIN,

@@ -16,6 +16,7 @@ extern "C" {
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 }
 
 namespace outbox::pg {
@@ -95,6 +96,42 @@ bool read_registration(Relation registry, Oid relation, Registration& out) {
     return tuple != nullptr;
 }
 
+// Under 0.1.0 the registry had a primary key, so pg_repack would replace its file by a copy whose rows no
+// earlier snapshot can see. A stream's backlog may be from before that.
+bool has_lost_its_past(Relation registry) {
+    if (!HistoricSnapshotActive() || !TupleDescAttr(RelationGetDescr(registry), 0)->attnotnull)
+        return false;
+    // The cached row is of the snapshot's time, whereas an open catalog table has today's file.
+    HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(RelationGetRelid(registry)));
+    if (row == nullptr ||
+        reinterpret_cast<Form_pg_class>(GETSTRUCT(row))->relfilenode == registry->rd_rel->relfilenode)
+        return false;
+    SysScanDesc scan = systable_beginscan(registry, InvalidOid, false, nullptr, 0, nullptr);
+    const bool is_empty = systable_getnext(scan) == nullptr;
+    systable_endscan(scan);
+    return is_empty;
+}
+
+// The oldest state that is left: the rows at the start of the file, which one transaction copied.
+bool read_copied_registration(Relation registry, Oid relation, Registration& out) {
+    SysScanDesc scan = systable_beginscan(registry, InvalidOid, false, SnapshotAny, 0, nullptr);
+    TransactionId copier = InvalidTransactionId;
+    bool found = false;
+    while (HeapTuple tuple = found ? nullptr : systable_getnext(scan)) {
+        if (!TransactionIdIsValid(copier))
+            copier = HeapTupleHeaderGetRawXmin(tuple->t_data);
+        bool is_null = false;
+        const Datum registered = heap_getattr(tuple, static_cast<AttrNumber>(Column::relation),
+                                              RelationGetDescr(registry), &is_null);
+        found =
+            HeapTupleHeaderGetRawXmin(tuple->t_data) == copier && DatumGetObjectId(registered) == relation;
+        if (found)
+            read_row(tuple, RelationGetDescr(registry), out);
+    }
+    systable_endscan(scan);
+    return found;
+}
+
 } // namespace
 
 Oid find_registry() {
@@ -114,9 +151,10 @@ std::optional<Registration> find_registration(Oid registry, Oid relation) {
     const bool found = call([&] {
         List* ancestors = get_rel_relispartition(relation) ? partition_ancestors(relation) : NIL;
         Relation table = table_open(registry, AccessShareLock);
-        bool registered = read_registration(table, relation, registration);
+        const auto read = has_lost_its_past(table) ? read_copied_registration : read_registration;
+        bool registered = read(table, relation, registration);
         for (int i = 0; !registered && i < list_length(ancestors); ++i)
-            registered = read_registration(table, list_nth_oid(ancestors, i), registration);
+            registered = read(table, list_nth_oid(ancestors, i), registration);
         table_close(table, AccessShareLock);
         return registered;
     });
