@@ -83,7 +83,7 @@ bool Coverage::reload() {
 
 bool Coverage::note_change(const OutboxTable& table, pg::FullXid transaction, pg::FullXid next_xid) {
     former_types_ = nullptr;
-    if (!outboxes_.contains(table.outbox))
+    if (!carries(table.outbox))
         return false;
     const auto found = leaves_.find(table.leaf);
     if (found == leaves_.end()) {

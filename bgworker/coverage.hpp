@@ -33,6 +33,7 @@ public:
     // Whether the slot's position may be past rows that are yet to be sent.
     bool is_deferring() const { return is_deferring_; }
 
+    bool carries(Oid outbox) const { return outboxes_.contains(outbox); }
     // Notes that a row changed, and says whether its event is this stream's to take from the WAL.
     // `next_xid` is from after the transaction ended.
     bool note_change(const OutboxTable& table, pg::FullXid transaction, pg::FullXid next_xid);

@@ -7,16 +7,15 @@
 
 extern "C" {
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 }
 
 namespace outbox {
 namespace {
 
-using Length = std::uint32_t;
-
-constexpr std::uint64_t letters_per_transaction = 500;
-constexpr off_t bytes_per_transaction = 8 * limits::mebibyte;
+constexpr std::size_t letters_per_transaction = 500;
+constexpr std::size_t bytes_per_transaction = 8 * limits::mebibyte;
+constexpr std::size_t most_letters = 10'000;
+constexpr std::size_t most_bytes = 32 * limits::mebibyte;
 
 DeadLetter parse(std::string_view record, RowChange& change) {
     fields::Reader in(record);
@@ -53,61 +52,41 @@ void insert(const std::string& slot_name, const DeadLetter& letter) {
 
 void DeadLetterSpool::add(const DeadLetter& letter) {
     Buffer record;
-    fields::put(record, Length{0});
     fields::put(record, letter.cause);
     fields::put(record, letter.detail);
     fields::put(record, static_cast<std::uint8_t>(letter.is_to_forward));
     write(record, letter.event);
-    const auto length = static_cast<Length>(record.size() - sizeof(Length));
-    std::memcpy(record.data(), &length, sizeof length);
+    bytes_ += records_.emplace_back(record.view()).size();
+}
 
-    const int size = static_cast<int>(record.size());
-    pg::call([&] {
-        if (file_ < 0)
-            file_ = OpenTemporaryFile(true);
-        if (FileWrite(file_, record.data(), size, size_, WAIT_EVENT_BUFFILE_WRITE) != size)
-            ereport(ERROR, errcode_for_file_access(),
-                    errmsg("could not write to file \"%s\": %m", FilePathName(file_)));
-    });
-    size_ += size;
+bool DeadLetterSpool::has_batch() const {
+    return records_.size() >= letters_per_transaction || bytes_ >= bytes_per_transaction;
+}
+
+bool DeadLetterSpool::is_full() const {
+    return records_.size() >= most_letters || bytes_ >= most_bytes;
 }
 
 DeadLetterSpool::Stored DeadLetterSpool::store() {
     Stored stored;
-    off_t offset = 0;
+    std::size_t bytes = 0;
     worker::transaction([&] {
         stored = {};
-        offset = stored_to_;
-        while (offset < size_ && stored.count < letters_per_transaction &&
-               offset - stored_to_ < bytes_per_transaction) {
-            const auto length = fields::Reader(read(offset, sizeof(Length))).integer<Length>();
-            const std::string record = read(offset + static_cast<off_t>(sizeof length), length);
+        bytes = 0;
+        while (stored.count < std::min(records_.size(), letters_per_transaction) &&
+               bytes < bytes_per_transaction) {
+            const std::string& record = records_[stored.count++];
             RowChange change;
             const DeadLetter letter = parse(record, change);
             insert(slot_name_, letter);
-            offset += static_cast<off_t>(sizeof length + length);
-            ++stored.count;
+            bytes += record.size();
             stored.any_to_forward |= letter.is_to_forward;
             stored.last_cause = letter.cause;
         }
     });
-    stored_to_ = offset;
-    if (is_empty()) {
-        size_ = stored_to_ = 0;
-        pg::call([&] { FileClose(std::exchange(file_, -1)); });
-    }
+    records_.erase(records_.begin(), records_.begin() + static_cast<std::ptrdiff_t>(stored.count));
+    bytes_ -= bytes;
     return stored;
-}
-
-std::string DeadLetterSpool::read(off_t offset, std::size_t size) const {
-    std::string bytes(size, '\0');
-    pg::call([&] {
-        const int wanted = static_cast<int>(size);
-        if (FileRead(file_, bytes.data(), wanted, offset, WAIT_EVENT_BUFFILE_READ) != wanted)
-            ereport(ERROR, errcode_for_file_access(),
-                    errmsg("could not read file \"%s\": %m", FilePathName(file_)));
-    });
-    return bytes;
 }
 
 } // namespace outbox

@@ -1,12 +1,9 @@
 #pragma once
 
-#include "pg/server.hpp"
+#include <deque>
+#include <string>
 
 #include "decoder/stored_event.hpp"
-
-extern "C" {
-#include "storage/fd.h"
-}
 
 namespace outbox {
 
@@ -17,14 +14,18 @@ struct DeadLetter {
     bool is_to_forward = false; // to the dead_letter_topic
 };
 
-// Rejections arrive inside decoding, where nothing may be written to a table. They wait in a temporary
-// file, and the slot must not pass them until store() has committed them.
+// Rejections arrive inside decoding or a table scan, where they cannot be committed. They wait in memory,
+// and neither the slot nor a cursor may pass them until store() has committed them.
 class DeadLetterSpool {
 public:
     explicit DeadLetterSpool(std::string slot_name) : slot_name_(std::move(slot_name)) {}
 
     void add(const DeadLetter& letter);
-    bool is_empty() const { return stored_to_ == size_; }
+    bool is_empty() const { return records_.empty(); }
+    // Whether store() would fill its transaction.
+    bool has_batch() const;
+    // Whether more would take too much memory, or too long to store at a shutdown.
+    bool is_full() const;
 
     struct Stored {
         std::uint64_t count = 0;
@@ -35,12 +36,9 @@ public:
     Stored store();
 
 private:
-    std::string read(off_t offset, std::size_t size) const;
-
     std::string slot_name_;
-    File file_ = -1;
-    off_t size_ = 0;
-    off_t stored_to_ = 0;
+    std::deque<std::string> records_;
+    std::size_t bytes_ = 0;
 };
 
 } // namespace outbox

@@ -47,6 +47,7 @@ public:
     void await(const std::function<bool()>& condition);
     void finish();
 
+    const DeadLetterSpool& dead_letters() const { return spool_; }
     bool has_unstored_dead_letters() const { return !spool_.is_empty(); }
     // The end of the last commit of dead letters.
     XLogRecPtr dead_letters_lsn() const { return dead_letters_lsn_; }

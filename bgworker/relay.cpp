@@ -54,7 +54,7 @@ void Relay::run() {
             pg::query("SELECT settled FROM outbox._stream_states WHERE slot_name = $1", {config_.slot_name});
         settled_ = Settled::parse(state.empty() ? "" : state.front()["settled"].text());
     });
-    wal_.emplace(registry);
+    wal_.emplace(registry, static_cast<ForeignWal::Stream&>(*this));
     reload();
 
     for (;;) {
@@ -66,7 +66,10 @@ void Relay::run() {
 
 Relay::Reading Relay::read_wal() {
     worker::check_interrupts();
+    if (wal_->is_skipping() != pg::settings::skip_foreign_wal)
+        throw worker::Stop();
     wal_->extend();
+    const auto start = GetCurrentTimestamp();
     const Position before = last_read_;
     int records = 0;
     // Waiting for room out here, rather than inside a transaction's changes, leaves the relay free to write.
@@ -90,8 +93,12 @@ Relay::Reading Relay::read_wal() {
     }
     if (last_read_ != before)
         last_event_ = Clock::now();
-    if (records == records_per_turn)
+    if (records == records_per_turn) {
+        // A large transaction's commit, which would give the time, is still ahead.
+        if (delivery_.reading_from == 0)
+            delivery_.reading_from = start;
         return Reading::unfinished;
+    }
     return records > 0 && last_read_ == before ? Reading::only_foreign_wal : Reading::finished;
 }
 
@@ -106,9 +113,29 @@ bool Relay::note_change(const OutboxTable& table, pg::FullXid transaction) {
 }
 
 void Relay::consume(const StoredEvent& event) {
-    if (!coverage_.was_replayed(event))
-        delivery_.push(event, {.origin = Origin::wal});
+    const bool is_sent =
+        !coverage_.was_replayed(event) && delivery_.push(event, {.origin = Origin::wal}) != 0;
     last_read_ = event.position;
+    if (is_sent) {
+        unsent_from_.reset();
+        return;
+    }
+    // The window knows nothing of a dead letter between two unanswered events, which a restart would store
+    // again.
+    unsent_from_ = unsent_from_.value_or(event.position);
+    if (delivery_.has_unstored_dead_letters() && !delivery_.window().is_empty())
+        settled_.add(*unsent_from_, event.position);
+}
+
+// In the middle of a transaction, which may have any number of bad events.
+void Relay::write() {
+    delivery_.store_dead_letters();
+    delivery_.window().add_answered(settled_, last_read_);
+}
+
+void Relay::keep_in_touch() {
+    worker::check_interrupts();
+    delivery_.exchange();
 }
 
 // A commit is in the WAL before it is visible, for as long as a synchronous standby takes.

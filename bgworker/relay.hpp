@@ -9,7 +9,7 @@
 namespace outbox {
 
 // One per stream. It decodes the stream's slot in its own process, and confirms only what is settled.
-class Relay final : private EventConsumer {
+class Relay final : private EventConsumer, private ForeignWal::Stream {
 public:
     Relay(StreamConfig config, RelayStatus status);
 
@@ -23,6 +23,12 @@ private:
     bool needs_rows() const override { return delivery_.needs_rows(); }
     bool wants(Position position) const override { return !settled_.contains(position); }
     void consume(const StoredEvent& event) override;
+    bool has_writes() const override { return delivery_.dead_letters().has_batch(); }
+    void write() override;
+
+    bool carries(Oid outbox) const override { return coverage_.carries(outbox); }
+    void note_commit(TransactionId transaction) override { await_visibility(transaction); }
+    void keep_in_touch() override;
 
     enum class Reading { unfinished, finished, only_foreign_wal };
     Reading read_wal();
@@ -42,9 +48,10 @@ private:
     std::optional<WalReader> wal_;
     std::unique_ptr<Job> job_;
 
-    Settled settled_;
+    Settled settled_; // stored only after the dead letters that it covers
     Position last_read_;
-    Checkpoint read_; // the last one marked
+    std::optional<Position> unsent_from_; // no event from here to last_read_ has needed a message
+    Checkpoint read_;                     // the last one marked
     Checkpoint confirmed_;
     pg::FullXid stored_horizon_ = 0;
     pg::FullXid visible_transaction_ = 0;

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "pg/compat.hpp"
+#include "pg/settings.hpp"
 
 extern "C" {
 #include "access/xact.h"
 #include "access/xlogutils.h"
-#include "replication/decode.h"
 #include "storage/standbydefs.h"
 #include "utils/inval.h"
 }
@@ -39,7 +39,8 @@ XLogReaderRoutine blocking_wal_routine() {
     return {read_local_xlog_page, wal_segment_open, wal_segment_close};
 }
 
-WalReader::WalReader(Oid registry) : registry_(registry) {
+WalReader::WalReader(Oid registry, ForeignWal::Stream& stream)
+    : registry_(registry), is_skipping_(pg::settings::skip_foreign_wal) {
     // Outside a transaction, creating the context would hide this process's own transactions from
     // everyone's snapshots.
     worker::transaction([&] {
@@ -51,6 +52,7 @@ WalReader::WalReader(Oid registry) : registry_(registry) {
                 CreateDecodingContext(InvalidXLogRecPtr, NIL, false, &routine, nullptr, nullptr, nullptr);
             position_ = MyReplicationSlot->data.restart_lsn;
             XLogBeginRead(context_->reader, position_);
+            foreign_wal_.emplace(context_, stream, is_skipping_);
             MemoryContextSwitchTo(outer);
         });
     });
@@ -87,8 +89,10 @@ std::optional<WalReader::Record> WalReader::next() {
 
 void WalReader::decode() {
     pg::call([&] {
-        if (!foreign_wal_.skip(context_))
-            LogicalDecodingProcessRecord(context_, context_->reader);
+        if (TransactionIdIsValid(committed_))
+            foreign_wal_.value().commit(committed_, commit_);
+        else
+            foreign_wal_.value().decode();
     });
     position_ = context_->reader->EndRecPtr;
 }
@@ -106,32 +110,28 @@ int WalReader::read_page(XLogReaderState* reader, XLogRecPtr page, int needed, X
 
 WalReader::Record WalReader::inspect(XLogReaderState* reader) {
     Record record;
+    committed_ = InvalidTransactionId;
     record.end = reader->EndRecPtr;
     const uint8 info = XLogRecGetInfo(reader);
     if (XLogRecGetRmid(reader) == RM_STANDBY_ID && (info & ~XLR_INFO_MASK) == XLOG_RUNNING_XACTS) {
         const auto* running = reinterpret_cast<xl_running_xacts*>(XLogRecGetData(reader));
         record.oldest_running = pg::widen(running->oldestRunningXid, pg::next_xid());
-        foreign_wal_.note_running(running->oldestRunningXid);
     }
 
     const uint8 action = info & XLOG_XACT_OPMASK;
     if (XLogRecGetRmid(reader) != RM_XACT_ID ||
         (action != XLOG_XACT_COMMIT && action != XLOG_XACT_COMMIT_PREPARED))
         return record;
-    xl_xact_parsed_commit commit;
-    ParseCommitRecord(info, reinterpret_cast<xl_xact_commit*>(XLogRecGetData(reader)), &commit);
-    record.commit_time = commit.xact_time;
-    const TransactionId xid = action == XLOG_XACT_COMMIT ? XLogRecGetXid(reader) : commit.twophase_xid;
-    if (commit.nmsgs > 0)
-        note_early_catalog_change(context_, xid, commit);
-    if (commit.dbId == MyDatabaseId &&
-        (commit.nmsgs > 0 || ReorderBufferXidHasCatalogChanges(context_->reorder, xid)))
-        foreign_wal_.note_catalog_change(context_->reorder);
-    for (int i = 0; i < commit.nmsgs; ++i) {
-        const SharedInvalidationMessage& message = commit.msgs[i];
+    ParseCommitRecord(info, reinterpret_cast<xl_xact_commit*>(XLogRecGetData(reader)), &commit_);
+    record.commit_time = commit_.xact_time;
+    committed_ = action == XLOG_XACT_COMMIT ? XLogRecGetXid(reader) : commit_.twophase_xid;
+    if (commit_.nmsgs > 0)
+        note_early_catalog_change(context_, committed_, commit_);
+    for (int i = 0; i < commit_.nmsgs; ++i) {
+        const SharedInvalidationMessage& message = commit_.msgs[i];
         if (message.id == SHAREDINVALRELCACHE_ID && message.rc.dbId == MyDatabaseId &&
             message.rc.relId == registry_)
-            record.reconfigured_by = xid;
+            record.reconfigured_by = committed_;
     }
     return record;
 }

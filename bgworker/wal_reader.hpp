@@ -26,7 +26,10 @@ public:
     };
 
     // `registry` is the table whose invalidation announces a change of configuration.
-    explicit WalReader(Oid registry);
+    WalReader(Oid registry, ForeignWal::Stream& stream);
+
+    // outbox.skip_foreign_wal, which cannot change in the middle of a transaction.
+    bool is_skipping() const { return is_skipping_; }
 
     // Takes in newly flushed WAL, as far as synchronized_standby_slots allows.
     void extend();
@@ -48,7 +51,10 @@ private:
     static inline bool reached_end_ = false;
 
     Oid registry_;
-    ForeignWal foreign_wal_;
+    bool is_skipping_;
+    std::optional<ForeignWal> foreign_wal_;
+    xl_xact_parsed_commit commit_{};
+    TransactionId committed_ = InvalidTransactionId; // if the record is a commit
     LogicalDecodingContext* context_ = nullptr;
     XLogRecPtr position_ = InvalidXLogRecPtr;
     XLogRecPtr awaited_end_ = InvalidXLogRecPtr;

@@ -1,5 +1,6 @@
 #include "decoder/plugin.hpp"
 
+#include <cstring>
 #include <unordered_set>
 
 #include "decoder/change_reader.hpp"
@@ -13,6 +14,7 @@ extern "C" {
 #include "replication/logical.h"
 #include "replication/origin.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 }
 
 namespace outbox {
@@ -37,6 +39,25 @@ public:
     void begin() {
         ordinal_ = 0;
         transaction_id_ = 0;
+        // What the server allocates next orders the changes, and must outlast a waypoint's transactions.
+        if (!client_) {
+            MemoryContextReset(replay_memory_.get());
+            MemoryContextSwitchTo(replay_memory_.get());
+        }
+    }
+
+    void pass(Waypoint waypoint) {
+        ordinal_ += waypoint.skipped_ordinals;
+        if (!consumer_.has_writes())
+            return;
+        // The server's transaction around a replay only serves to read catalogs, so another will do.
+        Snapshot snapshot = GetCatalogSnapshot(InvalidOid);
+        HTAB* commands = HistoricSnapshotGetTupleCids();
+        TeardownHistoricSnapshot(false);
+        AbortCurrentTransaction();
+        consumer_.write();
+        SetupHistoricSnapshot(snapshot, commands);
+        StartTransactionCommand();
     }
 
     void decode(const ReorderBufferTXN& transaction, Relation relation, const ReorderBufferChange& change) {
@@ -55,6 +76,7 @@ public:
             return decode_change(row_of(transaction, *table, relation, change), wanted);
 
         // Unwanted events count too, so that an event has one position for every consumer.
+        // FileOwner::ordinals_of() counts those that a relay has skipped.
         const Position position{transaction.end_lsn, ++ordinal_};
         if (!wanted || !consumer_.wants(position))
             return;
@@ -162,6 +184,7 @@ private:
     std::unique_ptr<EventConsumer> client_;
     EventConsumer& consumer_;
     pg::Memory memory_{"pg_outbox change", std::size_t{64} * 1024};
+    pg::Memory replay_memory_{"pg_outbox replay"};
     TableCache tables_;
     RowReader rows_;
     std::unique_ptr<ChangeReader> changes_reader_;
@@ -183,6 +206,13 @@ void on_startup(LogicalDecodingContext* context, OutputPluginOptions* options, b
 
 void on_begin(LogicalDecodingContext* context, ReorderBufferTXN* /*transaction*/) {
     decoder_of(context).begin();
+}
+
+void on_waypoint(LogicalDecodingContext* context, ReorderBufferTXN* /*transaction*/, XLogRecPtr /*lsn*/,
+                 bool /*is_transactional*/, const char* /*prefix*/, Size /*size*/, const char* message) {
+    Waypoint waypoint;
+    std::memcpy(&waypoint, message, sizeof waypoint);
+    pg::entry([&] { decoder_of(context).pass(waypoint); });
 }
 
 void on_change(LogicalDecodingContext* context, ReorderBufferTXN* transaction, Relation relation,
@@ -214,6 +244,9 @@ void set_plugin_callbacks(OutputPluginCallbacks& callbacks) {
     callbacks.change_cb = on_change;
     callbacks.truncate_cb = on_truncate;
     callbacks.commit_cb = on_commit;
+    // A relay keeps all other messages from the server.
+    if (relay_consumer != nullptr)
+        callbacks.message_cb = on_waypoint;
 }
 
 } // namespace outbox

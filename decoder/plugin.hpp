@@ -22,6 +22,16 @@ public:
     virtual bool needs_rows() const { return false; }
     virtual bool wants(Position position) const = 0;
     virtual void consume(const StoredEvent& event) = 0;
+
+    // Asked at each waypoint. If so, write() is called outside any transaction, and may run its own.
+    virtual bool has_writes() const { return false; }
+    virtual void write() {}
+};
+
+// A logical message that a relay puts among a transaction's changes. No table is open while the server
+// hands one to the plugin, so decoding can be left there for a while.
+struct Waypoint {
+    std::uint64_t skipped_ordinals = 0; // of the events since the last change that the plugin has seen
 };
 
 // Every decoding context that this process creates from now on feeds `consumer`.

@@ -3,6 +3,7 @@
 #include "pg/server.hpp"
 
 extern "C" {
+#include "access/heapam_xlog.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlogreader.h"
@@ -45,7 +46,26 @@ inline auto lasting_wait_set_owner() {
 #endif
 }
 
+#if PG_VERSION_NUM >= 160000
+using FileLocator = RelFileLocator;
+#else
+using FileLocator = RelFileNode;
+#endif
+
 struct RelationFile {
+#if PG_VERSION_NUM >= 160000
+    explicit RelationFile(const FileLocator& file)
+        : tablespace(file.spcOid), database(file.dbOid), number(file.relNumber) {}
+#else
+    explicit RelationFile(const FileLocator& file)
+        : tablespace(file.spcNode), database(file.dbNode), number(file.relNode) {}
+#endif
+
+    // Unique within a database, and never 0.
+    std::uint64_t key() const {
+        return std::uint64_t{tablespace} << 32 | number;
+    }
+
     Oid tablespace;
     Oid database;
     Oid number;
@@ -54,27 +74,51 @@ struct RelationFile {
 // Of a heap record.
 inline RelationFile changed_file(XLogReaderState* reader) {
 #if PG_VERSION_NUM >= 160000
-    const RelFileLocator& file = XLogRecGetBlock(reader, 0)->rlocator;
-    return {file.spcOid, file.dbOid, file.relNumber};
+    return RelationFile(XLogRecGetBlock(reader, 0)->rlocator);
 #else
-    const RelFileNode& file = XLogRecGetBlock(reader, 0)->rnode;
-    return {file.spcNode, file.dbNode, file.relNode};
+    return RelationFile(XLogRecGetBlock(reader, 0)->rnode);
 #endif
 }
 
-inline Oid relation_of_file(Oid tablespace, Oid number) {
+// Of the catalog row that a NEW_CID record is about.
+inline RelationFile catalog_file(const xl_heap_new_cid& record) {
 #if PG_VERSION_NUM >= 160000
-    return RelidByRelfilenumber(tablespace, number);
+    return RelationFile(record.target_locator);
 #else
-    return RelidByRelfilenode(tablespace, number);
+    return RelationFile(record.target_node);
 #endif
 }
 
-inline Snapshot builder_snapshot(SnapBuild* builder, [[maybe_unused]] TransactionId xid) {
+// The same, from the change that decoding makes of that record.
+inline FileLocator catalog_file(const ReorderBufferChange& change) {
+#if PG_VERSION_NUM >= 160000
+    return change.data.tuplecid.locator;
+#else
+    return change.data.tuplecid.node;
+#endif
+}
+
+// By RelationFile::key().
+inline Oid relation_of_file(std::uint64_t key) {
+#if PG_VERSION_NUM >= 160000
+    return RelidByRelfilenumber(static_cast<Oid>(key >> 32), static_cast<Oid>(key));
+#else
+    return RelidByRelfilenode(static_cast<Oid>(key >> 32), static_cast<Oid>(key));
+#endif
+}
+
+inline Snapshot builder_snapshot(SnapBuild* builder) {
 #if PG_VERSION_NUM >= 160000
     return SnapBuildGetOrBuildSnapshot(builder);
 #else
-    return SnapBuildGetOrBuildSnapshot(builder, xid);
+    return SnapBuildGetOrBuildSnapshot(builder, InvalidTransactionId);
+#endif
+}
+
+// Before it spills a transaction, 18 looks it up in the commit log, and discards it unless it is there.
+inline void mark_committed([[maybe_unused]] ReorderBufferTXN& transaction) {
+#if PG_VERSION_NUM >= 180000
+    transaction.txn_flags |= RBTXN_IS_COMMITTED;
 #endif
 }
 
