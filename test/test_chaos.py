@@ -264,8 +264,8 @@ def test_every_kind_of_fault_does_no_worse_than_duplicate(kafka_available):
     for stream in STREAMS:
         ledger = [entry for entry in outcome.ledger if carries(stream, entry.key)]
         gaps = [gap for gap in outcome.report.gaps if gap.stream == stream]
-        # Its key has later events, and no gap can excuse it.
-        first = next(event for event in outcome.arrivals[stream] if event.key[0] in "gt")
+        # Its key has later events, and it is older than any gap.
+        first = next(event for event in outcome.arrivals[stream] if event.key[0] in "gu")
         rest = [
             replace(event, partition=0) for event in outcome.arrivals[stream] if event.token != first.token
         ]

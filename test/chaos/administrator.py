@@ -11,13 +11,11 @@ from harness.database import Database
 from harness.repack import repack
 from harness.streams import call
 
-ALL_YEAR = ["emitted", "account.changed", "slice.*", "journal", "note.plain", "order.changed"]
-EVENT_TYPES = {CDC: ["product.changed", "transient"]} | dict.fromkeys(
-    OUTBOX_STREAMS, [*ALL_YEAR, "seasonal.*"]
-)
+ALL_YEAR = ["emitted", "account.changed", "slice.*", "journal", "note.plain", "transient", "order.changed"]
+EVENT_TYPES = {CDC: ["product.changed", "signal"]} | dict.fromkeys(OUTBOX_STREAMS, [*ALL_YEAR, "seasonal.*"])
 
 # No key of these has events in another outbox, so one can leave a stream and come back without disorder.
-_SEPARATE = ["journal", "notes", "seasonal_event_outbox", "orders_order_changed_outbox"]
+_SEPARATE = ["journal", "notes", "transients", "seasonal_event_outbox", "orders_order_changed_outbox"]
 _OUTBOXES = [*_SEPARATE, "emitted_outbox", "accounts_account_changed_outbox"]
 
 

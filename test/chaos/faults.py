@@ -94,7 +94,7 @@ class Injector:
         )
         time.sleep(fault.delay)
         if fault.moment == Moment.BURST:
-            families = [family for family in "gjpt" if carries(fault.stream, family)]
+            families = [family for family in "gjtpu" if carries(fault.stream, family)]
             self._burst(db, random.Random(fault.seed).choice(families), fault.burst)
 
     def _burst(self, db: Database, family: str, events: int) -> None:

@@ -22,7 +22,8 @@ FAMILIES = {
     "s": (1, ("emit a seasonal type",)),
     "o": (2, ("aggregate",)),
     "p": (6, ("cdc",)),
-    "t": (2, ("insert and delete",)),
+    "t": (1, ("insert and delete",)),
+    "u": (2, ("insert and delete",)),
 }
 MIRRORED = ("o", "p")
 KEYS = 20
@@ -30,7 +31,7 @@ _START = time.monotonic()
 
 
 def carries(stream: str, key: str) -> bool:
-    return key.startswith(("p", "t")) == (stream == CDC)
+    return key.startswith(("p", "u")) == (stream == CDC)
 
 
 class Actor(threading.Thread):

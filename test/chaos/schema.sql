@@ -10,7 +10,8 @@
 --   s  seasonal.event                      a generated outbox that streams lose and gain
 --   o  order.changed                       an aggregate
 --   p  product.changed                     a table of register_cdc
---   t  transient                           a table whose rows are deleted as soon as they are inserted
+--   t  transient                           an append_only table whose rows are deleted as soon as they are inserted
+--   u  signal                              the same without append_only, so that only the WAL has its events
 
 CREATE TABLE counters (key text PRIMARY KEY, number int NOT NULL);
 CREATE TABLE ledger (
@@ -64,7 +65,10 @@ ALTER TABLE products REPLICA IDENTITY FULL;
 SELECT outbox.register_cdc('products', 'product.changed');
 
 CREATE TABLE transients (position bigserial PRIMARY KEY, id uuid NOT NULL, key text, payload jsonb);
-SELECT outbox.register_table('transients', 'transient', key_column => 'key', order_column => 'position');
+SELECT outbox.register_table('transients', 'transient', key_column => 'key', order_column => 'position',
+                             append_only => true);
+CREATE TABLE signals (LIKE transients INCLUDING ALL);
+SELECT outbox.register_table('signals', 'signal', key_column => 'key', order_column => 'position');
 
 -- Each stream is owned by a member of its own reading role, so a REVOKE hits one stream.
 CREATE ROLE keeper_1;
@@ -198,9 +202,10 @@ BEGIN
             VALUES (gen_random_uuid(), CASE WHEN k LIKE 'n%' THEN 'note.plain' ELSE 'seasonal.note' END, k,
                     payload(k, t, n)) RETURNING id INTO event_id;
         WHEN 'insert and delete' THEN
-            INSERT INTO transients (id, key, payload)
-            VALUES (gen_random_uuid(), k, payload(k, t, n)) RETURNING id INTO event_id;
-            DELETE FROM transients WHERE id = event_id;
+            event_id := gen_random_uuid();
+            EXECUTE format('INSERT INTO %I (id, key, payload) VALUES ($1, $2, $3); DELETE FROM %1$I WHERE id = $1',
+                           CASE WHEN k LIKE 't%' THEN 'transients' ELSE 'signals' END)
+            USING event_id, k, payload(k, t, n);
         WHEN 'aggregate' THEN
             is_delete := change_order(k, t, n);
         WHEN 'cdc' THEN
@@ -225,7 +230,8 @@ END;
 
 CREATE VIEW entries AS
     SELECT token, key, number, id::text, extract(epoch FROM written_at)::float AS time, xid::text::bigint,
-           CASE WHEN key LIKE 'p%' THEN 'products' END AS only_in_wal, is_delete
+           CASE WHEN key LIKE 'p%' THEN 'products' WHEN key LIKE 'u%' THEN 'signals' END AS only_in_wal,
+           is_delete
     FROM ledger;
 
 -- What the mirrors must hold.
