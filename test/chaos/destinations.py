@@ -62,6 +62,10 @@ class Topic(Destination):
         self.name = kafka.create_topic(name, partitions, settings)
         self.sizes = [partitions]
         self.proxy = stack.enter_context(kafka_proxy.KafkaProxy(kafka))
+        self.proxy.rule = self._meet
+        self._is_down = False
+        self._producer = -1  # the id of the latest
+        self._last_producers: dict[int, int] = {}  # by partition
         self.options = {
             "bootstrap.servers": self.proxy.bootstrap,
             "linger.ms": 25,  # keeps events in flight for most of the time
@@ -69,8 +73,6 @@ class Topic(Destination):
         }
 
     def disturb(self, kind: Kind, dice: random.Random) -> HasStruck:
-        if kind == Kind.REFUSE_FIRST_BATCH:
-            return self._refuse_first_batches()
         before = [
             KafkaError.NOT_ENOUGH_REPLICAS,
             KafkaError.NOT_LEADER_FOR_PARTITION,
@@ -79,6 +81,7 @@ class Topic(Destination):
         after = [KafkaError.NOT_ENOUGH_REPLICAS_AFTER_APPEND, KafkaError.REQUEST_TIMED_OUT]
         faults: dict[Kind, kafka_proxy.Fault] = {
             Kind.REFUSE: kafka_proxy.Refuse(dice.choice(before), dice.uniform(0, 0.15)),
+            Kind.REFUSE_FIRST_BATCH: kafka_proxy.Refuse(KafkaError.NOT_ENOUGH_REPLICAS, after=0.4),
             Kind.FAIL_AFTER_STORING: kafka_proxy.FailAfterStoring(dice.choice(after)),
             Kind.DELAY_REPLY: kafka_proxy.DelayReply(),
             Kind.DROP_REPLY: kafka_proxy.DropReply(),
@@ -88,30 +91,20 @@ class Topic(Destination):
         self.proxy.inject(*[faults[kind]] * (dice.randint(1, 3) if kind == Kind.REFUSE else 1))
         return lambda: not self.proxy.pending
 
-    def _refuse_first_batches(self) -> HasStruck:
-        """A broker takes any sequence number from a producer that is new to a partition.
+    def key_of_an_unused_partition(self) -> str | None:
+        """One to which the latest producer has sent nothing."""
+        for key in (f"g{number}" for number in range(1000)):
+            if self._last_producers.get(murmur2(key.encode(), self.sizes[-1])) != self._producer:
+                return key
+        return None
 
-        So it stores the second batch if the first is refused, unless the producer holds that one back.
-        """
-        producers: set[int] = set()
-        refused: set[tuple[int, int]] = set()
-
-        def rule(request: Produce) -> kafka_proxy.Fault | None:
-            batch = request.batches[0]
-            place = (batch.producer_id, batch.partition)
-            is_known = batch.producer_id in producers
-            producers.add(batch.producer_id)
-            if not is_known or batch.sequence > 0 or place in refused or len(refused) == 12:
-                return None
-            refused.add(place)
-            return kafka_proxy.Refuse(KafkaError.NOT_ENOUGH_REPLICAS, after=0.15)
-
-        self.proxy.rule = rule
-        return lambda: bool(refused)
+    def _meet(self, request: Produce) -> kafka_proxy.Fault | None:
+        batch = request.batches[0]
+        self._producer = self._last_producers[batch.partition] = batch.producer_id
+        return kafka_proxy.Refuse(KafkaError.NOT_ENOUGH_REPLICAS) if self._is_down else None
 
     def set_outage(self, is_down: bool) -> None:
-        refusal = kafka_proxy.Refuse(KafkaError.NOT_ENOUGH_REPLICAS)
-        self.proxy.rule = (lambda _: refusal) if is_down else None
+        self._is_down = is_down
 
     def grow(self) -> None:
         self.sizes.append(self.sizes[-1] + 3)

@@ -15,7 +15,7 @@ import psycopg
 from chaos.administrator import Administrator
 from chaos.destinations import Destination, Topic
 from chaos.full_disk import outlast_the_disk
-from chaos.load import Writer, carries
+from chaos.load import Load, carries
 from chaos.schedule import GROUPS, KAFKA, OF_BROKERS, Fault, Kind, Moment
 from chaos.servers import PATIENCE, Servers
 from chaos.watch import Status, Watch
@@ -38,7 +38,7 @@ class Injector:
     """What takes the brokers seconds goes on in the background, so the next faults overlap with it."""
 
     def __init__(
-        self, servers: Servers, destinations: Mapping[str, Destination], watch: Watch, burster: Writer
+        self, servers: Servers, destinations: Mapping[str, Destination], watch: Watch, load: Load
     ) -> None:
         topic = destinations[KAFKA]
         assert isinstance(topic, Topic)
@@ -46,7 +46,7 @@ class Injector:
         self.destinations = destinations
         self.topic = topic
         self.watch = watch
-        self.burster = burster
+        self.load = load
         self.victims: set[int] = set()  # server processes that were killed on purpose
         self._administrator = Administrator(watch)
         self._background = ThreadPoolExecutor(1)
@@ -95,11 +95,12 @@ class Injector:
         time.sleep(fault.delay)
         if fault.moment == Moment.BURST:
             families = [family for family in "gjtpu" if carries(fault.stream, family)]
-            self._burst(db, random.Random(fault.seed).choice(families), fault.burst)
+            self._burst(db, self.load.burster.keys(random.Random(fault.seed).choice(families), fault.burst))
 
-    def _burst(self, db: Database, family: str, events: int) -> None:
-        with suppress(psycopg.errors.DeadlockDetected):
-            self.burster.burst(db, family, events)
+    def _burst(self, db: Database, keys: list[str]) -> None:
+        while True:
+            with suppress(psycopg.errors.DeadlockDetected):
+                return self.load.burster.burst(db, keys)
 
     def _strike_at_backlog(self, db: Database, fault: Fault) -> Strike:
         self.watch.pause(db, fault.stream)
@@ -161,15 +162,29 @@ class Injector:
             case Kind.ADD_PARTITIONS:
                 self._broker_work = self._background.submit(self.topic.grow)
             case Kind.REFUSE_FIRST_BATCH:
-                has_struck = destination.disturb(fault.kind, random.Random(fault.seed))
-                _end_process(sender, relay, signal.SIGKILL)  # the next one is new to every partition
-                self.watch.wait(db, fault.stream, lambda _: has_struck())
-                for _ in range(3):  # so that further batches follow the refused ones
-                    self._burst(db, "g", 30)
-                    time.sleep(0.04)
+                self._refuse_a_first_batch(db, fault, status)
             case _:
                 has_struck = destination.disturb(fault.kind, random.Random(fault.seed))
                 self.watch.wait(db, fault.stream, lambda _: has_struck())
+
+    def _refuse_a_first_batch(self, db: Database, fault: Fault, status: Status) -> None:
+        """A broker takes any sequence number from a producer that is new to a partition.
+
+        So it stores the second batch in place of a refused first one, unless the producer holds it back. The
+        writers rest meanwhile, or their requests would queue up behind the refusal, ahead of that batch.
+        """
+        with self.load.resting():
+            self.watch.wait_for_delivery(db, KAFKA)
+            if not self.topic.key_of_an_unused_partition():
+                _end_process(status["sender_pid"], status["relay_pid"], signal.SIGKILL)
+                self._burst(db, ["g0"])
+                self.watch.wait_for_delivery(db, KAFKA)
+            key = self.topic.key_of_an_unused_partition() or "g0"
+            has_struck = self.topic.disturb(fault.kind, random.Random(fault.seed))
+            self._burst(db, [key])
+            self.watch.wait(db, KAFKA, lambda _: has_struck())
+            self._burst(db, [key])
+            self.watch.wait_for_delivery(db, KAFKA)
 
     def _crash(self, victim: int) -> None:
         primary = self.servers.primary

@@ -5,12 +5,14 @@ import random
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psycopg
 from psycopg import sql
 
 from chaos.schedule import CDC, STREAMS
-from chaos.servers import Servers
+from chaos.servers import PATIENCE, Servers
 from harness.database import Database
 
 # By a key's first letter, as in schema.sql: the share of transactions, and the ways to write.
@@ -27,6 +29,7 @@ FAMILIES = {
 }
 MIRRORED = ("o", "p")
 KEYS = 20
+WRITERS = 3
 _START = time.monotonic()
 
 
@@ -75,6 +78,7 @@ class Writer(Actor):
     def __init__(self, servers: Servers, seed: int, name: str) -> None:
         super().__init__(servers, seed, name)
         self.acknowledged: list[str] = []  # tokens
+        self.is_resting = False
         self._serials = itertools.count()
 
     def tidy_up(self, db: Database) -> None:
@@ -82,8 +86,10 @@ class Writer(Actor):
             self._end_prepared(db)
 
     def step(self, db: Database) -> None:
+        if self.is_resting:
+            return
         family = self.dice.choices(list(FAMILIES), [share for share, _ in FAMILIES.values()])[0]
-        keys = self._keys(family, self.dice.randint(1, 8))
+        keys = self.keys(family, self.dice.randint(1, 8))
         tokens = []
         db.execute("BEGIN")
         while keys:
@@ -95,13 +101,13 @@ class Writer(Actor):
         if self._end(db):
             self.acknowledged += tokens
 
-    def burst(self, db: Database, family: str, events: int) -> None:
-        """One large transaction."""
+    def burst(self, db: Database, keys: list[str]) -> None:
+        """One large transaction, for sorted keys of one family."""
         with db.connection.transaction():
-            tokens = self._write(db, self.dice.choice(FAMILIES[family][1]), self._keys(family, events))
+            tokens = self._write(db, self.dice.choice(FAMILIES[keys[0][0]][1]), keys)
         self.acknowledged += tokens
 
-    def _keys(self, family: str, count: int) -> list[str]:
+    def keys(self, family: str, count: int) -> list[str]:
         """Sorted, so that writers do not deadlock."""
         # A mirror shows only a key's last state, so its keys are left behind one by one, all through the run.
         first = int(time.monotonic() - _START) if family in MIRRORED else 0
@@ -184,3 +190,46 @@ class Maintainer(Actor):
         name = self.dice.choices(list(changes), [weight for weight, _ in changes.values()])[0]
         db.execute(changes[name][1])
         self.done[name] += 1
+
+
+class Load:
+    def __init__(self, servers: Servers, seed: int) -> None:
+        self._servers = servers
+        self._writers = [Writer(servers, seed, f"writer{number}") for number in range(WRITERS)]
+        self._actors = [*self._writers, Maintainer(servers, seed, "maintainer")]
+        self.burster = Writer(servers, seed, "burster")  # writes only when a fault asks
+        self.sessions = [*self._actors, self.burster]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        for actor in self._actors:
+            actor.start()
+        try:
+            yield
+        finally:
+            for actor in self._actors:
+                actor.stop()
+            # One may be waiting for a transaction that another has left prepared.
+            deadline = time.monotonic() + PATIENCE
+            unfinished = list(self._actors)
+            while unfinished:
+                actor = unfinished.pop(0)
+                actor.join(0.1)
+                if not actor.is_alive():
+                    with self._servers.connect() as db:
+                        actor.tidy_up(db)
+                elif time.monotonic() < deadline:
+                    unfinished.append(actor)
+                else:
+                    raise AssertionError(f"{actor.name} is stuck")
+
+    @contextmanager
+    def resting(self) -> Iterator[None]:
+        """The writers begin no transaction."""
+        for writer in self._writers:
+            writer.is_resting = True
+        try:
+            yield
+        finally:
+            for writer in self._writers:
+                writer.is_resting = False

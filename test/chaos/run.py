@@ -1,6 +1,5 @@
 """One run: start everything, inject the faults under load, let the streams drain, and check."""
 
-import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -21,7 +20,7 @@ from chaos.checker import (
 )
 from chaos.destinations import Destination, NakadiType, Topic, Webhook
 from chaos.faults import Injector, Strike
-from chaos.load import Actor, Maintainer, Writer, carries
+from chaos.load import Actor, Load, Writer, carries
 from chaos.report import Report
 from chaos.schedule import CDC, KAFKA, KINDS, NAKADI, STREAMS, WEBHOOK, Kind, schedule
 from chaos.servers import PATIENCE, Servers
@@ -30,7 +29,6 @@ from harness import repack
 from harness.kafka import Kafka
 from harness.streams import call
 
-WRITERS = 3
 # A broker that has come back leads partitions again before its next turn.
 BROKER_SETTINGS = {"leader.imbalance.check.interval.seconds": 10}
 
@@ -70,11 +68,9 @@ def run(
                 "No tmpfs could be mounted, so the WAL was only measured against the small disk."
             )
         _create_streams(servers, destinations)
-        writers = [Writer(servers, seed, f"writer{number}") for number in range(WRITERS)]
-        burster = Writer(servers, seed, "burster")
-        actors = [*writers, Maintainer(servers, seed, "maintainer")]
-        injector = stack.enter_context(Injector(servers, destinations, watch, burster))
-        with _noting_errors(report), _running(actors, servers):
+        load = Load(servers, seed)
+        injector = stack.enter_context(Injector(servers, destinations, watch, load))
+        with _noting_errors(report), load.running():
             for fault in schedule(seed, faults, kinds):
                 report.strikes.append(injector.inject(fault))
                 on_strike(len(report.strikes), report.strikes[-1])
@@ -83,7 +79,7 @@ def run(
             _collect(outcome, servers, destinations)
     outcome.logs = servers.logs
     _judge_streams(outcome, destinations)
-    _judge_sessions(outcome, [*actors, burster], injector.victims)
+    _judge_sessions(outcome, load.sessions, injector.victims)
     return outcome
 
 
@@ -106,30 +102,6 @@ def _noting_errors(report: Report) -> Iterator[None]:
         yield
     except Exception:
         report.errors.append(traceback.format_exc())
-
-
-@contextmanager
-def _running(actors: Sequence[Actor], servers: Servers) -> Iterator[None]:
-    for actor in actors:
-        actor.start()
-    try:
-        yield
-    finally:
-        for actor in actors:
-            actor.stop()
-        # One may be waiting for a transaction that another has left prepared.
-        deadline = time.monotonic() + PATIENCE
-        unfinished = list(actors)
-        while unfinished:
-            actor = unfinished.pop(0)
-            actor.join(0.1)
-            if not actor.is_alive():
-                with servers.connect() as db:
-                    actor.tidy_up(db)
-            elif time.monotonic() < deadline:
-                unfinished.append(actor)
-            else:
-                raise AssertionError(f"{actor.name} is stuck")
 
 
 def _drain(injector: Injector, report: Report) -> None:
