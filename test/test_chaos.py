@@ -158,9 +158,9 @@ def test_every_violation_fails_the_run(defect):
 def test_a_loss_counts_for_its_streams_next_fault_and_a_duplicate_for_the_last():
     (fault,) = schedule(1, 1)
     strikes = [
-        Strike(replace(fault, kind=Kind.DROP_SLOT, stream=KAFKA), 10, True, False),
-        Strike(replace(fault, kind=Kind.TRUNCATE, stream=WEBHOOK), 16, True, False, refused=True),
-        Strike(replace(fault, kind=Kind.PROMOTE, stream=CDC), 20, True, True),
+        Strike(replace(fault, kind=Kind.DROP_SLOT, stream=KAFKA), 10, 11, True, False),
+        Strike(replace(fault, kind=Kind.TRUNCATE, stream=WEBHOOK), 16, 17, True, False, refused=True),
+        Strike(replace(fault, kind=Kind.PROMOTE, stream=CDC), 20, 21, True, True),
     ]
     findings = [Finding(Defect.LOST, 15, "", KAFKA), Finding(Defect.DUPLICATE, 17, "", KAFKA)]
     lines = [" ".join(line.replace("|", "").split()) for line in str(Report(strikes, findings)).splitlines()]

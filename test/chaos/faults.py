@@ -28,6 +28,7 @@ from harness.waiting import wait_until
 class Strike:
     fault: Fault
     time: float
+    ended: float
     # From the stream's status just before.
     in_flight: bool
     catching_up: bool
@@ -111,7 +112,7 @@ class Injector:
             db.execute("CALL drop_slot(%s)", [fault.stream])
         self.watch.look(db)
         call(db, "resume_stream", fault.stream)
-        return Strike(fault, start, in_flight=True, catching_up=False, refused=not is_accepted)
+        return Strike(fault, start, time.time(), in_flight=True, catching_up=False, refused=not is_accepted)
 
     def _try_to_strike(self, db: Database, fault: Fault) -> Strike | None:
         status = self.watch.wait(db, fault.stream, _is_at_work)
@@ -126,7 +127,9 @@ class Injector:
                 self._strike(db, fault, status)
             except (ProcessLookupError, FileNotFoundError):
                 return None
-        return Strike(fault, start, bool(status["lag"]), status["state"] == "catching_up", refused)
+        return Strike(
+            fault, start, time.time(), bool(status["lag"]), status["state"] == "catching_up", refused
+        )
 
     def _strike(self, db: Database, fault: Fault, status: Status) -> None:
         primary, relay, sender = self.servers.primary, status["relay_pid"], status["sender_pid"]

@@ -64,11 +64,13 @@ class Report:
             )
         for stream in (*STREAMS, None):
             suspects = [strike for strike in self.strikes if stream is None or _reaches(strike.fault, stream)]
-            times = [strike.time for strike in suspects]
+            starts, ends = [strike.time for strike in suspects], [strike.ended for strike in suspects]
             for finding in (finding for finding in self.findings if finding.stream == stream):
-                # An event is lost by a fault after it was written. All else shows after its cause.
-                is_loss = finding.defect in (Defect.LOST, Defect.WRONG_ROW, Defect.ANNOUNCED)
-                index = min(bisect(times, finding.time) - (not is_loss), len(times) - 1)
+                # An event is lost by a fault that ends after it was written. All else shows after its cause.
+                if finding.defect in (Defect.LOST, Defect.WRONG_ROW, Defect.ANNOUNCED):
+                    index = min(bisect(ends, finding.time), len(ends) - 1)
+                else:
+                    index = bisect(starts, finding.time) - 1
                 cause = suspects[index].fault.kind.value if index >= 0 else "before any"
                 rows.setdefault(cause, Counter())[finding.defect.value] += 1
         defects = [defect.value for defect in Defect if defect not in (Defect.ANNOUNCED, Defect.MOVED)]
