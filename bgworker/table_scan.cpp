@@ -132,7 +132,7 @@ bool TableScan::send_rows(SortedRows& rows, Clock::time_point end) {
         advance_cursors();
         const auto now = Clock::now();
         // Events that need no sending take no room in the window, but do here.
-        if (now >= end || sent_.size() > 4 * Window::most_entries)
+        if (now >= end || sent_.size() > 4 * Window::most_entries || delivery_.dead_letters().is_full())
             return false;
         if (now >= next_lock_check) {
             if (rows.is_in_the_way())
