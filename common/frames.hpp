@@ -12,7 +12,7 @@
 namespace outbox::frames {
 
 // Relay and sender are installed together, but a package upgrade replaces only the sender at once.
-inline constexpr std::uint32_t protocol_version = 2;
+inline constexpr std::uint32_t protocol_version = 3;
 // The sender's end of the socket pair.
 inline constexpr int sender_descriptor = 3;
 

@@ -22,7 +22,7 @@ T = TypeVar("T")
 Text = str | bytes
 
 CONFIGURE, MESSAGE, DESCRIBE, DELIVERED, REJECTED, RETRYING, DESCRIPTION, HEARTBEAT, FAILING = range(1, 10)
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 
 
 def frame(kind: int, fields: bytes) -> bytes:
