@@ -12,7 +12,7 @@ import pytest
 from harness import machine
 from harness.jobs import Gate, wait_for_row
 from harness.releases import RELEASES, ReleasedCluster, catalog_differences
-from harness.stalling import BRISK, slots, wait_for_scheduler_steps
+from harness.stalling import BRISK, slots, wait_for_error, wait_for_scheduler_steps
 from harness.streams import FileStream, call, emit_numbers, numbers, refusal
 from harness.waiting import wait_until
 from harness.web import SILENCE
@@ -184,18 +184,13 @@ def test_all_that_is_under_way_goes_on_after_the_update(old, folder, receiver):
     wait_until(lambda: len(receiver.requests) > 200)
     assert db.value("SELECT pending FROM outbox._horizons WHERE stream = 'hook'")
 
-    with writers(db) as go_on:
+    with writers(db):
         old.install_new_files()
         assert "Restart the server" in refusal(db, UPDATE)
-        # The old relay starts the new sender, which serves it or refuses to.
+        # The old relay starts the new sender, whose frames it does not know.
         live.pause()
         live.resume()
-        go_on()
-        wait_until(
-            lambda: (
-                "sender" in (live.status()["last_error"] or "") or call(db, "wait_for_delivery", "live", "1s")
-            )
-        )
+        wait_for_error(db, "live", "does not match the loaded library")
     slots_before = sorted(slots(db))
 
     old.restart()

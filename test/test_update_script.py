@@ -81,10 +81,10 @@ def test_any_definition_may_have_been_different(db, fresh, make_earlier):
         SELECT pg_extension_config_dump('outbox._leaves', '');
         SELECT pg_extension_config_dump('outbox._sinks', 'WHERE false');
         DROP INDEX outbox._dead_letters_due;
-        DROP TABLE outbox._configuration;
         ALTER TABLE outbox._streams ADD obsolete int;
         CREATE VIEW outbox._uses_obsolete AS SELECT obsolete FROM outbox._streams;
-        CREATE FUNCTION outbox._reads_obsolete() RETURNS int RETURN (SELECT obsolete FROM outbox._streams)""",
+        CREATE FUNCTION outbox._reads_obsolete() RETURNS int RETURN (SELECT obsolete FROM outbox._streams);
+        DROP TABLE outbox._configuration CASCADE""",
         migration="ALTER TABLE outbox._streams DROP obsolete",
     )
     overload = "SELECT 'outbox.emit(text, json, anycompatible, jsonb, uuid, regclass)'::regprocedure::oid"
