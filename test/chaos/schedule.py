@@ -197,8 +197,13 @@ def _faults(dice: random.Random, kinds: Collection[Kind]) -> Iterator[Fault]:
 
 
 def _stretch(dice: random.Random, deck: list[Kind], may_drop_slots: bool) -> Iterator[Fault]:
+    dice.shuffle(deck)
+    slow = [kind for kind in deck if kind in (*OF_BROKERS, Kind.SMALL_DISK)]
+    deck = [kind for kind in deck if kind not in slow]
+    for turn, kind in enumerate(slow):  # well apart, as in the opening
+        deck.insert((2 * turn + 1) * len(deck) // (2 * len(slow)), kind)
     previous = None
-    for kind in dice.sample(deck, len(deck)):
+    for kind in deck:
         weights = {Moment.FLOWING: 5, Moment.BURST: 2, Moment.RECOVERY: 3}
         stream = previous.stream if previous and dice.random() < 0.2 else None
         if previous and previous.loses_slot:
