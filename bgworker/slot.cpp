@@ -24,6 +24,8 @@ namespace {
 XLogRecPtr confirmed_lsn = InvalidXLogRecPtr;
 XLogRecPtr stored_lsn = InvalidXLogRecPtr;
 XLogRecPtr storing_commit = InvalidXLogRecPtr;
+std::uint64_t transactions_of_others = 0; // than relays that store their position
+int stores_owed = 0;
 
 void move_to(XLogRecPtr lsn) {
     if (lsn <= MyReplicationSlot->data.confirmed_flush)
@@ -171,6 +173,18 @@ TransactionId catalog_xmin_at(XLogRecPtr lsn) {
     return takes_candidate ? slot.candidate_catalog_xmin : slot.data.catalog_xmin;
 }
 
+// After others' transactions even a quiet stream moves its slot: vacuum waits for that, and so does a
+// standby's first copy.
+void note_other_transactions() {
+    const pg::FullXid next_xid = pg::next_xid();
+    const std::uint64_t others = next_xid - pg::shared::Locked()->positions_stored;
+    if (others > transactions_of_others) {
+        transactions_of_others = others;
+        // The server keeps one candidate at a time, and the one it has may be from before these.
+        stores_owed = 2;
+    }
+}
+
 // A standby that synchronizes the slot must have the stored position first, or its copy would seem to be
 // ahead.
 void follow_stored_position() {
@@ -258,6 +272,9 @@ void confirm(XLogRecPtr lsn) {
 
 void store_position(const std::function<void()>& body) {
     const XLogRecPtr position = confirmed_lsn;
+    note_other_transactions();
+    ++pg::shared::Locked()->positions_stored;
+    stores_owed = std::max(stores_owed - 1, 0);
     worker::transaction([&] {
         body();
         pg::query("UPDATE outbox._stream_states SET settled_to = '0/0'::pg_lsn + $2::numeric, "
@@ -269,15 +286,19 @@ void store_position(const std::function<void()>& body) {
     follow_stored_position();
 }
 
-// Storing writes WAL too, so a few bytes that hold no event must not ask for it.
+// Storing is a transaction too, so no relay's store may ask for another: an idle cluster would never rest.
 bool should_store(XLogRecPtr last_event) {
-    const auto segment = static_cast<std::uint64_t>(wal_segment_size);
+    note_other_transactions();
+    if (confirmed_lsn <= stored_lsn)
+        return false;
+
     const ReplicationSlot& slot = *MyReplicationSlot;
-    const bool frees_wal = confirmed_bytes_kept() > segment &&
-                           slot.candidate_restart_valid != InvalidXLogRecPtr &&
-                           slot.candidate_restart_valid <= confirmed_lsn;
-    return confirmed_lsn > stored_lsn &&
-           (last_event > stored_lsn || confirmed_lsn - stored_lsn > segment || frees_wal);
+    const auto is_reached = [](XLogRecPtr lsn) { return lsn != InvalidXLogRecPtr && lsn <= confirmed_lsn; };
+    const bool has_candidate =
+        is_reached(slot.candidate_xmin_lsn) || is_reached(slot.candidate_restart_valid);
+    const auto segment = static_cast<std::uint64_t>(wal_segment_size);
+    return last_event > stored_lsn || confirmed_lsn - stored_lsn > segment ||
+           (has_candidate && (stores_owed > 0 || confirmed_bytes_kept() > segment));
 }
 
 std::uint64_t confirmed_bytes_kept() {

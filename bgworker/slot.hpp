@@ -33,8 +33,8 @@ XLogRecPtr confirmed();
 void confirm(XLogRecPtr lsn);
 // Stores confirmed() in one transaction with what `body` writes, and then moves the slot there.
 void store_position(const std::function<void()>& body);
-// Whether that would spare a repeat or free WAL. `last_event` is the end of the last commit that had an
-// event.
+// Whether that would spare a repeat, or free WAL or catalog rows. `last_event` is the end of the last commit
+// that had an event.
 bool should_store(XLogRecPtr last_event);
 // How much WAL it keeps although that is delivered.
 std::uint64_t confirmed_bytes_kept();

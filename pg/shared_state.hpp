@@ -84,7 +84,8 @@ struct Stream {
 
 struct State {
     Process launcher;
-    bool must_probe = false; // a database found no entry free, so the launcher tries them all
+    bool must_probe = false;            // a database found no entry free, so the launcher tries them all
+    std::uint64_t positions_stored = 0; // by relays, each with a transaction id
     std::span<Database> databases;
     std::span<Stream> streams;
 

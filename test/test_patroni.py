@@ -128,6 +128,9 @@ def test_a_mirror_survives_switchovers_and_a_failover(patroni, stream):
             switch_over(patroni, stream)
             wait_for_commits(commits, stream.db.cluster)
             stream.db.wait_for_delivery("s", 60)
+        # Only the server needs a former primary's slot out of its way. Patroni moves it along.
+        dropped = sum(member.log().count("pg_outbox dropped replication slot") for member in patroni.members)
+        assert dropped == (1 if server_version() >= 17 else 0)
 
         wait_for_copy(patroni)
         primary, standby = patroni.wait_for_roles()

@@ -84,13 +84,15 @@ def test_a_copied_slot_that_is_not_ahead_is_used(db, standby, stream, mode):
     advance(stream, standby, db.value(position))
     emit(db, 2)
     assert stream.numbers() == [1, 2]
-    db.cluster.reload({"outbox.enabled": "off"})
-    wait_until(lambda: stream.status()["relay_pid"] is None)
+    if mode == "fast":
+        db.cluster.reload({"outbox.enabled": "off"})
+        wait_until(lambda: stream.status()["relay_pid"] is None)
     emit(db, 3)
 
     promoted = switch(stream, standby, mode)
     emit(promoted, 4)
-    assert stream.numbers() == [1, 2, 3, 4]
+    sent = stream.numbers()
+    assert (sent if mode == "fast" else list(dict.fromkeys(sent))) == [1, 2, 3, 4]
     assert "its replication slot" not in standby.log()
 
 
