@@ -200,6 +200,7 @@ Decoder& decoder_of(LogicalDecodingContext* context) {
 
 void on_startup(LogicalDecodingContext* context, OutputPluginOptions* options, bool /*is_init*/) {
     options->output_type = OUTPUT_PLUGIN_TEXTUAL_OUTPUT;
+    pg::ignore_streamed_aborts(context->reorder);
     // An error skips the shutdown callback, but the context goes either way.
     pg::entry([&] { context->output_plugin_private = pg::make_in<Decoder>(context->context, context); });
 }

@@ -122,6 +122,14 @@ inline void mark_committed([[maybe_unused]] ReorderBufferTXN& transaction) {
 #endif
 }
 
+// When 18 discards a rolled-back transaction instead of spilling it, it marks the subtransactions as
+// streamed. At their abort record it would then fail, every time, for lack of a streaming callback.
+inline void ignore_streamed_aborts([[maybe_unused]] ReorderBuffer* buffer) {
+#if PG_VERSION_NUM >= 180000
+    buffer->stream_abort = [](ReorderBuffer*, ReorderBufferTXN*, XLogRecPtr) {};
+#endif
+}
+
 inline void note_commit(SnapBuild* builder, XLogRecPtr lsn, TransactionId xid,
                         const xl_xact_parsed_commit& commit) {
 #if PG_VERSION_NUM >= 160000

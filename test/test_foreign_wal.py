@@ -339,6 +339,17 @@ def test_an_upsert_that_loses_a_race_leaves_nothing_behind(db, folder, table, sa
     assert [event[0] for event in expected] == (["2", "-1"] if table == "plain_a" else ["-1"])
 
 
+@pytest.mark.smoke
+@pytest.mark.parametrize("skipping", [True, False])
+def test_a_large_rollback_with_ddl_in_a_savepoint_does_not_stop_decoding(db, folder, skipping):
+    stream = paused_stream(db, folder, "s")
+    early = f"{insert('plain_a', 300)}; SAVEPOINT s; CREATE TABLE passing (n int); RELEASE s"
+    db.execute(f"BEGIN; {early}; {'GRANT SELECT ON passing TO PUBLIC;' * 100} ROLLBACK")
+    db.execute(insert("plain_a", size=2))
+
+    assert [len(event[3]) for event in drain(stream, skipping)] == [64]
+
+
 def test_a_table_that_a_savepoint_attaches_is_not_skipped_in_the_next(db, folder):
     stream = paused_stream(db, folder, "s")
     db.execute(f"{insert('part_2')}; DELETE FROM part_2")
