@@ -204,7 +204,7 @@ void SortedRows::add_rows(int index) {
         while (HeapTuple tuple = heap_getnext(scan, ForwardScanDirection)) {
             MemoryContext outer = MemoryContextSwitchTo(row_memory.get());
             if (open.leaf->selects({*open.table, open.relation, tuple, next_xid_}))
-                add_row(index, tuple, {}, last_key);
+                add_row(index, tuple, {.location = location_of(tuple->t_self)}, last_key);
             MemoryContextSwitchTo(outer);
             MemoryContextReset(row_memory.get());
         }
@@ -218,7 +218,12 @@ void SortedRows::add_deleted_row(int index, const pg::DeletedRow& row, NullableD
     const auto is_selected = [&](HeapTuple tuple) {
         return open.leaf->selects({*open.table, open.relation, tuple, next_xid_});
     };
-    const Source source{location_of(row.address), open.table->publishes(Op::create) && is_selected(row.tuple),
+    // A rewrite has given its location to another row, perhaps of the same transaction.
+    constexpr std::uint64_t beyond_all_pages = std::uint64_t{1} << 62;
+    const Source source{row.relfilenode == open.relation->rd_rel->relfilenode
+                            ? location_of(row.tuple->t_self)
+                            : beyond_all_pages | row.copied_at,
+                        location_of(row.address), open.table->publishes(Op::create) && is_selected(row.tuple),
                         open.table->publishes(Op::remove) && is_selected(as_written_by_deleter(row))};
     if (source.gives_create || source.gives_remove)
         add_row(index, row.tuple, source, last_key);
@@ -227,7 +232,7 @@ void SortedRows::add_deleted_row(int index, const pg::DeletedRow& row, NullableD
 void SortedRows::add_row(int index, HeapTuple tuple, Source source, NullableDatum last_key) {
     const OpenLeaf& open = open_[index];
     const ScanCursor& cursor = open.leaf->cursor;
-    const RowVersion version{pg::raw_xmin(tuple->t_data, next_xid_), location_of(tuple->t_self)};
+    const RowVersion version{pg::raw_xmin(tuple->t_data, next_xid_), source.location};
     if (cursor.ahead.contains(version))
         return;
 

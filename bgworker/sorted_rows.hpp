@@ -75,6 +75,7 @@ private:
 
     // Where a sorted row is read from, and which events it gives.
     struct Source {
+        std::uint64_t location = 0;
         std::uint64_t copy = 0; // the location of a deleted row's copy; 0 for a row of the table
         bool gives_create = true;
         bool gives_remove = false;

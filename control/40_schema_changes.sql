@@ -200,6 +200,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     capture outbox._captures;
 BEGIN
+    PERFORM outbox._require_keeping_trigger(relation) FROM outbox._outboxes
+    WHERE relation = changed AND name = outbox._keeping_trigger();
     SELECT * INTO capture FROM outbox._captures c
     WHERE relation = changed AND name = ANY (outbox._vital_triggers(c))
        OR (relation, event_type) IN (SELECT relation, event_type FROM outbox._aggregate_children
@@ -257,9 +259,6 @@ BEGIN
             PERFORM outbox._run_as(outbox._owner(changed), format('ALTER TABLE %s REPLICA IDENTITY FULL', changed));
         END IF;
         PERFORM outbox._check_outbox(entry);
-        IF NOT (created OR outbox._allows_data_loss()) THEN
-            PERFORM outbox._check_latest(format('_check_deleted_rows(%L)', changed::oid));
-        END IF;
     END LOOP;
     PERFORM outbox._check_user_table(relation, 'be captured') FROM outbox._captures
     WHERE relation = ANY (relatives) AND NOT aggregate;

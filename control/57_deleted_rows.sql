@@ -25,15 +25,16 @@ CREATE TABLE outbox._deleted_rows (
     relfilenode oid,
     location    tid,
     deleted_by  xid8 NOT NULL,
-    types       oid[] NOT NULL, -- of the table's columns, in whose layout the tuple is
-    tuple       bytea NOT NULL, -- with its header, and nothing out of line
+    copied_at   pg_lsn NOT NULL, -- tells rows apart once a rewrite has given their locations to others
+    layout      int[] NOT NULL,  -- the length and alignment of each column
+    tuple       bytea NOT NULL,  -- with its header, and nothing out of line
     PRIMARY KEY (leaf, slot_name, written_by, relfilenode, location)
 );
 -- Without a policy, this keeps pg_read_all_data from rows that their table's row security hides.
 ALTER TABLE outbox._deleted_rows ENABLE ROW LEVEL SECURITY;
 
 CREATE VIEW outbox._needed_deleted_rows AS
-    SELECT r.stream, d.leaf, d.types FROM outbox._deleted_rows d JOIN outbox._row_readers r USING (leaf, slot_name)
+    SELECT r.stream, d.leaf FROM outbox._deleted_rows d JOIN outbox._row_readers r USING (leaf, slot_name)
     WHERE d.written_by >= r.needed_from;
 
 -- A function, so that a writer's session keeps the plan.
@@ -98,15 +99,48 @@ BEGIN
     EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', entry.relation, outbox._keeping_trigger());
 END $$;
 
--- After DDL on an outbox: a deleted row can only be read with the column types that it had.
-CREATE FUNCTION outbox._check_deleted_rows(changed regclass) RETURNS void
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+-- After a command that dropped or disabled triggers of `changed`.
+CREATE FUNCTION outbox._require_keeping_trigger(changed regclass) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM outbox._fail('55006',
-        format('cannot change the type of column "%s" of %s while stream "%s" may have to send its deleted rows',
-               attname, leaf::regclass, stream),
-        outbox._data_loss_hint())
-    FROM (SELECT DISTINCT stream, leaf, types FROM outbox._needed_deleted_rows
-          WHERE leaf = ANY (ARRAY(SELECT * FROM outbox._family(changed)))) kept
-    JOIN pg_attribute ON attrelid = leaf AND attnum > 0 AND NOT attisdropped AND atttypid <> types[attnum];
+        format('stream "%s" needs trigger "%s" on %s', stream, outbox._keeping_trigger(), leaf::regclass),
+        'It keeps deleted rows until they are delivered. Name your own triggers one by one, '
+        'or risk losing events: SET outbox.allow_data_loss = on.')
+    FROM outbox._row_readers
+    WHERE leaf IN (SELECT * FROM outbox._family(changed)) AND NOT outbox._allows_data_loss()
+      AND NOT EXISTS (SELECT FROM pg_trigger
+                      WHERE tgrelid = leaf AND tgname = outbox._keeping_trigger() AND tgenabled IN ('O', 'A'));
 END $$;
+
+CREATE FUNCTION outbox._refuse_unseen_copies(rewritten oid) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF EXISTS (SELECT FROM outbox._deleted_rows WHERE leaf = rewritten) THEN
+        RAISE 'rows were deleted from this outbox since the transaction''s snapshot'
+            USING ERRCODE = '40001', HINT = 'Run the transaction again.';
+    END IF;
+END $$;
+
+-- A copy can only be read with the column types that it was made with. A change of type that needs no rewrite
+-- leaves the bytes valid.
+CREATE FUNCTION outbox._before_rewrite() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    converts_column CONSTANT int := 4; -- the server's AT_REWRITE_COLUMN_REWRITE
+    rewritten oid := pg_event_trigger_table_rewrite_oid();
+BEGIN
+    IF pg_event_trigger_table_rewrite_reason() & converts_column = 0 THEN
+        RETURN;
+    END IF;
+    PERFORM outbox._fail('55006',
+        format('cannot change the type of a column of %s while stream "%s" may have to send its deleted rows',
+               leaf::regclass, stream),
+        outbox._data_loss_hint())
+    FROM outbox._needed_deleted_rows WHERE leaf = rewritten AND NOT outbox._allows_data_loss();
+    DELETE FROM outbox._deleted_rows WHERE leaf = rewritten;
+    PERFORM outbox._check_latest(format('_refuse_unseen_copies(%L)', rewritten)) WHERE outbox._has_old_snapshot();
+END $$;
+
+CREATE EVENT TRIGGER outbox_before_rewrite ON table_rewrite EXECUTE FUNCTION outbox._before_rewrite();
+ALTER EVENT TRIGGER outbox_before_rewrite ENABLE ALWAYS;

@@ -176,7 +176,17 @@ BEGIN
     PERFORM outbox._lock_delivered(parts, tables, rows_only => true) WHERE cardinality(parts) > 0;
 END $$;
 
--- The streams go with the extension, and their dead letters.
+CREATE FUNCTION outbox._require_all_settled() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._fail('55006', format('stream "%s" may have undelivered events', stream), outbox._data_loss_hint())
+    FROM outbox._live_states t WHERE outbox._has_undelivered(t, NULL);
+    PERFORM outbox._fail('55006', format('stream "%s" has dead letters', stream),
+        'Call outbox.redrive() or outbox.discard_dead_letters(), or give them up: SET outbox.allow_data_loss = on.')
+    FROM outbox._dead_letters;
+END $$;
+
+-- The streams go with the extension, and their dead letters. Tables are locked in the order in which writers do.
 CREATE FUNCTION outbox._before_extension_drop(role oid) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -185,11 +195,11 @@ BEGIN
         RETURN;
     END IF;
     PERFORM outbox._lock_configuration();
-    PERFORM outbox._fail('55006', format('stream "%s" has dead letters', stream),
-        'Call outbox.redrive() or outbox.discard_dead_letters(), or give them up: SET outbox.allow_data_loss = on.')
-    FROM outbox._dead_letters;
-    PERFORM outbox._fail('55006', format('stream "%s" may have undelivered events', stream), outbox._data_loss_hint())
-    FROM outbox._live_states t WHERE outbox._has_undelivered(t, NULL);
+    PERFORM outbox._require_all_settled();
+    PERFORM outbox._lock_table(captured, 'AccessExclusiveLock')
+    FROM (SELECT relation FROM outbox._captures UNION ALL SELECT child FROM outbox._aggregate_children) c (captured);
+    PERFORM outbox._lock_table(leaf, 'AccessExclusiveLock') FROM outbox._horizons WHERE leaf = outbox AND status <> 'left';
+    PERFORM outbox._require_all_settled();
 END $$;
 
 -- NULL if the stream may recover from a lost slot by itself.

@@ -1,6 +1,7 @@
 // What only a command's parse tree can tell is handed to the SQL functions that watch over DDL.
 #include "extension/caller.hpp"
 
+#include "pg/extension_version.hpp"
 #include "pg/run_as.hpp"
 
 extern "C" {
@@ -93,6 +94,11 @@ void inspect_after(Calls& calls, const RenameStmt& rename) {
                            quote_literal_cstr(rename.newname)));
 }
 
+bool disables_triggers(AlterTableType type) {
+    return type == AT_DisableTrig || type == AT_DisableTrigAll || type == AT_DisableTrigUser ||
+           type == AT_EnableReplicaTrig;
+}
+
 void inspect_after(Calls& calls, const AlterTableStmt& alter) {
     for (int i = 0; i < list_length(alter.cmds); ++i) {
         const AlterTableType type = list_nth_node(AlterTableCmd, alter.cmds, i)->subtype;
@@ -100,6 +106,8 @@ void inspect_after(Calls& calls, const AlterTableStmt& alter) {
             calls.add(psprintf("_after_owner_change('%u')", find_table(alter.relation)));
         else if (type == AT_DetachPartition || type == AT_DetachPartitionFinalize)
             calls.add("_after_detach()");
+        else if (disables_triggers(type) && pg::extension_is_current())
+            calls.add(psprintf("_require_keeping_trigger('%u')", find_table(alter.relation)));
     }
 }
 

@@ -11,6 +11,7 @@
 #include "extension/tables.hpp"
 #include "pg/compat.hpp"
 #include "pg/deleted_rows.hpp"
+#include "pg/extension_version.hpp"
 #include "pg/registry.hpp"
 #include "pg/run_as.hpp"
 #include "pg/settings.hpp"
@@ -151,6 +152,9 @@ void before_commit(XactEvent event, void* /*argument*/) {
         return;
     pg::entry([] {
         AcceptInvalidationMessages();
+        // The transaction may have dropped the extension.
+        if (!pg::extension_is_current())
+            return;
         PushActiveSnapshot(GetTransactionSnapshot());
         // A transaction may turn read-only after it has written. An abort resets this by itself.
         const bool was_read_only = std::exchange(XactReadOnly, false);

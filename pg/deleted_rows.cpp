@@ -10,8 +10,8 @@ extern "C" {
 #include "access/heaptoast.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_collation.h"
 #include "executor/spi.h"
 #include "storage/bufmgr.h"
 #include "utils/fmgroids.h"
@@ -28,7 +28,8 @@ enum Column : AttrNumber {
     relfilenode_column,
     location_column,
     deleted_by_column,
-    types_column,
+    copied_at_column,
+    layout_column,
     tuple_column,
 };
 
@@ -36,11 +37,12 @@ enum Column : AttrNumber {
 SPIPlanPtr insert_plan() {
     static SPIPlanPtr plan = nullptr;
     if (plan == nullptr) {
-        std::array<Oid, tuple_column> types = {OIDOID, TEXTOID, XID8OID,     OIDOID,
-                                               TIDOID, XID8OID, OIDARRAYOID, BYTEAOID};
-        SPIPlanPtr prepared = SPI_prepare(
-            "INSERT INTO outbox._deleted_rows VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING",
-            types.size(), types.data());
+        std::array<Oid, tuple_column> types = {OIDOID,  TEXTOID,   XID8OID,      OIDOID,  TIDOID,
+                                               XID8OID, PG_LSNOID, INT4ARRAYOID, BYTEAOID};
+        SPIPlanPtr prepared =
+            SPI_prepare("INSERT INTO outbox._deleted_rows "
+                        "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
+                        types.size(), types.data());
         if (prepared == nullptr || SPI_keepplan(prepared) != 0)
             elog(ERROR, "could not prepare the statement that keeps a deleted row");
         plan = prepared;
@@ -48,12 +50,16 @@ SPIPlanPtr insert_plan() {
     return plan;
 }
 
-Datum column_types(TupleDesc descriptor) {
-    auto* types = static_cast<Datum*>(palloc(descriptor->natts * sizeof(Datum)));
+int32 layout_of(const FormData_pg_attribute& column) {
+    return column.attlen * 256 + column.attalign;
+}
+
+Datum layout_of(TupleDesc descriptor) {
+    auto* columns = static_cast<Datum*>(palloc(descriptor->natts * sizeof(Datum)));
     for (int i = 0; i < descriptor->natts; ++i)
-        types[i] = ObjectIdGetDatum(TupleDescAttr(descriptor, i)->atttypid);
+        columns[i] = Int32GetDatum(layout_of(*TupleDescAttr(descriptor, i)));
     return PointerGetDatum(
-        construct_array(types, descriptor->natts, OIDOID, sizeof(Oid), true, TYPALIGN_INT));
+        construct_array(columns, descriptor->natts, INT4OID, sizeof(int32), true, TYPALIGN_INT));
 }
 
 // No column may be null.
@@ -65,7 +71,8 @@ Datum value_of(HeapTuple copy, Relation table, Column column) {
 } // namespace
 
 void store_deleted_row(Relation leaf, HeapTuple row, const char* slot_name) {
-    HeapTuple whole = HeapTupleHasExternal(row) ? toast_flatten_tuple(row, RelationGetDescr(leaf)) : row;
+    // This also fills in the defaults of columns that were added later, which a rewrite would forget.
+    HeapTuple whole = toast_flatten_tuple(row, RelationGetDescr(leaf));
     std::array<Datum, tuple_column> values = {
         ObjectIdGetDatum(RelationGetRelid(leaf)),
         CStringGetTextDatum(slot_name),
@@ -73,7 +80,8 @@ void store_deleted_row(Relation leaf, HeapTuple row, const char* slot_name) {
         ObjectIdGetDatum(leaf->rd_rel->relfilenode),
         PointerGetDatum(&row->t_self),
         UInt64GetDatum(U64FromFullTransactionId(GetTopFullTransactionId())),
-        column_types(RelationGetDescr(leaf)),
+        UInt64GetDatum(GetXLogInsertRecPtr()),
+        layout_of(RelationGetDescr(leaf)),
         text_datum({reinterpret_cast<const char*>(whole->t_data), whole->t_len}),
     };
     const int result = SPI_execute_plan(insert_plan(), values.data(), nullptr, false, 0);
@@ -108,15 +116,14 @@ bool DeletedRows::has_any(Oid leaf, Snapshot snapshot) const {
     return found;
 }
 
-// A column's type can only have changed once the row was no longer needed, or was given up.
+// An event trigger removes the copies before a column is converted, but a superuser can disable it.
 bool DeletedRows::fits(HeapTuple copy, Relation leaf) const {
     TupleDesc descriptor = RelationGetDescr(leaf);
     bool is_same = true;
     int index = 0;
-    for_each_element(value_of(copy, table_, types_column), [&](Datum type) {
-        const FormData_pg_attribute* column =
-            index < descriptor->natts ? TupleDescAttr(descriptor, index++) : nullptr;
-        is_same &= column != nullptr && (column->attisdropped || column->atttypid == DatumGetObjectId(type));
+    for_each_element(value_of(copy, table_, layout_column), [&](Datum column) {
+        is_same &= index < descriptor->natts &&
+                   layout_of(*TupleDescAttr(descriptor, index++)) == DatumGetInt32(column);
     });
     return is_same;
 }
@@ -129,7 +136,11 @@ DeletedRow DeletedRows::read(HeapTuple copy) const {
     tuple->t_self = *reinterpret_cast<ItemPointer>(DatumGetPointer(value_of(copy, table_, location_column)));
     tuple->t_tableOid = DatumGetObjectId(value_of(copy, table_, leaf_column));
     tuple->t_data = static_cast<HeapTupleHeader>(memcpy(memory + HEAPTUPLESIZE, bytes.data(), bytes.size()));
-    return {tuple, DatumGetUInt64(value_of(copy, table_, deleted_by_column)), copy->t_self};
+    return {.tuple = tuple,
+            .relfilenode = DatumGetObjectId(value_of(copy, table_, relfilenode_column)),
+            .deleted_by = DatumGetUInt64(value_of(copy, table_, deleted_by_column)),
+            .copied_at = DatumGetUInt64(value_of(copy, table_, copied_at_column)),
+            .address = copy->t_self};
 }
 
 DeletedRow DeletedRows::fetch(ItemPointerData address, Snapshot snapshot) const {

@@ -16,8 +16,10 @@ void store_deleted_row(Relation leaf, HeapTuple row, const char* slot_name);
 
 struct DeletedRow {
     HeapTuple tuple = nullptr; // with the header and the location that it had in its table
+    Oid relfilenode = InvalidOid;
     FullXid deleted_by = 0;
-    ItemPointerData address{}; // of the copy
+    XLogRecPtr copied_at = InvalidXLogRecPtr; // different for each copy
+    ItemPointerData address{};                // of the copy
 };
 
 // The copies for one stream. Plain data, because a server error jumps past it.

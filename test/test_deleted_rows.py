@@ -8,6 +8,7 @@ import pytest
 from harness.stalling import wait_for_error
 from harness.streams import FileStream, await_horizons, call, emit_numbers, payloads, refusal
 from harness.waiting import wait_until
+from harness.web import Reply
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +66,7 @@ def test_rows_deleted_before_the_slot_exists_arrive_in_order(db, folder, start):
     assert stream.numbers() == [1, 2, 3, 4, 5]
     wait_until(lambda: copies(db) == 0)
     write_and_delete(db, 6)
-    assert copies(db) == 0
+    assert (copies(db), stream.numbers()[-1]) == (0, 6)
 
 
 def test_row_deleted_between_the_slot_and_its_catch_up_arrives(db, folder):
@@ -181,3 +182,69 @@ def test_copies_are_hidden_from_readers_of_all_data_and_go_with_their_stream(db,
         assert (copies(db), copies(db.connect("auditor"))) == (20000, 0)
         call(db, "drop_stream", "s", force=True)
     wait_until(lambda: copies(db) == 0)
+
+
+def test_copies_that_were_given_up_for_a_new_type_are_never_read(db, folder):
+    call(db, "register_table", "mail")
+    with stream_without_slot(db, folder) as stream:
+        db.execute("""INSERT INTO mail VALUES (1, '{"n": 1}', 2000000000); DELETE FROM mail""")
+        db.execute("SET outbox.allow_data_loss = on; ALTER TABLE mail ALTER spare TYPE text")
+        db.execute("RESET outbox.allow_data_loss; ALTER TABLE mail DROP spare")
+        assert copies(db) == 0
+        write_and_delete(db, 2)
+    assert stream.numbers() == [2]
+
+
+def test_copy_keeps_the_default_of_a_column_that_came_after_its_row(db, folder):
+    write(db, 1)
+    db.execute("ALTER TABLE mail ADD kind varchar(9) DEFAULT 'letter'")
+    call(db, "register_table", "mail", type_column="kind")
+    with stream_without_slot(db, folder) as stream:
+        db.execute("DELETE FROM mail; ALTER TABLE mail ALTER kind TYPE text")
+        db.execute("VACUUM FULL mail")
+    assert [event["type"] for event in stream.events()] == ["letter"]
+
+
+def test_row_that_a_rewrite_moves_to_the_location_of_a_deleted_one_is_told_apart(db, receiver):
+    db.execute("""
+        INSERT INTO mail SELECT n, jsonb_build_object('n', n) FROM generate_series(1, 2) n;
+        SELECT outbox.register_table('mail', key_column => 'id')""")
+    call(db, "create_sink", "s", "http", {"url": receiver.url})
+    receiver.rule = lambda request: Reply(422) if request.json()["data"]["n"] == 1 else None
+    with db.connection.transaction():
+        call(db, "create_stream", "s", "s", "{*}")
+        call(db, "pause_stream", "s")
+    db.execute("DELETE FROM mail WHERE id = 1")
+    db.execute("VACUUM FULL mail")
+    call(db, "resume_stream", "s")
+    wait_until(lambda: db.status("s")["delivered"] == 1 and db.status("s")["state"] == "blocked")
+    call(db, "pause_stream", "s")
+    wait_until(lambda: db.status("s")["relay_pid"] is None)
+    receiver.rule = None
+    call(db, "resume_stream", "s")
+    db.wait_for_delivery("s")
+    assert [request.json()["data"]["n"] for request in receiver.accepted] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ALTER TABLE mail DISABLE TRIGGER USER",
+        "ALTER TABLE early_mail DISABLE TRIGGER ALL",
+        'DROP TRIGGER "!outbox::keep_deleted" ON mail',
+    ],
+)
+def test_trigger_stays_while_a_stream_relies_on_it(db, folder, command):
+    call(db, "register_table", "mail", append_only=True)
+    with db.connection.transaction(force_rollback=True):
+        db.execute(command)
+    FileStream(db, folder).start()
+    assert "allow_data_loss" in refusal(db, command)
+    db.execute(f"SET outbox.allow_data_loss = on; {command}")
+
+
+def test_transaction_may_delete_and_then_drop_the_extension(db):
+    call(db, "register_table", "mail")
+    write(db, 1)
+    db.execute("BEGIN; DELETE FROM mail; DROP EXTENSION pg_outbox CASCADE; COMMIT")
+    assert db.value("SELECT to_regnamespace('outbox')") is None

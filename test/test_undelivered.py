@@ -62,14 +62,15 @@ def test_truncate_of_another_outbox_is_refused_only_before_its_catch_up(db, fold
     assert stream.numbers() == [1, 2]
 
 
-def test_truncate_sees_its_own_events_and_those_that_commit_while_it_waits(db, folder):
+@pytest.mark.parametrize("command", ["TRUNCATE e_outbox", "DROP EXTENSION pg_outbox CASCADE"])
+def test_command_sees_its_own_events_and_those_that_commit_while_it_waits(db, folder, command):
     stream = FileStream(db, folder).start()
-    assert "wait_for_delivery" in refusal(db, "SELECT outbox.emit('e', '{}'); TRUNCATE e_outbox")
+    assert "wait_for_delivery" in refusal(db, f"SELECT outbox.emit('e', '{{}}'); {command}")
     stream.pause()
     with ThreadPoolExecutor(1) as pool:
         with db.connection.transaction():
             emit_numbers(db, "e", 1, 1)
-            refused = pool.submit(refusal, db.connect(), "TRUNCATE e_outbox")
+            refused = pool.submit(refusal, db.connect(), command)
             wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE NOT granted"))
         assert "wait_for_delivery" in refused.result()
 
