@@ -177,13 +177,12 @@ def test_synchronized_slot_carries_on_after_promotion(db, folder):
     with standby.database(db.name) as on_standby:
         # The backup's connection string names no database, which synchronization needs.
         on_standby.execute(f"ALTER SYSTEM SET primary_conninfo = '{db.dsn}'")
-        standby.reload({"wal_receiver_status_interval": "1s"})
+        standby.reload({"wal_receiver_status_interval": "1s", "sync_replication_slots": "on"})
 
         def is_synchronized():
             db.execute("SELECT pg_current_xact_id()")
             db.wait_for_delivery("s")
             wait_for_replay(db, standby)
-            on_standby.execute("SELECT pg_sync_replication_slots()")
             return on_standby.value("SELECT synced AND NOT temporary FROM pg_replication_slots")
 
         wait_until(is_synchronized, explain=standby.log)
