@@ -20,6 +20,15 @@ namespace outbox::slot {
 namespace {
 
 constexpr const char* lacks_wal = "needs WAL that this server does not have";
+constexpr const char* lacks_rows = "needs catalog rows that the former primary has removed";
+
+// A rewrite logs no removal of rows, but sets relfrozenxid to the horizon that it used.
+bool has_catalog_frozen_past(TransactionId xmin) {
+    return !pg::query("SELECT FROM pg_class WHERE relkind = 'r' AND oid < $2::oid "
+                      "AND age(relfrozenxid) < age($1::xid)",
+                      {xmin, FirstUnpinnedObjectId})
+                .empty();
+}
 
 // Inside pg::call(), like check_snapshot().
 bool read_record(XLogReaderState* reader) {
@@ -64,18 +73,13 @@ bool ends_logical_wal(XLogReaderState* reader) {
                WAL_LEVEL_LOGICAL;
 }
 
-// A standby of 15 replays such removals without a look at its slots, so they are searched for in the WAL. A
-// rewrite leaves no such record, but sets relfrozenxid to the horizon that it used.
+// A standby of 15 replays such removals without a look at its slots, so they are searched for in the WAL.
 const char* check_catalogs(XLogReaderState* reader, TransactionId xmin) {
-    constexpr const char* lacks_rows = "needs catalog rows that the former primary has removed";
     std::set<std::pair<Oid, Oid>> files; // by database and number
     for (const pg::Row& row :
-         pg::query("SELECT relisshared, pg_relation_filenode(oid) AS number, "
-                   "relkind = 'r' AND oid < $2::oid AND age(relfrozenxid) < age($1::xid) AS is_past "
-                   "FROM pg_class WHERE oid < $2::oid OR oid = 'outbox._outboxes'::regclass",
-                   {xmin, FirstUnpinnedObjectId})) {
-        if (row["is_past"].flag())
-            return lacks_rows;
+         pg::query("SELECT relisshared, pg_relation_filenode(oid) AS number FROM pg_class "
+                   "WHERE oid < $1::oid OR oid = 'outbox._outboxes'::regclass",
+                   {FirstUnpinnedObjectId})) {
         files.emplace(row["relisshared"].flag() ? InvalidOid : MyDatabaseId, row["number"].number());
     }
     return pg::call([&]() -> const char* {
@@ -106,7 +110,7 @@ const char* examine(XLogRecPtr settled_to, TransactionId xmin) {
     const char* flaw = pg::call([&] { return check_snapshot(context, settled_to); });
     pg::call(InvalidateSystemCaches);
     if (flaw == nullptr)
-        flaw = check_catalogs(context->reader, xmin);
+        flaw = has_catalog_frozen_past(xmin) ? lacks_rows : check_catalogs(context->reader, xmin);
     pg::call([&] { FreeDecodingContext(context); });
     return flaw;
 }

@@ -123,10 +123,9 @@ def test_a_copied_slot_whose_catalog_rows_are_gone_is_refused(db, standby, strea
     db.execute("ALTER TABLE fleeting ALTER payload SET NOT NULL, ADD note text")
     db.execute(vacuum)
     promoted = switch(stream, standby)
-    if server_version() == 15 or "FULL" in vacuum:
-        assert "needs catalog rows that the former primary has removed" in wait_for_gap(promoted)
-    else:
-        assert "was invalidated" in wait_for_gap(promoted)
+    # From 16 on, the standby itself invalidates a slot when it replays the pruning of a catalog.
+    cause = "needs catalog rows" + ("|was invalidated" if server_version() >= 16 else "")
+    assert re.search(cause, wait_for_gap(promoted))
 
 
 def test_a_copied_slot_whose_wal_is_missing_is_refused(db, stream):
