@@ -18,7 +18,7 @@ Each heading leads to the page that explains the arguments. This page is written
 # An object belongs to the first topic whose pattern is in its name.
 TOPICS = {
     "[Aggregates](aggregates.md)": "aggregate",
-    "[Outboxes and captures](outboxes.md)": "event_type|emit|capture|_table|unregister|admin|check|uuid",
+    "[Outboxes and captures](outboxes.md)": "event_type|emit|capture|_table|unregister|admin|check|uuid|keep",
     "[Change data capture](cdc.md)": "cdc",
     "[Backfills](backfill.md)": "backfill",
     "[Publishers](publishers.md)": "publisher",

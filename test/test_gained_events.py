@@ -136,7 +136,7 @@ def test_a_partition_that_leaves_during_a_gain_is_sent_from_the_wal(db, stream):
     put(db, "b", 2)
     stream.resume()
     bad = db.wait_for_state("s", "blocked")["blocked_event_id"]
-    db.execute("TRUNCATE late; ALTER TABLE mixed DETACH PARTITION late")
+    db.execute("SET outbox.allow_data_loss = on; TRUNCATE late; ALTER TABLE mixed DETACH PARTITION late")
     call(db, "skip_event", "s", bad)
     assert stream.numbers() == [1, 2]
 

@@ -177,7 +177,8 @@ def test_losing_access_to_events_that_only_the_wal_holds_stops_the_stream(db, al
     assert "may no longer read outbox public.own" in db.wait_for_state("s", "stopped")["last_error"]
     db.execute("GRANT SELECT ON own TO alice")
     call(alice, "resume_stream", "s")
-    assert delivered(alice, path) == [1]
+    # Once from the copy of the deleted row, and once from the WAL.
+    assert delivered(alice, path) == [1, 1]
 
 
 def test_access_that_goes_while_the_relay_reloads_costs_no_event_of_the_backlog(db, alice, path):
