@@ -11,7 +11,6 @@ import pytest
 from harness import machine
 from harness.changes import Slot
 from harness.races import wait_for_blocked_relay
-from harness.stalling import wait_for_error
 from harness.streams import FileStream, call, emit_numbers
 from harness.waiting import wait_until
 
@@ -221,7 +220,7 @@ def after_the_new_slots_start(stream):
     with db.connect() as writer, db.connect() as gate:
         writer.execute("BEGIN; SELECT pg_current_xact_id()")
         stream.resume()
-        wait_for_error(db, "s", "creating the replication slot")
+        wait_for_blocked_relay(db, "transactionid")
         gate.execute("BEGIN; LOCK outbox._stream_states IN SHARE MODE")
         writer.execute("COMMIT")
         wait_for_blocked_relay(db)
@@ -236,12 +235,12 @@ def test_rows_moved_into_a_new_partition_follow_their_deletes_in_a_new_slot(db, 
     call(db, "register_cdc", "p", "p")
     stream = FileStream(db, folder).start()
     stream.drop_slot()
-    stream.resume()
-    db.wait_for_state("s", "stopped")
     with after_the_new_slots_start(stream):
         db.execute("""
             CREATE TABLE p1 (id int PRIMARY KEY); INSERT INTO p1 TABLE rest; DELETE FROM rest;
             ALTER TABLE p ATTACH PARTITION p1 FOR VALUES IN (1)""")
+    wait_until(lambda: "ends at" in stream.status()["last_error"])
+    stream.resume()
     assert [event["op"] for event in stream.events()] == ["snapshot", "delete", "snapshot"]
 
 

@@ -53,7 +53,7 @@ def problems(db):
 def test_a_sink_that_stays_down_keeps_no_wal_and_loses_nothing(cluster, db, receiver, answer):
     start = len(cluster.log())
     call(db, "create_event_type", "f")
-    stream_to(db, receiver)
+    stream_to(db, receiver, topic="both")
     db.wait_for_delivery("s")
     receiver.rule = answer
     emit_numbers(db, "e", 1, 2)
@@ -62,8 +62,7 @@ def test_a_sink_that_stays_down_keeps_no_wal_and_loses_nothing(cluster, db, rece
     wait_until_given_up(db)
 
     # The relay goes on trying, and makes no slot for that.
-    tried = len(receiver.requests)
-    wait_until(lambda: len(receiver.requests) > tried)
+    wait_until(lambda: db.status("s")["state"] in ("catching_up", "retrying"))
     emit_numbers(db, "e", 5, 6)
     exceed_limit(db)
     wait_for_scheduler_steps(db)
