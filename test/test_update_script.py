@@ -114,7 +114,6 @@ def test_views_functions_and_privileges_pass_to_what_replaces_an_object(db, make
         CREATE VIEW types WITH (security_barrier) AS SELECT event_type FROM outbox.event_types;
         CREATE VIEW names AS TABLE types;
         CREATE FUNCTION settle(name text) RETURNS boolean RETURN outbox.wait_for_delivery(name);
-        ALTER VIEW types OWNER TO app; ALTER FUNCTION settle OWNER TO app;
         REVOKE SELECT ON outbox.event_types FROM PUBLIC;
         GRANT SELECT (event_type, obsolete) ON outbox.event_types TO app;
         REVOKE EXECUTE ON FUNCTION outbox.wait_for_delivery FROM PUBLIC;
@@ -125,7 +124,7 @@ def test_views_functions_and_privileges_pass_to_what_replaces_an_object(db, make
 
     assert db.column("TABLE names") == ["e"]
     options = db.rows("SELECT relowner::regrole::text, reloptions FROM pg_class WHERE relname = 'types'")
-    assert options == [("app", ["security_barrier=true"])]
+    assert options == [("postgres", ["security_barrier=true"])]
     db.execute("SET ROLE app")
     assert 'stream "x" does not exist' in refusal(db, "SELECT settle('x')")
     db.execute("SET ROLE latecomer")
@@ -150,6 +149,24 @@ def test_what_no_longer_fits_is_named_and_not_dropped(db, fresh, make_earlier):
     ]
     db.execute(f"DROP VIEW lost_column, moved_columns; DROP MATERIALIZED VIEW stored; {UPDATE}")
     assert catalog_differences(db, fresh) == set()
+
+
+def test_the_update_runs_no_code_of_another_role(db, make_earlier):
+    make_earlier(OTHER_COLUMNS + OTHER_ARGUMENTS)
+    db.execute("""
+        CREATE ROLE app; CREATE SCHEMA app AUTHORIZATION app; SET ROLE app;
+        CREATE FUNCTION app.is_own() RETURNS boolean LANGUAGE plpgsql AS $$
+            BEGIN ASSERT current_user = 'app'; RETURN true; END $$;
+        CREATE DOMAIN app.checked AS int CHECK (app.is_own());
+        CREATE VIEW app.types AS SELECT event_type, '{1}'::app.checked[] AS bait FROM outbox.event_types;
+        CREATE FUNCTION app.settle() RETURNS boolean
+        RETURN outbox.wait_for_delivery('s') AND '{1}'::app.checked[] IS NULL;
+        RESET ROLE""")
+    with pytest.raises(errors.DependentObjectsStillExist) as refused:
+        db.execute(UPDATE)
+    assert "app.types" in refused.value.diag.message_detail
+    assert "app.settle" in refused.value.diag.message_detail
+    db.execute(f"DROP SCHEMA app CASCADE; {UPDATE}")
 
 
 def test_writers_go_on_while_the_update_waits_for_one_of_them(db, make_earlier):

@@ -66,8 +66,9 @@ RETURN (SELECT coalesce(string_agg(quote_ident(name) || ',', '' ORDER BY number)
                       WHERE t.oid = prorettype AND attnum > 0 AND NOT attisdropped) columns
         WHERE oid = routine);
 
--- Defines users' views and SQL functions again from their own text, so that they use the successors of retired
--- objects. One that no longer fits is left as it is, and then keeps its retired object from being dropped.
+-- Defines superusers' views and SQL functions again from their own text, so that they use the successors of retired
+-- objects. One that no longer fits is left as it is, and then keeps its retired object from being dropped. So is one
+-- that another role may have written, such as a stored query: parsing it could run that role's code, in a domain's check.
 CREATE FUNCTION pg_temp.rebind_dependents() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -87,10 +88,12 @@ BEGIN
         FROM dependents JOIN pg_rewrite r ON (classid, objid) = (r.tableoid, r.oid)
         JOIN pg_class c ON c.oid = ev_class AND relkind = 'v'
         WHERE c.oid NOT IN (SELECT object FROM leftovers WHERE kind = 'VIEW')
+          AND relowner IN (SELECT oid FROM pg_roles WHERE rolsuper)
         UNION ALL
         SELECT pg_get_functiondef(p.oid)
         FROM dependents JOIN pg_proc p ON (classid, objid) = (p.tableoid, p.oid)
         WHERE prokind <> 'a' AND p.oid NOT IN (SELECT object FROM leftovers WHERE kind = 'ROUTINE')
+          AND proowner IN (SELECT oid FROM pg_roles WHERE rolsuper) AND pronamespace <> 'outbox'::regnamespace
           -- With other argument types, it would be another function.
           AND pg_get_function_identity_arguments(p.oid) !~ '\m_retired_\d'
     LOOP
