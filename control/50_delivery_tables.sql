@@ -77,7 +77,8 @@ CREATE TABLE outbox._stream_states (
     skipped       bigint NOT NULL DEFAULT 0,
     catalog_xmin  xid,    -- what decoding from settled_to needs
     gap           text,   -- which events a lost slot may have cost, until the stream is resumed
-    gives_up_slot boolean NOT NULL DEFAULT false -- see 71_wal_limit.sql
+    gives_up_slot boolean NOT NULL DEFAULT false, -- see 71_wal_limit.sql
+    keeps_slot_to pg_lsn  -- undelivered rows that were deleted before this have no copies
 );
 
 -- The outboxes and all their partitions, as of the last change.

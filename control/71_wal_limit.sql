@@ -5,12 +5,19 @@
 --   3. The next relay catches up without a slot, so that a sink that is still down holds back no WAL.
 --   4. That done, it clears the flag, makes a slot and catches up on the rest, as after any loss of a slot.
 
+-- NULL if the stream may give up its slot.
+CREATE FUNCTION outbox._reason_to_keep_slot(state outbox._stream_states) RETURNS text
+LANGUAGE sql STABLE
+RETURN coalesce(outbox._need_of_wal(state),
+                CASE WHEN coalesce((state).settled_to, '0/0') < (state).keeps_slot_to
+                     THEN 'its backlog is from before the update, when deleted rows were not kept' END);
+
 -- Takes step 1 or 2 for a slot that is over the limit, and says whether to drop it.
 CREATE FUNCTION outbox._give_up_slot(slot text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     state outbox._stream_states := (SELECT t FROM outbox._stream_states t WHERE slot_name = slot);
-    can_recover boolean := state.gap IS NULL AND outbox._need_of_wal(state) IS NULL;
+    can_recover boolean := state.gap IS NULL AND outbox._reason_to_keep_slot(state) IS NULL;
 BEGIN
     IF state.stream IS NULL OR EXISTS (SELECT FROM outbox._takeovers WHERE stream = state.stream) THEN
         RETURN false;
@@ -29,7 +36,7 @@ BEGIN
     LOCK TABLE outbox._configuration IN SHARE MODE;
     SELECT * INTO state FROM outbox._stream_states WHERE slot_name = slot FOR NO KEY UPDATE;
     PERFORM FROM outbox._horizons WHERE stream = state.stream FOR UPDATE;
-    IF state.stream IS NULL OR outbox._need_of_wal(state) IS NOT NULL THEN
+    IF state.stream IS NULL OR outbox._reason_to_keep_slot(state) IS NOT NULL THEN
         RETURN false;
     END IF;
     PERFORM outbox._plan_recovery(state.stream);

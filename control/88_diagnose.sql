@@ -225,7 +225,7 @@ BEGIN
         FROM outbox._stream_overview s JOIN outbox.status t ON t.stream = s.name
         JOIN outbox._stream_states progress ON progress.slot_name = s.slot_name
         JOIN pg_replication_slots slot ON slot.slot_name = s.slot_name,
-             LATERAL (SELECT coalesce(outbox._need_of_wal(progress),
+             LATERAL (SELECT coalesce(outbox._reason_to_keep_slot(progress),
                                       CASE WHEN gap IS NOT NULL THEN 'it has a gap' END)) need (reason)
         WHERE t.lag_bytes > outbox._max_retained_wal() AND slot.wal_status <> 'lost'
           -- A copy that only follows a stream which is held up is the primary's to report.

@@ -415,3 +415,28 @@ def test_what_users_have_built_on_the_extension_stays(old, folder):
     # Granting within the script would make them the extension's own, and keep them out of dumps.
     with restore(old, dump(db, folder / "dump", "plain"), "copy") as copy:
         assert copy.value(PRIVILEGES) == [True] * 11
+
+
+def test_a_backlog_whose_rows_were_deleted_before_the_update_keeps_its_slot(old, folder):
+    db = old.create_database()
+    call(db, "create_event_type", "e")
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    emit_numbers(db, "e", 1, 2)
+    db.execute("DELETE FROM e_outbox")
+    replace_library(old)
+    db.execute(UPDATE)
+
+    def exceed_limit():
+        db.execute("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 3000000))")
+
+    old.reload({"outbox.max_retained_wal": "2MB"})
+    exceed_limit()
+    assert "wal_over_limit" in db.column("SELECT problem FROM outbox.diagnose()")
+    wait_for_scheduler_steps(db)
+    stream.resume()
+    assert stream.numbers() == [1, 2]
+
+    stream.pause()
+    exceed_limit()
+    wait_until(lambda: not slots(db))
