@@ -44,7 +44,7 @@ std::optional<std::uint64_t> Delivery::push(const StoredEvent& event, const Rout
     if (route.origin != Origin::forward && skip_id_ == event.id) {
         set_aside(event, route.origin, config_.skip_reason, {});
         skip_id_.reset();
-        return 0;
+        return settle_unsent(event, route);
     }
     // The option may have been removed since the letter was stored.
     if (route.origin == Origin::forward && !config_.policy_of(event.outbox).dead_letter_topic)
@@ -68,7 +68,8 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
     const TablePolicy& policy = config_.policy_of(stored.outbox);
     if (!is_forward && !encoder_.passes_filter(event, policy)) {
         ++counters_.filtered;
-        return 0;
+        // Counting it again after a restart is better than a window full of split gaps.
+        return window().ends_in_gap() ? 0 : settle_unsent(stored, route);
     }
     const std::string_view topic =
         is_forward ? encoder_.dead_letter_topic_of(event, policy.dead_letter_topic.value_or(""))
@@ -151,13 +152,13 @@ std::optional<std::uint64_t> Delivery::refuse(const StoredEvent& event, const Ro
     switch (on_error_of(event.outbox, route.origin)) {
     case OnError::dead_letter:
         set_aside(event, route.origin, cause, {});
-        return 0;
+        return settle_unsent(event, route);
     case OnError::skip:
         if (route.origin == Origin::forward)
             refused_forwards_.insert(0);
         else
             note_skipped(event.id, cause);
-        return 0;
+        return settle_unsent(event, route);
     case OnError::retry:
         break;
     }
@@ -165,6 +166,13 @@ std::optional<std::uint64_t> Delivery::refuse(const StoredEvent& event, const Ro
     blockages_[window().next_number()] = {std::string(event.id), cause};
     wait_until([] { return false; }, route.deadline);
     return std::nullopt;
+}
+
+// Keeps the next relay from handling the event again. Returns the result of push() for it.
+std::uint64_t Delivery::settle_unsent(const StoredEvent& event, const Route& route) {
+    if (route.origin == Origin::wal)
+        courier_.window().push_settled(event.position);
+    return 0;
 }
 
 OnError Delivery::on_error_of(Oid outbox, Origin origin) const {

@@ -70,6 +70,7 @@ private:
     void hand_over(const StoredEvent& stored, Message& message, const Route& route, bool is_tombstone);
     std::optional<std::uint64_t> refuse(const StoredEvent& event, const Route& route,
                                         const std::string& cause);
+    std::uint64_t settle_unsent(const StoredEvent& event, const Route& route);
     OnError on_error_of(Oid outbox, Origin origin) const;
     void set_aside(const StoredEvent& event, Origin origin, std::string_view cause, std::string_view detail);
     void note_skipped(std::string_view id, std::string_view cause);

@@ -24,9 +24,16 @@ void Window::push(Entry entry) {
 }
 
 void Window::push_gap(Position position, std::int64_t commit_time) {
-    if (entries_.empty() || !entries_.back().is_gap())
+    if (!ends_in_gap())
         push({.position = position, .commit_time = commit_time, .frame = {}, .event = {}});
     has_gap_ = true;
+}
+
+void Window::push_settled(Position position) {
+    if (entries_.empty() || (entries_.back().origin == Origin::wal && is_settled(entries_.back().number)))
+        return;
+    entries_.push_back(
+        {.position = position, .frame = {}, .event = {}, .answered = true, .number = next_number_++});
 }
 
 std::size_t Window::index_of(std::uint64_t number) const {

@@ -50,6 +50,10 @@ public:
     void push(Entry entry);
     // Notes an event of the WAL that only a later relay will send. No checkpoint after it is ever settled.
     void push_gap(Position position, std::int64_t commit_time);
+    // Notes an event of the WAL that is settled without a message, so that add_answered() covers it even
+    // between two unanswered entries. A run of them takes one entry.
+    void push_settled(Position position);
+    bool ends_in_gap() const { return !entries_.empty() && entries_.back().is_gap(); }
     // For the next entry.
     std::pmr::string copy(std::string_view bytes) { return {bytes.data(), bytes.size(), &memory_}; }
     bool is_full() const {

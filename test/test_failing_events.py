@@ -211,3 +211,34 @@ def test_a_missing_queue_holds_up_no_other(db):
         call(db, "skip_event", "s", stuck)
         db.wait_for_delivery("s")
         assert [json.loads(message["Body"]) for message in sqs.drain(account + "/a")] == [{"n": 1}]
+
+
+def test_a_skipped_event_between_failing_ones_stays_skipped(db, receiver):
+    receiver.rule = lambda request: Reply(503 if b"down" in request.body else 500)
+    start(db, "http", {"url": receiver.url + "/{topic}"})
+    emit(db, {"down": 1})
+    for event in [emit(db, {"poison": n}, key=str(n), event_type="b") for n in range(2)]:
+        await_status(db, blocked_event_id=event)
+        call(db, "skip_event", "s", event)
+        wait_until(lambda event=event: event in db.column("SELECT id FROM outbox.dead_letters"))
+    receiver.rule = lambda request: None
+    db.wait_for_delivery("s")
+    assert [event["data"] for event in accepted(receiver)] == [{"down": 1}]
+
+
+@pytest.mark.parametrize(
+    ("on_error", "n", "counter"),
+    [("dead_letter", "x", "dead_lettered"), ("skip", "x", "skipped"), ("skip", 0, "filtered")],
+)
+def test_an_unsent_event_behind_a_failing_one_counts_once(db, receiver, on_error, n, counter):
+    fail_on_poison(receiver, Reply(500))
+    start(db, "http", {"url": receiver.url}, on_error=on_error, filter="$.payload.n > 0")
+    poison = emit(db, {"poison": 1, "n": 1})
+    emit(db, {"n": n})
+    emit(db, {"n": 2})
+    await_status(db, blocked_event_id=poison, **{counter: 1})
+    call(db, "skip_event", "s", poison)
+    db.wait_for_delivery("s")
+    expected = {"dead_lettered": 1, "skipped": 0, "filtered": 0}
+    expected[counter] += 1
+    assert expected.items() <= db.status("s").items()

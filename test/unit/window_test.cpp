@@ -36,6 +36,26 @@ TEST(Window, SettlesOnlyTheAnsweredPrefix) {
     EXPECT_TRUE(window.is_empty());
 }
 
+TEST(Window, ARunOfUnsentEventsBetweenUnansweredOnesIsSettledAndTakesOneEntry) {
+    Window window;
+    window.push_settled({5, 1});
+    EXPECT_TRUE(window.is_empty());
+    window.push(entry_at({10, 1}));
+    for (std::uint32_t ordinal = 1; ordinal <= Window::most_entries; ++ordinal)
+        window.push_settled({20, ordinal});
+    window.push(entry_at({30, 1}));
+    EXPECT_EQ(window.next_number(), 4U);
+
+    Settled settled;
+    window.add_answered(settled, {30, 1});
+    EXPECT_FALSE(settled.contains({10, 1}));
+    EXPECT_TRUE(settled.contains({20, 1}));
+    EXPECT_TRUE(settled.contains({20, Window::most_entries}));
+    EXPECT_FALSE(settled.contains({30, 1}));
+    window.answer(1);
+    EXPECT_EQ(window.first_number(), 3U);
+}
+
 TEST(Window, ADeleteIsSettledOnlyWithItsTombstone) {
     for (const std::uint64_t first_answer : {2U, 3U}) {
         Window window;
