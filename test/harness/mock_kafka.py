@@ -15,13 +15,13 @@ _library.rd_kafka_mock_cluster_bootstraps.restype = c_char_p
 
 
 class MockKafka(Kafka):
-    """One broker, which can be read like a real one."""
+    """A cluster which can be read like a real one."""
 
-    def __init__(self) -> None:
+    def __init__(self, brokers: int = 1) -> None:
         conf = c_void_p(_library.rd_kafka_conf_new())
         _library.rd_kafka_conf_set_log_cb(conf, None)
         self._client = c_void_p(_library.rd_kafka_new(0, conf, None, c_size_t(0)))
-        self._cluster = c_void_p(_library.rd_kafka_mock_cluster_new(self._client, 1))
+        self._cluster = c_void_p(_library.rd_kafka_mock_cluster_new(self._client, brokers))
 
     def __enter__(self) -> MockKafka:
         return self
@@ -33,8 +33,12 @@ class MockKafka(Kafka):
     def address(self, listener: str) -> str:
         return str(_library.rd_kafka_mock_cluster_bootstraps(self._cluster).decode())
 
-    def add_topic(self, name: str) -> None:
-        _library.rd_kafka_mock_topic_create(self._cluster, name.encode(), 1, 1)
+    def add_topic(self, name: str, partitions: int = 1) -> None:
+        _library.rd_kafka_mock_topic_create(self._cluster, name.encode(), partitions, 1)
+
+    def set_leader(self, topic: str, partition: int, broker: int) -> None:
+        """Brokers count from 1, and -1 is none."""
+        _library.rd_kafka_mock_partition_set_leader(self._cluster, topic.encode(), partition, broker)
 
     def fail_produce_requests(self, *errors: int) -> None:
         """The next requests get these error codes, one each."""

@@ -13,6 +13,9 @@ namespace {
 using PartitionList =
     std::unique_ptr<rd_kafka_topic_partition_list_t, KafkaDeleter<rd_kafka_topic_partition_list_destroy>>;
 
+// A batch that takes longer may be stuck for a reason of its partition's, and makes way for the others.
+constexpr Duration longest_turn{1000};
+
 std::size_t number_property(const rd_kafka_conf_t& conf, const char* name) {
     return static_cast<std::size_t>(std::ceil(std::stod(get_property(conf, name))));
 }
@@ -103,10 +106,16 @@ Instant KafkaTopic::advance() {
             wake = std::min(wake, time);
             return false;
         }
-        std::size_t& batches = batches_by_leader_[partition->leader];
-        if (partition->leader >= 0 && batches >= batching_.per_broker)
-            return false;
-        ++batches;
+        if (partition->leader >= 0) {
+            auto& turns = turns_by_leader_[partition->leader];
+            std::erase_if(turns, [&](const auto& turn) { return turn.second <= now; });
+            if (turns.size() >= batching_.per_broker) {
+                for (const auto& [number, end] : turns)
+                    wake = std::min(wake, end);
+                return false;
+            }
+            turns[partition->number] = now + longest_turn;
+        }
         starting.push_back(partition);
         return true;
     });
@@ -184,7 +193,9 @@ void KafkaTopic::start(const std::vector<Partition*>& partitions) {
         produce_batch(*partition);
     if (paused->cnt > 0) {
         rd_kafka_resume_partitions(&client_, paused.get());
-        rd_kafka_flush(&client_, 0); // wakes the brokers' threads, which resuming does not
+        // Resuming wakes no broker's thread, and rd_kafka_flush() only those that are connected. Without a
+        // flag that says what to purge, this removes nothing and wakes them all.
+        rd_kafka_purge(&client_, RD_KAFKA_PURGE_F_NON_BLOCKING);
     }
 
     for (Partition* partition : partitions)
@@ -248,7 +259,7 @@ void KafkaTopic::on_report(const rd_kafka_message_t& report) {
 }
 
 void KafkaTopic::end_batch(Partition& partition) {
-    --batches_by_leader_[partition.leader];
+    turns_by_leader_[partition.leader].erase(partition.number);
     if (partition.records.front().request == requests_.begin())
         progress_at_ = Clock::now();
 

@@ -46,7 +46,7 @@ public:
     // Call advance() after each of these two.
     void add(const Batch& batch, Sink::Completion complete);
     void on_report(const rd_kafka_message_t& report);
-    // Starts every batch that may start. Returns when a lingering one is due.
+    // Starts every batch that may start. Returns when a waiting one is due.
     Instant advance();
 
     // At the producer's end: release() goes before the client is destroyed, and abandon() after.
@@ -110,7 +110,8 @@ private:
     std::deque<RequestHandle> unplaced_; // their messages have no partition yet
     std::map<std::int32_t, Partition> partitions_;
     std::vector<Partition*> ready_; // with records and none in flight, in the order in which they became so
-    std::map<std::int32_t, std::size_t> batches_by_leader_; // in flight
+    // The partitions whose batch in flight counts against `per_broker`, and until when.
+    std::map<std::int32_t, std::map<std::int32_t, Instant>> turns_by_leader_;
     std::size_t batch_bytes_;
 
     KafkaPartitions probed_;
