@@ -28,6 +28,8 @@ public:
     void wait(Instant now, Duration delay) {
         until_ = std::max(until_, now + std::min(delay, longest_requested));
     }
+    // Bounds the delay after the next failure.
+    void limit(Duration most) { next_ = std::min(next_, most); }
     // Forgets the failures, but not a delay that is already running.
     void reset() { next_ = first_; }
 

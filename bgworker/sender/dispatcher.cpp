@@ -17,6 +17,10 @@ constexpr std::size_t small_request = 64;
 constexpr std::size_t most_spare_headers = 16;
 // A message or a topic that fails this often in a row is reported to the relay.
 constexpr unsigned persistent_failures = 2;
+// While each failure may be its message's own, the topic's other messages are tried at this pace. After so
+// many in a row, it is taken for an outage.
+constexpr Duration search_delay{1000};
+constexpr unsigned longest_search = 256;
 
 } // namespace
 
@@ -135,10 +139,14 @@ Instant Dispatcher::start_requests() {
 void Dispatcher::start_from_queue(Topic& topic, const SinkLimits& limits) {
     const auto request = requests_.emplace(requests_.end());
     request->topic = &topic;
-    // Messages that fail for their own sake often come in a run, so every other probe is from the far end.
-    if (ordering_ != Ordering::pipelined && held_.empty() && topic.failures_in_a_row > persistent_failures &&
-        topic.failures_in_a_row % 2 == 1)
+    // Messages that fail for their own sake often come in runs, so probes also come from the far end and
+    // from anywhere between.
+    const bool is_probe =
+        ordering_ != Ordering::pipelined && held_.empty() && topic.failures_in_a_row > persistent_failures;
+    if (is_probe && topic.failures_in_a_row % 3 == 0)
         request->entries = {topic.queue.take_newest()};
+    else if (is_probe && topic.failures_in_a_row % 3 == 2)
+        request->entries = {topic.queue.take_any(random_())};
     else
         request->entries = topic.queue.take(limits, last_allowed());
     request->batch.suspect = request->entries.front()->suspect();
@@ -212,11 +220,14 @@ void Dispatcher::keep(const Request& request, TopicQueue::Handle entry, const Ou
         report(request, *entry, outcome);
     if (ordering_ == Ordering::pipelined)
         return topic.queue.put_back(entry);
-    if (is_first && (size == 1 || is_persistent))
+    // Behind other parked messages its turn may be far off, so it is first tried alone.
+    const bool is_tried_alone =
+        is_first && outcome.may_be_specific && !topic.parked.cause(last_allowed()).empty();
+    if (is_first && (size == 1 || (is_persistent && !is_tried_alone)))
         return topic.parked.add(request.parked.value_or(ParkedMessages::Parked{entry, topic.successes}),
                                 now_(), outcome);
     if (is_persistent)
-        entry->batch_limit = size / 2;
+        entry->batch_limit = is_tried_alone ? 1 : size / 2;
     topic.queue.put_back(entry);
 }
 
@@ -322,6 +333,9 @@ void Dispatcher::pace(const Request& request, const Tally& tally) {
         ++topic.failures;
         ++topic.failures_in_a_row;
         topic.outage = tally.outage->cause.empty() ? "the sink failed" : tally.outage->cause;
+        if (ordering_ != Ordering::pipelined && tally.outage->may_be_specific &&
+            topic.failures_in_a_row <= longest_search)
+            topic.backoff.limit(search_delay);
         topic.backoff.fail(now_());
     }
 }

@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <random>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -113,6 +114,7 @@ private:
     std::size_t unanswered_ = 0;
     std::uint64_t newest_number_ = 0;
     std::uint64_t completions_ = 0;
+    std::minstd_rand random_{std::random_device{}()};
     bool is_blocked_ = false;
 };
 

@@ -69,6 +69,20 @@ TopicQueue::Handle TopicQueue::take_newest() {
     return entry;
 }
 
+TopicQueue::Handle TopicQueue::take_any(std::size_t random) {
+    const auto index = static_cast<std::ptrdiff_t>(random % (arrived_.size() + released_.size()));
+    Handle entry;
+    if (index < std::ssize(arrived_)) {
+        entry = *(arrived_.begin() + index);
+        arrived_.erase(arrived_.begin() + index);
+    } else {
+        entry = released_.extract(std::next(released_.begin(), index - std::ssize(arrived_))).mapped();
+    }
+    if (entry->lane != nullptr)
+        ++entry->lane->in_flight;
+    return entry;
+}
+
 void TopicQueue::put_back(Handle entry) {
     if (entry->lane == nullptr)
         release(entry);

@@ -57,6 +57,8 @@ public:
     std::vector<Handle> take(const SinkLimits& limits, std::uint64_t last);
     // A request of the newest entry that may be sent, of which there must be one.
     Handle take_newest();
+    // The same for any of those entries, which `random` chooses.
+    Handle take_any(std::size_t random);
     // Each ends an entry's flight. One that is removed becomes the first of `destination`.
     void put_back(Handle entry);
     void remove(Handle entry, std::list<Entry>& destination);

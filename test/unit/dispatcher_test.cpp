@@ -153,12 +153,29 @@ TEST(Dispatcher, GetsPastARunOfFailingMessages) {
     EXPECT_EQ(rig.delivered.size(), 200U);
 }
 
+TEST(Dispatcher, FindsGoodMessagesBetweenRunsOfFailingOnes) {
+    for (const std::size_t batch : {1U, 100U}) {
+        Rig rig(Ordering::request_per_key, batch);
+        rig.add_keys(std::string(210, '.'));
+        serve(rig, 5min, [](const Numbers& numbers) {
+            return numbers.front() > 100 && numbers.back() <= 110 ? ok : Outcome::failed("500");
+        });
+        EXPECT_EQ(rig.delivered.size(), 10U);
+    }
+}
+
+TEST(Dispatcher, APlainOutageIsNotSearched) {
+    Rig rig(Ordering::request_per_key, 1);
+    rig.add_keys(std::string(5000, '.'));
+    EXPECT_LE(serve(rig, 1min, [](const Numbers&) { return down; }), 45);
+}
+
 TEST(Dispatcher, AnOutageCostsTwoRequestsPerDelayHoweverManyMessagesWait) {
     for (const std::size_t batch : {1U, 100U}) {
         Rig rig(Ordering::request_per_key, batch);
         rig.add_keys(std::string(5000, '.'));
         const int requests = serve(rig, 1h, [](const Numbers&) { return Outcome::failed("500"); });
-        EXPECT_LE(requests, 30 + 2 * (1h / (Backoff::longest / 2)));
+        EXPECT_LE(requests, 256 + 30 + 2 * (1h / (Backoff::longest / 2)));
         serve(rig, 3 * Backoff::longest, [](const Numbers&) { return ok; });
         EXPECT_EQ(rig.delivered.size(), 5000U);
     }
@@ -167,10 +184,10 @@ TEST(Dispatcher, AnOutageCostsTwoRequestsPerDelayHoweverManyMessagesWait) {
 TEST(Dispatcher, NamesTheOldestMessageOfAFailingTopicButNoneInAPlainOutage) {
     for (const Ordering ordering : {Ordering::message_per_key, Ordering::pipelined}) {
         Rig rig(ordering);
-        rig.add_keys("abcdefghijklmnopqrstuvwxyz");
+        rig.add_keys(std::string(200, '.'));
         serve(rig, 1min, [](const Numbers&) { return Outcome::failed("no such topic"); });
         EXPECT_THAT(rig.failing, testing::Contains(testing::Pair(1, true)));
-        serve(rig, 10min, [](const Numbers&) { return down; });
+        serve(rig, 1h, [](const Numbers&) { return down; });
         EXPECT_THAT(rig.failing, IsEmpty());
     }
 }
