@@ -126,6 +126,9 @@ void ForeignWal::decode_other(TransactionId top) {
     }
 
     if (XLogRecGetXid(reader) != top) {
+        // Only a subtransaction's first record names its top level, so a restart must read that one again.
+        // The entry holds back the slot's restart point.
+        ReorderBufferProcessXid(context_->reorder, top, reader->ReadRecPtr);
         if (!is_skipping_ || needs_own_xid(reader))
             ReorderBufferAssignChild(context_->reorder, top, XLogRecGetXid(reader), reader->ReadRecPtr);
         else

@@ -394,3 +394,30 @@ def test_a_partition_that_is_being_detached_keeps_its_events(db, folder, through
 
     [event] = drain(stream, skipping=True)
     assert db.value("SELECT payload FROM part_1") in str(event[3])
+
+
+def test_a_restart_keeps_a_savepoint_that_began_its_transaction(db, folder):
+    """Only the savepoint's first record names its transaction, and that may come long before its changes."""
+    db.execute("""
+        CREATE TABLE carried (id int, payload jsonb); CREATE TABLE other (LIKE carried);
+        CREATE TABLE contested AS SELECT 1 AS n;
+        SELECT outbox.register_table('carried'), outbox.register_table('other')""")
+    stream = FileStream(db, folder, "{carried}").start()
+
+    def let_the_slot_advance():
+        for _ in range(4):
+            db.execute("INSERT INTO carried VALUES (0, '0')")
+            stream.start().pause()
+            stream.resume()
+
+    with db.connect() as writer, ThreadPoolExecutor(1) as pool:
+        with db.connect() as blocker:
+            blocker.execute("BEGIN; UPDATE contested SET n = 2")
+            waiting = pool.submit(writer.execute, "BEGIN; SAVEPOINT s; UPDATE contested SET n = 3")
+            wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE NOT granted"))
+            let_the_slot_advance()
+        waiting.result()
+        writer.execute("INSERT INTO other VALUES (1, '1'); INSERT INTO carried VALUES (1, '1')")
+        let_the_slot_advance()
+        writer.execute("COMMIT")
+    assert "1" in [event["id"] for event in stream.events()]
