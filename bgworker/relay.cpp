@@ -72,8 +72,11 @@ Relay::Reading Relay::read_wal() {
     const auto start = GetCurrentTimestamp();
     const Position before = last_read_;
     int records = 0;
+    const auto is_turn_over = [&] {
+        return records == records_per_turn || delivery_.dead_letters().is_full();
+    };
     // Waiting for room out here, rather than inside a transaction's changes, leaves the relay free to write.
-    for (; records < records_per_turn && !delivery_.window().is_full(); ++records) {
+    for (; !is_turn_over() && !delivery_.window().is_full(); ++records) {
         const std::optional<WalReader::Record> record = wal_->next();
         if (!record) {
             if (!wal_->is_waiting_for_standbys())
@@ -93,7 +96,7 @@ Relay::Reading Relay::read_wal() {
     }
     if (last_read_ != before)
         last_event_ = Clock::now();
-    if (records == records_per_turn) {
+    if (is_turn_over()) {
         // A large transaction's commit, which would give the time, is still ahead.
         if (delivery_.reading_from == 0)
             delivery_.reading_from = start;

@@ -160,3 +160,14 @@ def test_events_after_stored_dead_letters_are_read_under_their_own_ddl(db, folde
         COMMIT;""")
     assert stream.numbers() == [1, 2]
     assert db.rows("SELECT payload, count(*) FROM outbox.dead_letters GROUP BY 1") == [("bad", 2400)]
+
+
+def test_dead_letters_of_many_small_transactions_take_bounded_memory(db, folder):
+    stream = FileStream(db, folder, on_error="dead_letter").start()
+    stream.pause()
+    for _ in range(100):
+        db.execute("INSERT INTO own (payload) VALUES (repeat('no JSON', 400000))")
+    stream.resume()
+    assert stream.events(90) == []
+    assert stream.status()["dead_lettered"] == 100
+    assert memory(stream.status()["relay_pid"], "VmHWM") < 220 * MEGABYTE
