@@ -34,5 +34,5 @@ def test_the_first_batch_for_a_broker_does_not_wait_for_its_idle_thread():
                 sender.write(sender.message("1", key="k", topic=f"t{broker}") for _ in range(5))
                 sender.wait_for_delivery()
                 seconds.append(time.monotonic() - start)
-    # An idle thread looks once a second. The median leaves room for a busy machine.
-    assert sorted(seconds)[len(seconds) // 2] < 0.5, seconds
+    # An idle thread looks once a second. One slow batch is allowed, for a busy machine.
+    assert sorted(seconds)[-2] < 0.5, seconds
