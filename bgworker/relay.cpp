@@ -116,18 +116,9 @@ bool Relay::note_change(const OutboxTable& table, pg::FullXid transaction) {
 }
 
 void Relay::consume(const StoredEvent& event) {
-    const bool is_sent =
-        !coverage_.was_replayed(event) && delivery_.push(event, {.origin = Origin::wal}) != 0;
+    if (!coverage_.was_replayed(event))
+        delivery_.push(event, {.origin = Origin::wal});
     last_read_ = event.position;
-    if (is_sent) {
-        unsent_from_.reset();
-        return;
-    }
-    // The window knows nothing of a dead letter between two unanswered events, which a restart would store
-    // again.
-    unsent_from_ = unsent_from_.value_or(event.position);
-    if (delivery_.has_unstored_dead_letters() && !delivery_.window().is_empty())
-        settled_.add(*unsent_from_, event.position);
 }
 
 // In the middle of a transaction, which may have any number of bad events.

@@ -50,8 +50,7 @@ private:
 
     Settled settled_; // stored only after the dead letters that it covers
     Position last_read_;
-    std::optional<Position> unsent_from_; // no event from here to last_read_ has needed a message
-    Checkpoint read_;                     // the last one marked
+    Checkpoint read_; // the last one marked
     Checkpoint confirmed_;
     pg::FullXid stored_horizon_ = 0;
     pg::FullXid visible_transaction_ = 0;
