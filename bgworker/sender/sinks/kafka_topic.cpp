@@ -27,6 +27,8 @@ std::size_t room_for_records(const rd_kafka_conf_t& conf) {
 }
 
 rd_kafka_headers_t* make_headers(const std::vector<Header>& headers) {
+    if (headers.empty())
+        return nullptr;
     rd_kafka_headers_t* made = rd_kafka_headers_new(headers.size());
     for (const auto& [name, value, is_null] : headers)
         rd_kafka_header_add(made, name.data(), static_cast<ssize_t>(name.size()),
@@ -164,7 +166,10 @@ void KafkaTopic::place(RequestHandle request) {
             partition.number = number;
             if (partition.records.empty())
                 ready_.push_back(&partition);
-            partition.records.push_back({request, i, kafka_weight(message)});
+            partition.records.push_back(
+                {request, i, kafka_weight(message), message.key.value_or(std::string_view()),
+                 message.body.value_or(std::string_view()), message.timestamp.value_or(0), nullptr});
+            partition.records.back().headers.reset(make_headers(message.headers));
             partition.waiting_bytes += partition.records.back().weight;
         }
     }
@@ -205,12 +210,12 @@ void KafkaTopic::start(const std::vector<Partition*>& partitions) {
 
 void KafkaTopic::produce_batch(Partition& partition) {
     std::size_t bytes = 0;
-    for (const Record& record : partition.records) {
+    for (Record& record : partition.records) {
         const bool first = partition.in_flight == 0;
         if (!first && (bytes + record.weight > batch_bytes_ || partition.in_flight == batching_.messages))
             break;
         // A message that the library refuses ends the batch, and fails when it is the first of the next.
-        const rd_kafka_resp_err_t error = produce(partition, record.message());
+        const rd_kafka_resp_err_t error = produce(partition, record);
         if (error != RD_KAFKA_RESP_ERR_NO_ERROR && !first)
             break;
         bytes += record.weight;
@@ -224,18 +229,19 @@ void KafkaTopic::produce_batch(Partition& partition) {
     partition.waiting_bytes -= bytes;
 }
 
-rd_kafka_resp_err_t KafkaTopic::produce(Partition& partition, const Message& message) {
-    const std::string_view key = message.key.value_or(std::string_view());
-    const std::string_view body = message.body.value_or(std::string_view());
-    rd_kafka_headers_t* headers = message.headers.empty() ? nullptr : make_headers(message.headers);
+rd_kafka_resp_err_t KafkaTopic::produce(Partition& partition, Record& record) {
+    const std::string_view key = record.key;
+    const std::string_view body = record.body;
+    rd_kafka_headers_t* headers = record.headers.release();
 
     const rd_kafka_resp_err_t error = rd_kafka_producev(
         &client_, RD_KAFKA_V_RKT(handle_.get()), RD_KAFKA_V_KEY(key.data(), key.size()),
         RD_KAFKA_V_VALUE(const_cast<char*>(body.data()), body.size()), RD_KAFKA_V_HEADERS(headers),
-        RD_KAFKA_V_PARTITION(partition.number), RD_KAFKA_V_TIMESTAMP(message.timestamp.value_or(0)),
+        RD_KAFKA_V_PARTITION(partition.number), RD_KAFKA_V_TIMESTAMP(record.timestamp),
         RD_KAFKA_V_OPAQUE(&partition), RD_KAFKA_V_END);
-    if (error != RD_KAFKA_RESP_ERR_NO_ERROR && headers != nullptr)
-        rd_kafka_headers_destroy(headers);
+    // The library takes the headers only together with the message.
+    if (error != RD_KAFKA_RESP_ERR_NO_ERROR)
+        record.headers.reset(headers);
     // Its own size check has the same code as a broker's.
     return error == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ? kafka_too_large_for_sink : error;
 }

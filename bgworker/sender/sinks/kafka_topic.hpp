@@ -76,6 +76,12 @@ private:
         RequestHandle request;
         std::size_t index;
         std::size_t weight;
+        // All that the library takes of the message is gathered while the batch before is in flight, since
+        // the partition is idle from that batch's answer until the next one leaves.
+        std::string_view key;
+        std::string_view body;
+        std::int64_t timestamp;
+        std::unique_ptr<rd_kafka_headers_t, KafkaDeleter<rd_kafka_headers_destroy>> headers;
     };
 
     struct Partition {
@@ -93,7 +99,7 @@ private:
     Instant due(const Partition& partition) const;
     void start(const std::vector<Partition*>& partitions);
     void produce_batch(Partition& partition);
-    rd_kafka_resp_err_t produce(Partition& partition, const Message& message);
+    rd_kafka_resp_err_t produce(Partition& partition, Record& record);
     void end_batch(Partition& partition);
     void fail_batch(Partition& partition);
     void return_unsent(const Outcome& outcome);
