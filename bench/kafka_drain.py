@@ -42,8 +42,8 @@ def patience(options: Options) -> float:
     return 120 + options.events / 1000
 
 
-def create_topic(kafka: Kafka, topic: str) -> None:
-    kafka.create_topic(topic, PARTITIONS, {"message.timestamp.type": "LogAppendTime"})
+def create_topic(kafka: Kafka, topic: str, partitions: int = PARTITIONS) -> None:
+    kafka.create_topic(topic, partitions, {"message.timestamp.type": "LogAppendTime"})
 
 
 def check_and_delete(kafka: Kafka, topic: str, options: Options) -> float:

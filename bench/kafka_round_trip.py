@@ -10,8 +10,8 @@ from unittest.mock import patch
 
 from bench import kafka_latency
 from bench.backlog import drain, paused_streams
-from bench.contest import Contender, Options, compare, report, require_all, take_turns
-from bench.kafka_drain import MOST_ROUNDS, broker
+from bench.contest import Contender, Options, compare, report, take_turns
+from bench.kafka_drain import broker, check_and_delete, create_topic
 from bench.workload import load_orders, order_database
 from harness.database import Database
 from harness.kafka import Kafka
@@ -31,6 +31,7 @@ class Case:
     title: str
     bootstrap: str
     partitions: int
+    rounds: int
 
 
 @contextmanager
@@ -43,15 +44,16 @@ def programs_of_release() -> Iterator[None]:
 
 
 def contender(db: Database, kafka: Kafka, sink: str, case: Case, options: Options) -> Contender:
+    options = replace(options, rounds=case.rounds)
     streams = paused_streams(db, sink, "kafka", {"bootstrap.servers": case.bootstrap}, options)
 
     def drain_next() -> float:
         stream = streams.pop()
-        kafka.create_topic(stream, case.partitions)
-        rate = drain(db, stream, options)
-        require_all(f"in {stream}", kafka.count(stream), options)
-        kafka.delete_topic(stream)
-        return rate
+        create_topic(kafka, stream, case.partitions)
+        drain(db, stream, options)
+        # By the broker's clock. Before and after the backlog, a relay reloads its settings for each of the
+        # commits that made, resumed and paused the other runs' streams.
+        return options.events / check_and_delete(kafka, stream, options)
 
     return drain_next
 
@@ -60,7 +62,7 @@ def compare_drains(
     databases: Mapping[str, Database], kafka: Kafka, cases: list[Case], options: Options
 ) -> None:
     contests = {
-        case.title: {
+        case: {
             name: contender(db, kafka, f"case{number}_side{side}", case, options)
             for side, (name, db) in enumerate(databases.items())
         }
@@ -68,8 +70,9 @@ def compare_drains(
     }
     for db in databases.values():
         load_orders(db, options.events)
-    for title, contenders in contests.items():
-        compare(f"Draining into Kafka {title}", "events/s", contenders, options, baseline=RELEASE)
+    for case, contenders in contests.items():
+        title = f"Draining into Kafka {case.title}"
+        compare(title, "events/s", contenders, replace(options, rounds=case.rounds), baseline=RELEASE)
 
 
 def compare_latencies(
@@ -92,7 +95,9 @@ def compare_latencies(
 
 
 def measure(options: Options) -> None:
-    options = replace(options, rounds=min(options.rounds, MOST_ROUNDS))
+    # On loopback both sides are bound by the CPU, whose speed varies most.
+    many, few = 2 * options.rounds + 1, min(options.rounds, 3)
+    options = replace(options, rounds=few)
     with (
         broker() as kafka,
         KafkaProxy(kafka) as near,
@@ -100,17 +105,17 @@ def measure(options: Options) -> None:
         ExitStack() as stack,
     ):
         cases = [
-            Case("on loopback, 4 partitions", kafka.bootstrap, 4),
-            Case("on loopback, 1 partition", kafka.bootstrap, 1),
+            Case("on loopback, 4 partitions", kafka.bootstrap, 4, many),
+            Case("on loopback, 1 partition", kafka.bootstrap, 1, many),
             # The proxy's own ceiling, which the rates after it must stay below to mean anything.
-            Case("through the proxy without delay, 4 partitions", near.bootstrap, 4),
-            Case("at 10 ms round trip, 1 partition", far.bootstrap, 1),
-            Case("at 10 ms round trip, 4 partitions", far.bootstrap, 4),
-            Case("at 10 ms round trip, 50 partitions", far.bootstrap, 50),
+            Case("through the proxy without delay, 4 partitions", near.bootstrap, 4, few),
+            Case("at 10 ms round trip, 1 partition", far.bootstrap, 1, few),
+            Case("at 10 ms round trip, 4 partitions", far.bootstrap, 4, few),
+            Case("at 10 ms round trip, 50 partitions", far.bootstrap, 50, few),
         ]
 
         def database() -> AbstractContextManager[Database]:
-            slots = len(cases) * options.runs + 1
+            slots = sum(case.rounds + 1 for case in cases) + 1
             return order_database({"max_replication_slots": slots, "track_commit_timestamp": "on"})
 
         databases = {"pg_outbox": stack.enter_context(database())}
