@@ -60,9 +60,9 @@ class Administrator:
             case Kind.DETACH_PARTITION | Kind.DROP_PARTITION:
                 self._run(db, f"CALL remove_part({part}, {fault.kind == Kind.DETACH_PARTITION})")
             case Kind.TRUNCATE:
-                self._run(db, f"TRUNCATE {dice.choice([dice.choice(_OUTBOXES), f'journal_{part}'])}")
+                self._run(db, f"TRUNCATE {dice.choice([dice.choice(_carried(db)), f'journal_{part}'])}")
             case Kind.DELETE:
-                self._run(db, f"DELETE FROM {dice.choice(_OUTBOXES)}")
+                self._run(db, f"DELETE FROM {dice.choice(_carried(db))}")
             case Kind.REPACK:
                 tables = ["emitted_outbox", f"journal_{parts[-1]}", "notes", "products", "outbox._horizons"]
                 repack(db, dice.choice([dice.choice(tables), "outbox._outboxes"]))
@@ -79,6 +79,12 @@ class Administrator:
                 db.execute(statement)
                 return
         raise AssertionError(f"never got its locks: {statement}")
+
+
+def _carried(db: Database) -> list[str]:
+    """The outboxes whose events are all owed now. Nothing guards events that no stream asks for."""
+    is_season = db.value("SELECT bool_or('seasonal.*' = ANY (event_types)) FROM outbox.streams")
+    return [table for table in _OUTBOXES if is_season or table not in ("notes", "seasonal_event_outbox")]
 
 
 def _set_event_types(patterns: list[str]) -> str:

@@ -35,6 +35,8 @@ def outlast_the_disk(servers: Servers, watch: Watch, destination: Destination, f
             watch.pause(db, stream)
         else:
             destination.set_outage(True)
+            # The limit counts from the first event that is held up, so that must come first.
+            watch.wait(db, stream, lambda status: status["state"] == "retrying")
         try:
             _write_past(db, watch, stream, size)
         except psycopg.OperationalError:
