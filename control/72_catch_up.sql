@@ -5,6 +5,18 @@ CREATE FUNCTION outbox._merge_group(outbox oid) RETURNS oid
 LANGUAGE sql STABLE
 RETURN coalesce((SELECT 0::oid FROM outbox._outboxes WHERE relation = $1 AND generated), $1);
 
+-- The tables that have come since a catch-up of their whole merge group fell due, and before it has its boundary. Left
+-- to the WAL, their rows would be overtaken by later ones of the others. Of a CDC table only the first snapshot
+-- counts: before any other, the relay goes on reading the WAL.
+CREATE VIEW outbox._latecomers AS
+    SELECT stream, admission FROM (
+        SELECT h.stream, h.admission, h.needs_joined_at,
+               first_value(h.needs_joined_at AND (o.cdc IS NOT TRUE OR h.horizon IS NULL AND NOT h.awaits_wal))
+                   OVER (PARTITION BY h.stream, outbox._merge_group(h.outbox) ORDER BY h.admission) AS is_group_due
+        FROM outbox._horizons h JOIN outbox._outboxes o ON o.relation = h.outbox
+        WHERE h.status = 'covered') covered
+    WHERE is_group_due AND NOT needs_joined_at;
+
 CREATE FUNCTION outbox._begin_catch_up(slot text)
 RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, horizon xid8, started_at text, joined_at text,
                slot_created_at text, file oid, former_types text, only_types text)
@@ -26,11 +38,17 @@ BEGIN
       AND NOT EXISTS (SELECT FROM outbox._horizons
                       WHERE stream = stream_name AND status = 'covered' AND pending AND must_repeat);
 
-    WITH noted AS (
-        UPDATE outbox._horizons h SET file = pg_relation_filenode(h.leaf)
-        WHERE stream = stream_name AND status = 'covered' AND needs_joined_at RETURNING admission)
-    SELECT array_agg(admission) INTO joining FROM noted;
-    now := outbox._boundary_now();
+    -- No lock keeps a further table from coming while the boundary is taken.
+    LOOP
+        UPDATE outbox._horizons SET pending = true, needs_joined_at = true
+        WHERE admission IN (SELECT admission FROM outbox._latecomers WHERE stream = stream_name);
+        WITH noted AS (
+            UPDATE outbox._horizons h SET file = pg_relation_filenode(h.leaf)
+            WHERE stream = stream_name AND status = 'covered' AND needs_joined_at RETURNING admission)
+        SELECT array_agg(admission) INTO joining FROM noted;
+        now := outbox._boundary_now();
+        EXIT WHEN NOT EXISTS (SELECT FROM outbox._latecomers WHERE stream = stream_name);
+    END LOOP;
     -- Other tables may have events that only the WAL still holds, so there duplicates are the lesser evil.
     -- The first snapshot of a CDC table makes all earlier changes needless, if the stream carries it.
     UPDATE outbox._horizons h

@@ -203,3 +203,15 @@ def test_a_table_that_needs_the_wal_gets_its_stream_a_slot_again(db, receiver):
     wait_until(lambda: db.value("SELECT slot_is_ready FROM outbox._stream_states"))
     db.execute("""INSERT INTO own (payload) VALUES ('{"n": 2}'); DELETE FROM own""")
     assert list(dict.fromkeys(received(db, receiver))) == [1, 2]
+
+
+def test_an_outbox_that_comes_while_a_paused_stream_has_no_slot_keeps_its_place(db, folder):
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    emit_numbers(db, "e", 1, 1)
+    wait_until_given_up(db)
+    call(db, "create_event_type", "f")
+    emit_numbers(db, "f", 2, 2)
+    emit_numbers(db, "e", 3, 3)
+    stream.resume()
+    assert stream.numbers() == [1, 2, 3]
