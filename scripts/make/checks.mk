@@ -1,6 +1,6 @@
 # Linters, fuzzers and the CMake build. Like the suites, they expect their tools to be installed.
 
-.PHONY: reformat lint-format lint-python lint-shell lint-tidy configure-cmake check-cmake run-fuzzers
+.PHONY: reformat lint-format lint-python lint-shell lint-tidy configure-cmake check-cmake-sources check-cmake run-fuzzers
 
 # files,PATTERN lists the project's files, with or without git.
 files = $(sort $(shell find $(filter-out build,$(wildcard *)) -type f -name '$(1)'))
@@ -8,6 +8,7 @@ files = $(sort $(shell find $(filter-out build,$(wildcard *)) -type f -name '$(1
 CXX_FILES = $(call files,*.[ch]pp)
 SHELL_FILES = .ci/run scripts/common.sh scripts/maven.sh $(shell grep -rlE '^.!.*sh$$' scripts)
 TIDY_SOURCES ?= $(call files,*.cpp)
+TIDY_SUFFIX := $(if $(shell command -v clang-tidy-22),-22)
 
 reformat: $(VENV)/.tests
 	@clang-format -i $(CXX_FILES)
@@ -31,8 +32,15 @@ lint-tidy: $(TIDY_SOURCES:%.cpp=build/tidy/%.passed)
 $(CLIENT_SOURCES:%.cpp=build/tidy/%.passed): TIDY_FLAGS = $(CLIENT_FLAGS)
 $(SERVER_SOURCES:%.cpp=build/tidy/%.passed) build/tidy/bench/empty_plugin.passed: TIDY_FLAGS = $(SERVER_FLAGS)
 
-build/tidy/%.passed: %.cpp .clang-tidy $(call files,*.hpp)
-	$(call announce,tidy) clang-tidy --quiet $< -- $(LANGUAGE_FLAGS) $(TIDY_FLAGS) -fno-caret-diagnostics
+TIDY_HEADERS := build/tidy/standard_headers.pch
+
+$(TIDY_HEADERS): scripts/standard_headers.hpp
+	$(call announce,precompile) clang++$(TIDY_SUFFIX) $(LANGUAGE_FLAGS) -pthread -fpch-instantiate-templates \
+	    -x c++-header -o $@ $<
+
+build/tidy/%.passed: %.cpp .clang-tidy $(TIDY_HEADERS) $(call files,*.hpp)
+	$(call announce,tidy) clang-tidy$(TIDY_SUFFIX) --quiet $< -- $(LANGUAGE_FLAGS) -pthread $(TIDY_FLAGS) \
+	    -include-pch $(TIDY_HEADERS) -fno-caret-diagnostics
 	@touch $@
 
 # One build with clang serves both the fuzzers and the check that CMake installs what make does.
@@ -45,7 +53,14 @@ configure-cmake:
 	@cmake -G 'Unix Makefiles' -S . -B $(CMAKE_BUILD) --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++ \
 	    -DPG_CONFIG="$$(command -v $(PG_CONFIG))" -DPG_OUTBOX_FUZZ=ON -DPG_OUTBOX_TESTS=OFF
 
-check-cmake: configure-cmake all
+check-cmake-sources: configure-cmake
+	@printf '%s\n' $(sort $(COMMON_SOURCES) $(PORTABLE_SOURCES) $(SERVER_SOURCES) $(SENDER_SOURCES) $(CLIENT_SOURCES)) \
+	    >$(CMAKE_BUILD)/make.sources
+	@sed -n 's|^ *"file": "$(CURDIR)/\([^"]*\)".*|\1|p' $(CMAKE_BUILD)/compile_commands.json | \
+	    grep -vE '^(build|test)/' | LC_ALL=C sort | diff $(CMAKE_BUILD)/make.sources -
+	@echo 'CMake and make compile the same files'
+
+check-cmake: check-cmake-sources all
 	+@$(CMAKE_MAKE) all
 	@rm -rf $(CMAKE_BUILD)/by-*
 	@DESTDIR=$(CMAKE_BUILD)/by-cmake cmake --install $(CMAKE_BUILD) >/dev/null

@@ -52,7 +52,7 @@ test-versions:
 
 compile-versions:
 	@scripts/setup build
-	+@$(call on_each_version,$(AGAIN) WERROR=1 PG_CONFIG=$$PG_CONFIG library)
+	+@$(call on_each_version,$(AGAIN) WERROR=1 PG_CONFIG=$$PG_CONFIG check-syntax)
 
 test-cassert:
 	@scripts/setup build test kafka browser

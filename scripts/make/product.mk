@@ -121,6 +121,13 @@ $(BUILD)/obj/%.o: %.cpp control/pg_outbox.control | $(PRECOMPILED)
 $(SERVER_BUILD)/obj/%.o: %.cpp control/pg_outbox.control | $(PRECOMPILED)
 	$(call announce,compile) $(COMPILE) $(PRECOMPILED:%=-include %) $(SERVER_FLAGS) -MMD -MP -c -o $@ $<
 
+# What the compiler finds without generating code, which takes half the time of even an unoptimised build.
+.PHONY: check-syntax
+check-syntax: $(SERVER_OBJECTS:.o=.checked)
+
+$(SERVER_BUILD)/obj/%.checked: %.cpp $(wildcard */*.hpp) | $(PRECOMPILED)
+	$(call announce,check) $(COMPILE) $(PRECOMPILED:%=-include %) $(SERVER_FLAGS) -fsyntax-only $< && touch $@
+
 # Lets checkouts in different folders share one cache.
 export CCACHE_NOHASHDIR = 1
 

@@ -22,9 +22,7 @@ export ASAN_OPTIONS := detect_leaks=0:abort_on_error=1:detect_stack_use_after_re
 export UBSAN_OPTIONS := print_stacktrace=1:abort_on_error=1
 endif
 
-.PHONY: library stage unit-program unit regress pytest reference run-demo
-
-library: $(LIBRARY)
+.PHONY: stage unit-program unit regress pytest reference run-demo
 
 stage: all
 	@scripts/stage '$(PG_CONFIG)' $(SERVER_BUILD)
