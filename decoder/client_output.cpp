@@ -89,14 +89,14 @@ public:
         try {
             const Event& event = checker_.check(stored);
             if (!filter_ || filter_->keeps(event))
-                write(event);
+                write_event(event);
         } catch (const BadEvent& problem) {
             refuse(stored, problem);
         }
     }
 
 private:
-    void write(const Event& event) {
+    void write_event(const Event& event) {
         builder_.message.topic = event.type;
         builder_.message.id = event.id;
         builder_.message.key = event.key;
