@@ -18,6 +18,11 @@ EVENT_TYPES = {CDC: ["product.changed", "signal"]} | dict.fromkeys(OUTBOX_STREAM
 _SEPARATE = ["journal", "notes", "transients", "seasonal_event_outbox", "orders_order_changed_outbox"]
 _OUTBOXES = [*_SEPARATE, "emitted_outbox", "accounts_account_changed_outbox"]
 
+# A stream cannot gain an outbox that it may not read, so retention would keep nothing for it.
+_GRANT_SEASONAL = "LOCK ONLY seasonal_event_outbox IN ACCESS SHARE MODE; " + "; ".join(
+    f"GRANT SELECT ON seasonal_event_outbox TO {stream}_reader" for stream in OUTBOX_STREAMS
+)
+
 
 class Administrator:
     def __init__(self, watch: Watch) -> None:
@@ -54,7 +59,7 @@ class Administrator:
             case Kind.CHANGE_EVENT_TYPES:
                 # On all streams at once, for retention keeps only the rows that none of them covers.
                 self._run(db, _set_event_types(ALL_YEAR))
-                self._undo_later(fault, _set_event_types(EVENT_TYPES[stream]))
+                self._undo_later(fault, f"{_GRANT_SEASONAL}; {_set_event_types(EVENT_TYPES[stream])}")
             case Kind.ATTACH_PARTITION:
                 self._run(db, f"CALL attach_part({dice.randint(1, 60)})")
             case Kind.DETACH_PARTITION | Kind.DROP_PARTITION:

@@ -65,6 +65,8 @@ class Actor(threading.Thread):
                         self.step(db)
             except psycopg.OperationalError:
                 pass  # a lost connection, a deadlock or a lock timeout
+            except psycopg.errors.CheckViolation:
+                pass  # the row's partition was attached after the statement had listed the partitions
             except Exception as error:
                 self.errors.append(f"{self.name}: {error!r}")
 
