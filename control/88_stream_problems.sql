@@ -1,0 +1,138 @@
+-- What outbox.diagnose() finds wrong with streams and their slots.
+
+CREATE FUNCTION outbox._restart_fix(s outbox._stream_overview) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE
+    WHEN NOT EXISTS (SELECT FROM pg_roles WHERE oid = (s).owner) THEN
+        format('SELECT outbox.alter_stream(%L, owner => pg_catalog.quote_ident(current_user)::pg_catalog.regrole); '
+               '-- or another role', (s).name)
+    WHEN ((s).sink, (s).owner::oid) NOT IN (TABLE outbox._sink_users) THEN
+        format('SELECT outbox.grant_sink(%L, %L);', (s).sink, (s).owner)
+    ELSE format('SELECT outbox.resume_stream(%L);', (s).name) END;
+
+CREATE FUNCTION outbox._stream_problems(max_lag interval) RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- Access comes first: a stream that is resumed without it does without the outbox.
+    RETURN QUERY
+        SELECT 'error', 'outbox_unreadable', s.name::text COLLATE "default",
+               format('stream "%s" leaves out outbox %s, which role %s may no longer read',
+                      s.name, c.oid::regclass, s.owner),
+               concat_ws(E'\n',
+                   CASE WHEN NOT has_schema_privilege(r.oid, c.relnamespace, 'USAGE')
+                        THEN format('GRANT USAGE ON SCHEMA %s TO %s;', c.relnamespace::regnamespace, s.owner) END,
+                   format('GRANT SELECT ON %s TO %s;', c.oid::regclass, s.owner),
+                   CASE WHEN c.relrowsecurity THEN '-- Row security must not apply to the role.' END),
+               r.oid
+        FROM outbox._horizons h JOIN outbox._streams s ON s.name = h.stream JOIN pg_roles r ON r.oid = s.owner
+        JOIN pg_class c ON c.oid = h.outbox
+        WHERE h.status = 'unreadable' AND h.leaf = h.outbox;
+
+    RETURN QUERY
+        SELECT p.severity, p.problem, s.name::text COLLATE "default",
+               format('stream "%s" %s', s.name, p.message), p.fix, s.owner::oid
+        FROM outbox._stream_overview s JOIN outbox.status t ON t.stream = s.name,
+        LATERAL (VALUES
+            (s.stop_reason IS NOT NULL, 'error', 'stream_stopped', 'is stopped: ' || s.stop_reason,
+             outbox._restart_fix(s)),
+            (t.state = 'paused', 'warning', 'stream_paused',
+             concat('is paused', ', and its slot keeps ' || pg_size_pretty(t.retained_wal_bytes) || ' of WAL'),
+             format('SELECT outbox.resume_stream(%L);', s.name)),
+            (t.state = 'blocked', 'error', 'stream_blocked',
+             format('is blocked by event %s: %s', t.blocked_event_id, t.last_error),
+             format(E'-- Remove the cause, or make the event a dead letter:\nSELECT outbox.skip_event(%L, %L);',
+                    s.name, t.blocked_event_id)),
+            (t.state = 'retrying', 'error', 'stream_retrying',
+             concat('cannot deliver', ' event ' || t.blocked_event_id, ': ', t.last_error),
+             CASE WHEN t.blocked_event_id IS NULL THEN
+                      format(E'-- Repair the destination, or correct the sink with outbox.alter_sink(). To check:\n'
+                             'SELECT * FROM outbox.test_sink(%L);', s.sink)
+                  ELSE format(E'-- Remove the cause, or make the event a dead letter:\n'
+                              'SELECT outbox.skip_event(%L, %L);', s.name, t.blocked_event_id) END),
+            -- A relay that ends with an error is started again. Shortages have rows of their own.
+            (t.state = 'starting' AND t.relay_pid IS NULL
+             AND t.last_error !~ '^no background worker|replication slots are in use|max_replication_slots',
+             'error', 'stream_failing', 'cannot start: ' || t.last_error,
+             format(E'-- Remove the cause. The stream then starts by itself:\n'
+                    'SELECT outbox.wait_for_delivery(%L);', s.name)),
+            (t.state IN ('starting', 'catching_up', 'streaming') AND t.lag > max_lag,
+             CASE t.state WHEN 'catching_up' THEN 'warning' ELSE 'error' END, 'stream_lagging',
+             concat('is ', date_trunc('second', t.lag), ' behind', ': ' || t.last_error),
+             concat(CASE WHEN t.last_error IS NOT NULL THEN E'-- End what it waits for. Then:\n'
+                         ELSE E'-- If the lag keeps growing, tune the sink or divide the stream.\n'
+                    END,
+                    format('SELECT outbox.wait_for_delivery(%L, ''10min'');', s.name)))
+        ) p (applies, severity, problem, message, fix)
+        WHERE p.applies;
+
+    RETURN QUERY
+        SELECT 'warning', 'dead_letters', s.name::text COLLATE "default",
+               format('stream "%s" has %s dead letter%s', s.name, count(*), CASE WHEN count(*) > 1 THEN 's' END),
+               format(E'-- outbox.dead_letters says why. Remove the cause, or call outbox.discard_dead_letters().\n'
+                      'SELECT outbox.redrive(%L);', s.name),
+               s.owner::oid
+        FROM outbox._dead_letters d JOIN outbox._streams s ON s.name = d.stream GROUP BY s.name;
+END $$;
+
+CREATE FUNCTION outbox._wal_problems() RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY
+        SELECT 'error', 'wal_over_limit', s.name::text COLLATE "default",
+               format('stream "%s" holds back %s of WAL, more than outbox.max_retained_wal, and keeps it: %s',
+                      s.name, pg_size_pretty(t.lag_bytes),
+                      CASE WHEN pg_is_in_recovery() THEN 'nothing moves its slot on this standby'
+                           ELSE 'it cannot recover from its rows by itself, since ' || need.reason END),
+               CASE WHEN pg_is_in_recovery() AND to_jsonb(slot) @> '{"synced": true}' THEN
+                        E'ALTER SYSTEM SET sync_replication_slots = on;\nSELECT pg_catalog.pg_reload_conf();'
+                    WHEN pg_is_in_recovery() THEN
+                        format('SELECT pg_catalog.pg_drop_replication_slot(%L);', s.slot_name)
+                    ELSE format(E'-- Get the stream going before the disk is full. Then:\n'
+                                'SELECT outbox.wait_for_delivery(%L, ''10min'');', s.name) END,
+               s.owner::oid
+        FROM outbox._stream_overview s JOIN outbox.status t ON t.stream = s.name
+        JOIN outbox._stream_states progress ON progress.slot_name = s.slot_name
+        JOIN pg_replication_slots slot ON slot.slot_name = s.slot_name,
+             LATERAL (SELECT coalesce(outbox._reason_to_keep_slot(progress),
+                                      CASE WHEN gap IS NOT NULL THEN 'it has a gap' END)) need (reason)
+        WHERE t.lag_bytes > outbox._max_retained_wal() AND slot.wal_status <> 'lost'
+          -- A copy that only follows a stream which is held up is the primary's to report.
+          AND CASE WHEN pg_is_in_recovery()
+                   THEN NOT slot_is_ready OR settled_to - slot.confirmed_flush_lsn > outbox._max_retained_wal() / 2
+                   ELSE need.reason IS NOT NULL END;
+END $$;
+
+-- Transactions that have written, in any database. A slot waits for them, and keeps their WAL.
+CREATE VIEW outbox._open_writers AS
+    SELECT backend_xid AS transaction, xact_start AS began_at,
+           format('the transaction of process %s in database %I', pid, datname) AS title,
+           format(E'-- Let it end, or roll it back:\nSELECT pg_catalog.pg_terminate_backend(%s);', pid) AS fix
+    FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND datname IS NOT NULL AND pid <> pg_backend_pid()
+    UNION ALL
+    SELECT transaction, prepared, format('prepared transaction %L in database %I', gid, database),
+           format(E'-- In its database, commit it, or:\nROLLBACK PREPARED %L;', gid)
+    FROM pg_prepared_xacts;
+
+CREATE FUNCTION outbox._transaction_problems(max_lag interval) RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM outbox.status WHERE state = 'starting' AND relay_pid IS NOT NULL) THEN
+        RETURN QUERY
+            SELECT 'error', 'slot_waiting', s.name::text COLLATE "default",
+                   format('stream "%s" cannot create its slot until %s ends, which has been open for %s',
+                          s.name, w.title, date_trunc('second', clock_timestamp() - w.began_at)),
+                   w.fix, s.owner::oid
+            FROM outbox._streams s JOIN outbox.status t ON t.stream = s.name
+            JOIN pg_locks l ON l.pid = t.relay_pid AND NOT l.granted
+            JOIN outbox._open_writers w ON w.transaction = l.transactionid
+            WHERE t.state = 'starting' AND w.began_at < clock_timestamp() - least(max_lag, interval '1s');
+    END IF;
+    RETURN QUERY
+        SELECT 'warning', 'long_transaction', w.transaction::text,
+               format('%s has been open for %s. Until it ends, slots keep all WAL since, and retention all rows',
+                      w.title, date_trunc('second', clock_timestamp() - w.began_at)),
+               w.fix, NULL::oid
+        FROM outbox._open_writers w
+        WHERE clock_timestamp() - w.began_at > 10 * max_lag
+          AND EXISTS (SELECT FROM outbox._live_states WHERE slot_is_ready);
+END $$;
