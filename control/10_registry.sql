@@ -109,7 +109,9 @@ SELECT c.relation, c.event_type, c.outbox, c.operations, coalesce(c.columns, '{*
           AND refclassid = 'pg_proc'::regclass AND refobjid <> tgfoid LIMIT 1) AS transform,
        c.include_before, c.aggregate, c.query,
        EXISTS (SELECT FROM pg_trigger
-               WHERE tgrelid = c.relation AND tgname = c.trigger_name AND tgenabled IN ('O', 'A')) AS enabled
+               WHERE tgrelid = c.relation AND tgname = c.trigger_name AND tgenabled IN ('O', 'A')) AS enabled,
+       coalesce(c.arguments ->> 'on_truncate',
+                CASE WHEN c.aggregate OR 'delete' = ANY (c.operations) THEN 'delete' ELSE 'ignore' END) AS on_truncate
 FROM outbox._captures c,
      LATERAL (SELECT jsonb_object_agg(kind, substring(pg_get_triggerdef(oid)
                          FROM 'WHEN [(][(]false AND [(](.*) IS TRUE[)][)][)] EXECUTE FUNCTION')) AS predicates
@@ -118,7 +120,7 @@ FROM outbox._captures c,
 
 CREATE VIEW outbox.captures AS
 SELECT relation, event_type, outbox, operations, columns, payload_names, key_columns, condition, update_when,
-       deleted_when, transform, include_before, enabled
+       deleted_when, transform, include_before, enabled, on_truncate
 FROM outbox._capture_overview WHERE NOT aggregate;
 COMMENT ON VIEW outbox.captures IS 'A row per capture, with its columns and predicates under today''s names';
 
