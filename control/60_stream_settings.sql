@@ -27,7 +27,8 @@ RETURN (SELECT jsonb_object_agg(key, value) FROM jsonb_each(options)
 
 -- All others are the format's.
 CREATE FUNCTION outbox._stream_option_names() RETURNS text[]
-LANGUAGE sql IMMUTABLE RETURN '{batch_size,dead_letter_topic,encryption_key,on_slot_loss,tables}'::text[];
+LANGUAGE sql IMMUTABLE
+RETURN '{batch_size,dead_letter_topic,encryption_key,on_slot_loss,tables,unlisted_tables}'::text[];
 
 CREATE VIEW outbox._stream_options AS
     SELECT name AS stream, options || coalesce((
@@ -130,6 +131,8 @@ BEGIN
     END IF;
     PERFORM outbox._check_names('on_slot_loss', array_remove(ARRAY[options ->> 'on_slot_loss'], NULL),
                                 '{recover,stop}');
+    PERFORM outbox._check_names('unlisted_tables', array_remove(ARRAY[options ->> 'unlisted_tables'], NULL),
+                                '{send,drop}');
     PERFORM outbox._check_policy(options, sink_kind);
     FOR overrides IN SELECT value FROM jsonb_each(options -> 'tables') LOOP
         PERFORM outbox._check_names('table option', ARRAY(SELECT jsonb_object_keys(overrides)),
