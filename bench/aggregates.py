@@ -60,10 +60,13 @@ STEPS = {
         END LOOP; END $$""",
     "an update of all orders": "UPDATE {schema}.orders SET status = 'paid'",
 }
+# As a replica, so that no row becomes a delete event.
+EMPTY = "SET LOCAL session_replication_role = replica; TRUNCATE {schema}.orders, {events} CASCADE"
 
 
 def microseconds_per_root(db: Database, schema: str, events: str | None, roots: int) -> list[float]:
-    db.execute(f"TRUNCATE {schema}.orders, {events or f'{schema}.lines'} CASCADE; CHECKPOINT")
+    db.execute(EMPTY.format(schema=schema, events=events or f"{schema}.lines"))
+    db.execute("CHECKPOINT")
     costs = []
     for statement in STEPS.values():
         start = time.perf_counter()
@@ -84,7 +87,7 @@ def require_same_documents(db: Database) -> None:
 
 def peak_megabytes(db: Database, schema: str, events: str | None, roots: int) -> float:
     """Of a new backend, while one transaction inserts that many roots."""
-    db.execute(f"TRUNCATE {schema}.orders, {events or f'{schema}.lines'} CASCADE")
+    db.execute(EMPTY.format(schema=schema, events=events or f"{schema}.lines"))
     insert = f"""INSERT INTO {schema}.orders
                  SELECT n, 'customer-' || n, 'placed', 0 FROM (SELECT generate_series(1, {roots})) s (n)"""
     with db.connect() as writer, ThreadPoolExecutor() as pool:

@@ -32,7 +32,9 @@ class Cost(NamedTuple):
 
 
 def cost_per_row(db: Database, statement: str, table: str, events: str | None, rows: int) -> Cost:
-    db.execute(f"TRUNCATE {table}, {events or table}; CHECKPOINT")
+    # As a replica, so that no row becomes a delete event.
+    db.execute(f"SET LOCAL session_replication_role = replica; TRUNCATE {table}, {events or table}")
+    db.execute("CHECKPOINT")
     position = db.value("SELECT pg_current_wal_insert_lsn()")
     start = time.perf_counter()
     db.execute(statement.format(table=table, rows=rows))

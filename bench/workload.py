@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness.cluster import Cluster, Settings
 from harness.database import Database
+from harness.releases import ReleasedCluster
 
 EVENT_TYPE = "order.created"
 PUBLICATION = "orders"
@@ -13,12 +14,18 @@ PUBLICATION = "orders"
 
 @contextmanager
 def order_database(
-    settings: Settings, plugins: Sequence[str] = (), env: Mapping[str, str] | None = None
+    settings: Settings,
+    plugins: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    release: str | None = None,
 ) -> Iterator[Database]:
     # Vacuum and checkpoints would land in one contender's turn.
     quiet = {"autovacuum": "off", "checkpoint_timeout": "1h", "max_wal_size": "20GB"}
     realistic = {"fsync": "on", "shared_buffers": "256MB"}
-    with Cluster({**quiet, **realistic, **settings}, plugins=plugins, env=env) as cluster:
+    chosen = {**quiet, **realistic, **settings}
+    with (
+        ReleasedCluster(release, chosen) if release else Cluster(chosen, plugins=plugins, env=env) as cluster
+    ):
         db = cluster.create_database()
         db.execute(Path(__file__).with_name("workload.sql").read_text())
         db.execute(

@@ -176,14 +176,49 @@ BEGIN
     END IF;
 END $$;
 
+-- Replacing a trigger undoes ENABLE ALWAYS and DISABLE, on each partition too, so they are done again.
+CREATE FUNCTION outbox._replace_trigger(relation regclass, name text, definition text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    choices text[] := ARRAY(
+        SELECT format('ALTER TABLE ONLY %s %s TRIGGER %I', member,
+                      CASE tgenabled WHEN 'A' THEN 'ENABLE ALWAYS' WHEN 'R' THEN 'ENABLE REPLICA' ELSE 'DISABLE' END, name)
+        FROM outbox._family(relation) member JOIN pg_trigger ON tgrelid = member AND tgname = name
+        WHERE tgenabled <> 'O');
+    choice text;
+BEGIN
+    EXECUTE format('CREATE OR REPLACE TRIGGER %I %s', name, definition);
+    FOREACH choice IN ARRAY choices LOOP
+        EXECUTE choice;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION outbox._create_truncate_trigger(relation regclass, name text, event_type text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._replace_trigger(relation, name || ':truncate',
+        format('BEFORE TRUNCATE ON %s EXECUTE FUNCTION outbox.capture_change(%L)', relation, event_type));
+END $$;
+
 CREATE FUNCTION outbox._create_triggers(relation regclass, name text, operations text[], event_type text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER %s ON %s FOR EACH ROW '
-                   'EXECUTE FUNCTION outbox.capture_change(%L)',
-                   name, array_to_string(outbox._checked_operations(operations), ' OR '), relation, event_type);
-    EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER TRUNCATE ON %s EXECUTE FUNCTION outbox.capture_change(%L)',
-                   name || ':truncate', relation, event_type);
+    PERFORM outbox._replace_trigger(relation, name,
+        format('AFTER %s ON %s FOR EACH ROW EXECUTE FUNCTION outbox.capture_change(%L)',
+               array_to_string(outbox._checked_operations(operations), ' OR '), relation, event_type));
+    PERFORM outbox._create_truncate_trigger(relation, name, event_type);
+END $$;
+
+-- What to store for an on_truncate. "delete" is the default, so that a repeated call may name it or not.
+CREATE FUNCTION outbox._checked_on_truncate(given text, operations text[], aggregate boolean) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._check_names('on_truncate', array_remove(ARRAY[given], NULL), '{delete,event,ignore}');
+    IF given = 'delete' AND 'delete' <> ALL (operations) AND NOT aggregate THEN
+        PERFORM outbox._fail('22023', format('on_truncate "delete" would add no event with operations %s', operations),
+                             'Add delete to operations, or use on_truncate => ''event''.');
+    END IF;
+    RETURN nullif(given, 'delete');
 END $$;
 
 CREATE FUNCTION outbox._make_room_for_before(capture outbox._captures) RETURNS void

@@ -10,7 +10,8 @@ BEGIN
     PERFORM outbox._settle_aggregate(capture);
     capture.arguments := capture.arguments || changes;
     capture.operations := outbox._checked_operations(outbox._text_array(capture.arguments -> 'operations'));
-    capture.arguments := capture.arguments || jsonb_build_object('operations', capture.operations);
+    capture.arguments := capture.arguments || jsonb_build_object('operations', capture.operations, 'on_truncate',
+        outbox._checked_on_truncate(capture.arguments ->> 'on_truncate', capture.operations, capture.aggregate));
     capture.predicates := ARRAY(SELECT kind FROM unnest(outbox._predicate_kinds()) kind
                                 WHERE capture.arguments ->> kind IS NOT NULL);
     IF changes ? 'columns' THEN
@@ -30,8 +31,7 @@ BEGIN
     PERFORM outbox._set_predicate(capture, kind, changes ->> kind)
     FROM unnest(outbox._predicate_kinds()) kind WHERE changes ? kind;
     PERFORM outbox._check_row_comparison(capture);
-    -- Replacing a trigger also undoes ENABLE ALWAYS and DISABLE, so it is not done without need.
-    IF changes ?| '{operations,deleted_when}' THEN
+    IF changes ?| '{operations,deleted_when,on_truncate}' THEN
         -- A soft delete, its undoing and a key's change are updates. Any change can count towards an aggregate's event.
         PERFORM outbox._create_triggers(capture.relation, capture.trigger_name, capture.operations || CASE
             WHEN capture.aggregate THEN '{insert,update,delete}'::text[]
@@ -115,11 +115,13 @@ RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
     capture outbox._captures := outbox._chosen_capture(relation, event_type, false);
 BEGIN
+    wanted := wanted || jsonb_build_object('on_truncate',
+        outbox._checked_on_truncate(wanted ->> 'on_truncate', outbox._text_array(wanted -> 'operations'), aggregate));
     PERFORM outbox._check_kind(capture, aggregate);
     IF capture.relation IS NULL THEN
         capture := outbox._new_capture(relation, event_type, aggregate);
         PERFORM outbox._configure_capture(capture, wanted);
-    ELSIF replace AND capture.arguments <> wanted THEN
+    ELSIF replace AND outbox._differences(capture.arguments, wanted) <> '{}' THEN
         PERFORM outbox._configure_capture(capture,
             (SELECT jsonb_object_agg(name, wanted -> name)
              FROM unnest(outbox._differences(capture.arguments, wanted)) name));
@@ -130,20 +132,22 @@ BEGIN
 END $$;
 
 CREATE FUNCTION outbox._capture_settings(operations text[], columns text[], key_columns text[], condition text,
-                                         update_when text, deleted_when text, transform text, include_before boolean)
+                                         update_when text, deleted_when text, transform text, include_before boolean,
+                                         on_truncate text)
 RETURNS jsonb LANGUAGE sql STABLE
 RETURN jsonb_build_object('operations', operations, 'columns', columns, 'key_columns', key_columns,
                           'condition', condition, 'update_when', update_when, 'deleted_when', deleted_when,
-                          'transform', transform, 'include_before', include_before);
+                          'transform', transform, 'include_before', include_before, 'on_truncate', on_truncate);
 
 CREATE FUNCTION outbox._capture(relation regclass, event_type text, operations text[], columns text[],
                                 key_columns text[], condition text, update_when text, deleted_when text,
-                                transform text, backfill boolean, include_before boolean, replace boolean)
+                                transform text, backfill boolean, include_before boolean, replace boolean,
+                                on_truncate text DEFAULT NULL)
 RETURNS regclass LANGUAGE plpgsql AS $$
 BEGIN
     RETURN outbox._declare_capture(relation, event_type, false,
         outbox._capture_settings(outbox._checked_operations(operations), columns, key_columns, condition, update_when,
-                                 deleted_when, transform, include_before IS TRUE)
+                                 deleted_when, transform, include_before IS TRUE, on_truncate)
             || jsonb_build_object('backfill', backfill IS TRUE),
         replace);
 END $$;
@@ -152,13 +156,13 @@ CREATE FUNCTION outbox.capture(
     relation regclass, event_type text, operations text[] DEFAULT '{insert,update,delete}', columns text[] DEFAULT NULL,
     key_columns text[] DEFAULT NULL, condition text DEFAULT NULL, update_when text DEFAULT NULL,
     deleted_when text DEFAULT NULL, transform text DEFAULT NULL, backfill boolean DEFAULT false,
-    include_before boolean DEFAULT false, replace boolean DEFAULT false)
+    include_before boolean DEFAULT false, replace boolean DEFAULT false, on_truncate text DEFAULT NULL)
 RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.capture IS 'Turns the changes of a table into events, and returns their outbox';
 
 CREATE FUNCTION outbox._alter_capture(relation regclass, event_type text, operations text[], columns text[],
                                       key_columns text[], condition text, update_when text, deleted_when text,
-                                      transform text, include_before boolean, reset text[])
+                                      transform text, include_before boolean, reset text[], on_truncate text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     capture outbox._captures := outbox._chosen_capture(relation, event_type, true);
@@ -166,7 +170,7 @@ BEGIN
     PERFORM outbox._check_kind(capture, false);
     PERFORM outbox._configure_capture(capture, outbox._alterations(
         outbox._capture_settings(operations, columns, key_columns, condition, update_when, deleted_when, transform,
-                                 include_before),
+                                 include_before, on_truncate),
         reset, '{"operations": ["insert", "update", "delete"], "include_before": false}'));
 END $$;
 
@@ -174,7 +178,7 @@ CREATE FUNCTION outbox.alter_capture(
     relation regclass, event_type text, operations text[] DEFAULT NULL, columns text[] DEFAULT NULL,
     key_columns text[] DEFAULT NULL, condition text DEFAULT NULL, update_when text DEFAULT NULL,
     deleted_when text DEFAULT NULL, transform text DEFAULT NULL, include_before boolean DEFAULT NULL,
-    reset text[] DEFAULT NULL)
+    reset text[] DEFAULT NULL, on_truncate text DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.alter_capture IS 'Changes which changes and columns a capture copies';
 

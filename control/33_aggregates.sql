@@ -91,11 +91,17 @@ BEGIN
     RETURN entry;
 END $$;
 
-CREATE FUNCTION outbox._add_child(entry outbox._aggregate_children) RETURNS void
+-- A child that is there already keeps its columns and their names. Today's would publish what was added since.
+CREATE FUNCTION outbox._save_child(entry outbox._aggregate_children) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO outbox._aggregate_children SELECT entry.*;
-    PERFORM outbox._create_triggers(entry.child, entry.trigger_name, '{insert,update,delete}', entry.event_type);
+    UPDATE outbox._aggregate_children
+    SET (place, parent, link_columns, parent_columns, order_columns) =
+        (entry.place, entry.parent, entry.link_columns, entry.parent_columns, entry.order_columns)
+    WHERE (relation, event_type, child) = (entry.relation, entry.event_type, entry.child);
+    IF NOT FOUND THEN
+        INSERT INTO outbox._aggregate_children SELECT entry.*;
+    END IF;
     IF NOT EXISTS (SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
                    WHERE indrelid = entry.child AND attname = ANY (entry.link_columns) AND indpred IS NULL) THEN
         RAISE NOTICE 'each event will read all of table %, because its foreign key has no index', entry.child
@@ -118,14 +124,14 @@ BEGIN
         tables := tables || child;
     END LOOP;
 
-    PERFORM outbox._remove_child(c) FROM outbox._children(capture) c;
+    PERFORM outbox._remove_child(c) FROM outbox._children(capture) c WHERE c.child <> ALL (tables);
     -- A schema-only dump leaves triggers without their rows.
     PERFORM outbox._drop_trigger(tgrelid, tgname) FROM pg_trigger t
     WHERE tgrelid = ANY (tables) AND tgparentid = 0
       AND starts_with(tgname, format('%s%s:child~', outbox._trigger_prefix(), left(capture.event_type, 31)))
       AND NOT EXISTS (SELECT FROM outbox._aggregate_children c
                       WHERE c.child = tgrelid AND starts_with(tgname, c.trigger_name));
-    PERFORM outbox._add_child(outbox._linked_child(capture, named.child, named.link, tables))
+    PERFORM outbox._save_child(outbox._linked_child(capture, named.child, named.link, tables))
     FROM unnest(given) name, outbox._named_child(name) named;
 
     PERFORM outbox._fail('42830', format('no foreign keys lead from table %s to %s', c.child, capture.relation),
@@ -192,6 +198,10 @@ BEGIN
     IF changes ? 'children' THEN
         PERFORM outbox._set_children(capture, outbox._text_array(changes -> 'children'));
     END IF;
+    IF changes ?| '{children,on_truncate}' THEN
+        PERFORM outbox._create_triggers(child, trigger_name, '{insert,update,delete}', event_type)
+        FROM outbox._children(capture);
+    END IF;
     IF changes ? 'query' THEN
         PERFORM outbox._drop_query(capture.query);
         capture.query := CASE WHEN changes ->> 'query' IS NOT NULL
@@ -202,48 +212,51 @@ BEGIN
 END $$;
 
 CREATE FUNCTION outbox._aggregate_settings(children text[], query text, operations text[], condition text,
-                                           deleted_when text, columns text[])
+                                           deleted_when text, columns text[], on_truncate text)
 RETURNS jsonb LANGUAGE sql STABLE
 RETURN jsonb_build_object('children', ARRAY(SELECT unnest(children)), 'query', query, 'operations', operations,
-                          'condition', condition, 'deleted_when', deleted_when, 'columns', columns)
+                          'condition', condition, 'deleted_when', deleted_when, 'columns', columns,
+                          'on_truncate', on_truncate)
     || CASE WHEN children IS NULL THEN '{"children": null}' ELSE '{}'::jsonb END;
 
 CREATE FUNCTION outbox._capture_aggregate(relation regclass, event_type text, children text[], query text,
                                           operations text[], condition text, deleted_when text, backfill boolean,
-                                          columns text[], replace boolean)
+                                          columns text[], replace boolean, on_truncate text)
 RETURNS regclass LANGUAGE plpgsql AS $$
 BEGIN
     RETURN outbox._declare_capture(relation, event_type, true,
         outbox._aggregate_settings(coalesce(children, '{}'), query, outbox._checked_operations(operations), condition,
-                                   deleted_when, columns) || jsonb_build_object('backfill', backfill IS TRUE),
+                                   deleted_when, columns, on_truncate)
+            || jsonb_build_object('backfill', backfill IS TRUE),
         replace);
 END $$;
 
 CREATE FUNCTION outbox.capture_aggregate(
     relation regclass, event_type text, children text[] DEFAULT '{}', query text DEFAULT NULL,
     operations text[] DEFAULT '{insert,update,delete}', condition text DEFAULT NULL, deleted_when text DEFAULT NULL,
-    backfill boolean DEFAULT false, columns text[] DEFAULT NULL, replace boolean DEFAULT false)
+    backfill boolean DEFAULT false, columns text[] DEFAULT NULL, replace boolean DEFAULT false,
+    on_truncate text DEFAULT NULL)
 RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.capture_aggregate IS
     'Sends each changed root row with its children, once per transaction, and returns their outbox';
 
 CREATE FUNCTION outbox._alter_aggregate(relation regclass, event_type text, children text[], query text,
                                         operations text[], condition text, deleted_when text, columns text[],
-                                        reset text[])
+                                        reset text[], on_truncate text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     capture outbox._captures := outbox._chosen_capture(relation, event_type, true);
 BEGIN
     PERFORM outbox._check_kind(capture, true);
     PERFORM outbox._configure_capture(capture, outbox._alterations(
-        outbox._aggregate_settings(children, query, operations, condition, deleted_when, columns),
+        outbox._aggregate_settings(children, query, operations, condition, deleted_when, columns, on_truncate),
         reset, '{"operations": ["insert", "update", "delete"], "children": []}'));
 END $$;
 
 CREATE FUNCTION outbox.alter_aggregate(
     relation regclass, event_type text, children text[] DEFAULT NULL, query text DEFAULT NULL,
     operations text[] DEFAULT NULL, condition text DEFAULT NULL, deleted_when text DEFAULT NULL,
-    columns text[] DEFAULT NULL, reset text[] DEFAULT NULL)
+    columns text[] DEFAULT NULL, reset text[] DEFAULT NULL, on_truncate text DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.alter_aggregate IS 'Changes what an aggregate holds, and when it is sent';
 
@@ -263,7 +276,7 @@ COMMENT ON FUNCTION outbox.drop_aggregate IS 'Stops sending an aggregate; the ou
 CREATE VIEW outbox.aggregates AS
 SELECT o.relation, o.event_type, o.outbox, coalesce(c.children, '{}') AS children, outbox._query_text(o.query) AS query,
        o.operations, o.condition, o.deleted_when, o.columns, o.payload_names, o.key_columns,
-       o.enabled AND c.enabled IS NOT FALSE AS enabled
+       o.enabled AND c.enabled IS NOT FALSE AS enabled, o.on_truncate
 FROM outbox._capture_overview o,
      LATERAL (SELECT array_agg(format('%s(%s)', child, (SELECT string_agg(quote_ident(name), ', ')
                                                         FROM unnest(link_columns) name)) ORDER BY place) AS children,

@@ -3,11 +3,9 @@
 #include <algorithm>
 
 #include "extension/arrays.hpp"
-#include "pg/extension_version.hpp"
 #include "pg/partitions.hpp"
 
 extern "C" {
-#include "access/table.h"
 #include "executor/spi.h"
 #include "utils/datum.h"
 #include "utils/rel.h"
@@ -77,7 +75,7 @@ const Capture* Capture::find(Relation table, const Trigger& trigger) {
         const Capture* found = nullptr;
         scan_configuration("_captures", [&](const ConfigurationRow& row) {
             if (is_trigger_of(row, DatumGetObjectId(row.required("relation")), table, trigger))
-                found = new (palloc(sizeof(Capture))) Capture(row, RelationGetDescr(table));
+                found = new (palloc(sizeof(Capture))) Capture(row, table);
         });
         return found;
     });
@@ -88,13 +86,13 @@ const Capture* Capture::named(Relation table, const char* event_type) {
         const Capture* found = nullptr;
         scan_configuration("_captures", [&](const ConfigurationRow& row) {
             if (row.is_about(RelationGetRelid(table), event_type))
-                found = new (palloc(sizeof(Capture))) Capture(row, RelationGetDescr(table));
+                found = new (palloc(sizeof(Capture))) Capture(row, table);
         });
         return found;
     });
 }
 
-Capture::Capture(const ConfigurationRow& row, TupleDesc descriptor)
+Capture::Capture(const ConfigurationRow& row, Relation table)
     : relation_(DatumGetObjectId(row.required("relation"))),
       outbox_(DatumGetObjectId(row.required("outbox"))),
       event_type_(TextDatumGetCString(row.required("event_type"))),
@@ -102,9 +100,13 @@ Capture::Capture(const ConfigurationRow& row, TupleDesc descriptor)
       aggregate_(DatumGetBool(row.required("aggregate"))),
       include_before_(DatumGetBool(row.required("include_before"))),
       operations_(array_strings(row.required("operations"))),
-      predicates_(array_strings(row.required("predicates"))), payload_(payload_writer(row, descriptor)),
-      key_columns_(column_indexes(row.required("key_columns"), descriptor)),
-      key_writers_(static_cast<pg::ValueWriter*>(palloc(key_columns_.size() * sizeof(pg::ValueWriter)))) {
+      predicates_(array_strings(row.required("predicates"))),
+      payload_(payload_writer(row, RelationGetDescr(table))),
+      key_columns_(column_indexes(row.required("key_columns"), RelationGetDescr(table))),
+      key_writers_(static_cast<pg::ValueWriter*>(palloc(key_columns_.size() * sizeof(pg::ValueWriter)))),
+      uniqueness_(key_uniqueness(table, relation_, key_columns_)),
+      follows_keys_(!key_columns_.empty() && has_operation(insertion.name) && has_operation(deletion.name)) {
+    TupleDesc descriptor = RelationGetDescr(table);
     for (std::size_t i = 0; i < key_columns_.size(); ++i)
         new (&key_writers_[i])
             pg::ValueWriter(TupleDescAttr(descriptor, key_columns_[i])->atttypid, CurrentMemoryContext);
@@ -144,13 +146,6 @@ NullableDatum Capture::key(TupleTableSlot* row) const {
         }
         out.append(']');
     });
-}
-
-void Capture::add(const NewEvent& event) const {
-    pg::make_way_for_update();
-    Relation outbox = table_open(outbox_, RowExclusiveLock);
-    add_event(outbox, event, outbox->rd_rel->relowner);
-    table_close(outbox, NoLock);
 }
 
 } // namespace outbox

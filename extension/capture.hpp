@@ -3,7 +3,8 @@
 #include "pg/value_writer.hpp"
 
 #include "extension/configuration.hpp"
-#include "extension/outbox_table.hpp"
+#include "extension/event_target.hpp"
+#include "extension/key_uniqueness.hpp"
 
 extern "C" {
 #include "executor/tuptable.h"
@@ -21,6 +22,7 @@ inline constexpr Operation insertion = {"insert", "create"};
 inline constexpr Operation update = {"update", "update"};
 inline constexpr Operation deletion = {"delete", "delete"};
 inline constexpr const char* snapshot_op = "snapshot";
+inline constexpr const char* truncate_op = "truncate";
 
 // An insert has no row before, and a delete none after.
 struct ChangedRow {
@@ -40,8 +42,6 @@ bool keeps_values(ChangedRow change, std::span<const int> columns);
 // Whether `trigger` on `table` is, or was cloned from, the one that a row's `trigger_name` names on `owner`.
 bool is_trigger_of(const ConfigurationRow& row, Oid owner, Relation table, const Trigger& trigger);
 
-void warn_of_truncate(Relation table, const Trigger& trigger);
-
 // A row of outbox._captures, prepared for one table or partition. Plain data, used inside pg::call().
 class Capture {
 public:
@@ -59,16 +59,18 @@ public:
     bool includes_before() const { return include_before_; }
     bool runs_user_code() const { return !predicates_.empty(); }
     std::span<const int> key_columns() const { return key_columns_; }
+    KeyUniqueness uniqueness() const { return uniqueness_; }
+    // Whether its events tell when a key comes and when it goes, so that consumers can keep rows by key.
+    bool follows_keys() const { return follows_keys_; }
     bool has_operation(std::string_view operation) const;
     bool has_predicate(std::string_view kind) const;
 
     void write_payload(Buffer& out, TupleTableSlot* row) const;
     NullableDatum payload(TupleTableSlot* row) const;
     NullableDatum key(TupleTableSlot* row) const;
-    void add(const NewEvent& event) const;
 
 private:
-    Capture(const ConfigurationRow& row, TupleDesc descriptor);
+    Capture(const ConfigurationRow& row, Relation table);
 
     Oid relation_;
     Oid outbox_;
@@ -81,6 +83,8 @@ private:
     pg::RowWriter payload_;
     std::span<const int> key_columns_;
     pg::ValueWriter* key_writers_;
+    KeyUniqueness uniqueness_;
+    bool follows_keys_;
 };
 
 } // namespace outbox

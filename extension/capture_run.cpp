@@ -56,29 +56,34 @@ const Operation* CaptureRun::classify(ChangedRow change) const {
 }
 
 // Consumers keep rows by key, so they must learn that the old one is gone.
-void CaptureRun::add_change(ChangedRow change) const {
-    if (change.is_update() && !keeps_values(change, capture_->key_columns()) &&
-        capture_->has_operation(insertion.name) && capture_->has_operation(deletion.name)) {
-        add_event_of({change.before, nullptr});
-        add_event_of({nullptr, change.after});
+void CaptureRun::add_change(Relation table, ChangedRow change, WaitingEvents* waiting) const {
+    if (change.is_update() && capture_->follows_keys() && !keeps_values(change, capture_->key_columns())) {
+        add_change_of_key(table, {change.before, nullptr}, waiting);
+        add_change_of_key(table, {nullptr, change.after}, waiting);
     } else {
-        add_event_of(change);
+        add_change_of_key(table, change, waiting);
     }
 }
 
-void CaptureRun::add_event_of(ChangedRow change) const {
+void CaptureRun::add_change_of_key(Relation table, ChangedRow change, WaitingEvents* waiting) const {
     const Operation* operation =
         OidIsValid(owner_) ? pg::run_as(owner_, [&] { return classify(change); }) : plain_operation(change);
-    if (operation == nullptr || !capture_->has_operation(operation->name))
-        return;
+    if (operation != nullptr && capture_->has_operation(operation->name))
+        add_events(*operation, change, EventTarget(waiting));
+    if (waiting != nullptr)
+        waiting->note_change(*capture_, table, change,
+                             operation != nullptr ? *operation : *plain_operation(change));
+}
+
+void CaptureRun::add_events(const Operation& operation, ChangedRow change, EventTarget target) const {
     if (transform_) {
-        pg::run_as(owner_, [&] { transform_->apply(operation->op, change); });
+        pg::run_as(owner_, [&] { transform_->apply(operation.op, change, target); });
         return;
     }
-    NewEvent event{operation->op, capture_->payload(change.latest()), capture_->key(change.latest())};
+    NewEvent event{operation.op, capture_->payload(change.latest()), capture_->key(change.latest())};
     if (capture_->includes_before() && change.is_update())
         event.payload_before = capture_->payload(change.before);
-    capture_->add(event);
+    target.add(capture_->outbox(), event);
 }
 
 std::uint64_t CaptureRun::add_snapshot(TupleTableSlot* row, OutboxWriter& outbox) const {
@@ -86,7 +91,7 @@ std::uint64_t CaptureRun::add_snapshot(TupleTableSlot* row, OutboxWriter& outbox
     if ((condition_ || deleted_when_) && pg::run_as(owner_, [&] { return classify(change); }) == nullptr)
         return 0;
     if (transform_)
-        return pg::run_as(owner_, [&] { return transform_->apply(snapshot_op, change); });
+        return pg::run_as(owner_, [&] { return transform_->apply(snapshot_op, change, EventTarget()); });
     outbox.add({snapshot_op, capture_->payload(row), capture_->key(row)});
     return 1;
 }

@@ -3,6 +3,7 @@
 #include "extension/capture.hpp"
 #include "extension/predicate.hpp"
 #include "extension/transform.hpp"
+#include "extension/waiting_events.hpp"
 
 namespace outbox {
 
@@ -17,12 +18,14 @@ public:
     bool is_softly_deleted(TupleTableSlot* row) const;
 
     // These are for a capture that is no aggregate.
-    void add_change(ChangedRow change) const;
+    // `waiting` is null if the events can be added at once.
+    void add_change(Relation table, ChangedRow change, WaitingEvents* waiting) const;
     // Returns the number of events.
     std::uint64_t add_snapshot(TupleTableSlot* row, OutboxWriter& outbox) const;
 
 private:
-    void add_event_of(ChangedRow change) const;
+    void add_change_of_key(Relation table, ChangedRow change, WaitingEvents* waiting) const;
+    void add_events(const Operation& operation, ChangedRow change, EventTarget target) const;
     const Operation* classify(ChangedRow change) const;
 
     const Capture* capture_;

@@ -1,7 +1,8 @@
 #include "extension/change_log.hpp"
 
+#include "pg/guard.hpp"
+
 extern "C" {
-#include "access/xact.h"
 #include "utils/resowner.h"
 }
 
@@ -10,7 +11,21 @@ namespace {
 
 constexpr std::size_t bytes_in_memory = std::size_t{256} * 1024;
 
+std::vector<ChangeLog*> open_logs;
+
 } // namespace
+
+ChangeLog::ChangeLog() {
+    static bool registered = false;
+    if (!registered)
+        pg::call([] { RegisterSubXactCallback(after_subtransaction, nullptr); });
+    registered = true;
+    open_logs.push_back(this);
+}
+
+ChangeLog::~ChangeLog() {
+    std::erase(open_logs, this);
+}
 
 void ChangeLog::mark() {
     const SubTransactionId id = GetCurrentSubTransactionId();
@@ -75,6 +90,28 @@ char* ChangeLog::read(std::uint64_t& position) {
     return record;
 }
 
+void ChangeLog::shrink(std::uint64_t size) noexcept {
+    spilled_ = std::min(spilled_, size);
+    recent_.truncate(size - spilled_);
+    last_length_ = 0;
+}
+
+void ChangeLog::forget_all() {
+    mark();
+    shrink(marks_.back().size);
+    untaken_ = size();
+}
+
+void ChangeLog::after_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
+                                     void* /*argument*/) {
+    for (ChangeLog* log : open_logs) {
+        if (event == SUBXACT_EVENT_COMMIT_SUB)
+            log->commit_subtransaction(id, parent);
+        if (event == SUBXACT_EVENT_ABORT_SUB)
+            log->abort_subtransaction(id);
+    }
+}
+
 void ChangeLog::commit_subtransaction(SubTransactionId id, SubTransactionId parent) noexcept {
     if (marks_.empty() || marks_.back().id != id)
         return;
@@ -87,17 +124,15 @@ void ChangeLog::commit_subtransaction(SubTransactionId id, SubTransactionId pare
 void ChangeLog::abort_subtransaction(SubTransactionId id) noexcept {
     if (marks_.empty() || marks_.back().id != id)
         return;
-    const Mark& before = marks_.back();
-    spilled_ = std::min(spilled_, before.size);
-    recent_.truncate(before.size - spilled_);
-    untaken_ = before.untaken;
-    last_length_ = 0;
+    shrink(marks_.back().size);
+    untaken_ = marks_.back().untaken;
     marks_.pop_back();
 }
 
-void ChangeLog::close() {
-    if (file_ != nullptr)
-        BufFileClose(std::exchange(file_, nullptr));
+void ChangeLog::close_all() {
+    for (ChangeLog* log : open_logs)
+        if (log->file_ != nullptr)
+            BufFileClose(std::exchange(log->file_, nullptr));
 }
 
 } // namespace outbox

@@ -7,12 +7,27 @@
 #include "common/buffer.hpp"
 
 extern "C" {
+#include "access/xact.h"
 #include "storage/buffile.h"
 }
 
 namespace outbox {
 
-// Records that one transaction keeps for its end. They move to a temporary file once there are many, and a
+// For the fixed part of a record. It has no padding, whose bytes would be undefined.
+template <typename Plain>
+std::string_view bytes_of(const Plain& value) {
+    static_assert(std::has_unique_object_representations_v<Plain>);
+    return {reinterpret_cast<const char*>(&value), sizeof(value)};
+}
+
+template <typename Plain>
+Plain from_bytes(const char* bytes) {
+    Plain value{};
+    memcpy(&value, bytes, sizeof(value));
+    return value;
+}
+
+// Records that one transaction keeps for later. They move to a temporary file once there are many, and a
 // subtransaction's abort undoes both appending and taking. Used inside pg::call().
 class ChangeLog {
 public:
@@ -20,6 +35,11 @@ public:
         std::uint64_t begin;
         std::uint64_t end;
     };
+
+    ChangeLog();
+    ChangeLog(const ChangeLog&) = delete;
+    ChangeLog& operator=(const ChangeLog&) = delete;
+    ~ChangeLog();
 
     // With `skip_repeat`, nothing happens if the last record that is not yet taken is the same.
     void append(std::string_view record, bool skip_repeat);
@@ -49,10 +69,11 @@ public:
     // The record at `position`, in the current memory context. Moves `position` on to the next.
     char* read(std::uint64_t& position);
 
-    void commit_subtransaction(SubTransactionId id, SubTransactionId parent) noexcept;
-    void abort_subtransaction(SubTransactionId id) noexcept;
-    // Before a commit. An abort closes the file by itself.
-    void close();
+    // Once all records are taken and read: frees the room of those that no rollback can bring back.
+    void forget_all();
+
+    // Before a commit. An abort closes the files by itself.
+    static void close_all();
 
 private:
     using Length = std::uint32_t;
@@ -65,6 +86,10 @@ private:
     };
 
     std::uint64_t size() const { return spilled_ + recent_.size(); }
+    static void after_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void*);
+    void commit_subtransaction(SubTransactionId id, SubTransactionId parent) noexcept;
+    void abort_subtransaction(SubTransactionId id) noexcept;
+    void shrink(std::uint64_t size) noexcept;
     void mark();
     void spill();
     void seek(std::uint64_t position);

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/buffer.hpp"
+#include "extension/change_log.hpp"
 
 extern "C" {
 #include "utils/datum.h"
@@ -34,12 +34,11 @@ struct Header {
 };
 
 inline void write_header(Buffer& out, Header header) {
-    out.append({reinterpret_cast<const char*>(&header), sizeof(header)});
+    out.append(bytes_of(header));
 }
 
 inline Header read_header(char*& record) {
-    Header header{};
-    memcpy(&header, record, sizeof(header));
+    const auto header = from_bytes<Header>(record);
     record += sizeof(header);
     return header;
 }

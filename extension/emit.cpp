@@ -212,11 +212,12 @@ void require_insert(Oid outbox) {
                         quote_identifier(GetUserNameFromId(GetUserId(), false))));
 }
 
-Datum add_as_user(Relation outbox, const NewEvent& event) {
+// Fails if the user may not add an event.
+Oid role_for_adding(Relation outbox) {
     require_insert(RelationGetRelid(outbox));
     // The owner's triggers do not get the caller's rights, unless row security has to know the caller.
     const bool policed = check_enable_rls(RelationGetRelid(outbox), InvalidOid, false) == RLS_ENABLED;
-    return add_event(outbox, event, policed ? GetUserId() : outbox->rd_rel->relowner);
+    return policed ? GetUserId() : outbox->rd_rel->relowner;
 }
 
 NullableDatum key_text(FunctionCallInfo fcinfo) {
@@ -242,24 +243,22 @@ Datum emit(FunctionCallInfo fcinfo, NullableDatum payload) {
     const Candidate& chosen =
         lock_outbox([&]() -> const Candidate& { return find_for_emit(event_type, relation); });
     Relation outbox = table_open(chosen.outbox, NoLock);
-    const Datum id = add_as_user(outbox, {"create", payload, key_text(fcinfo), fcinfo->args[headers_argument],
-                                          fcinfo->args[id_argument]});
+    const NewEvent event{"create", payload, key_text(fcinfo), fcinfo->args[headers_argument],
+                         fcinfo->args[id_argument]};
+    const Datum id = add_event(outbox, event, role_for_adding(outbox));
     table_close(outbox, NoLock);
     return id;
 }
 
 } // namespace
 
-void emit_message(const char* event_type, NewEvent event, Oid own, Oid source) {
+void emit_message(const char* event_type, NewEvent event, Oid own, Oid source, EventTarget target) {
     const Candidate& chosen =
         lock_outbox([&]() -> const Candidate& { return find_for_message(event_type, own, source); });
     if (chosen.op != nullptr)
         event.op = chosen.op;
     Relation outbox = table_open(chosen.outbox, NoLock);
-    if (chosen.outbox == own)
-        add_event(outbox, event, outbox->rd_rel->relowner);
-    else
-        add_as_user(outbox, event);
+    target.add(chosen.outbox, event, chosen.outbox == own ? InvalidOid : role_for_adding(outbox));
     table_close(outbox, NoLock);
 }
 

@@ -7,8 +7,11 @@ namespace outbox {
 void install_commit_hook();
 // Workers leave a database that is about to be dropped, copied, renamed or moved.
 void install_database_hook();
-// TRUNCATE spares undelivered events and warns for a captured table's partition, and changes of roles leave
-// stored code its privileges.
+// Captures know which statements are writing, and add the events that have waited for one to end.
+void install_statement_hooks();
+// Captures and aggregates see the rows that TRUNCATE removes.
+void install_truncate_hook();
+// TRUNCATE spares undelivered events, and changes of roles leave stored code its privileges.
 void install_utility_hook();
 // The text of a statement that sets a sink's options stays out of the log.
 void install_log_hook();

@@ -20,6 +20,9 @@ PG_MODULE_MAGIC;
 PGDLLEXPORT void _PG_init() {
     pg::entry([] {
         pg::define_settings();
+        // A later hook runs first, and the utility hook may wait for a sink before TRUNCATE takes its locks.
+        install_statement_hooks();
+        install_truncate_hook();
         install_log_hook();
         install_utility_hook();
         // pg_upgrade starts both clusters, and neither may publish or write.

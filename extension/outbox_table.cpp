@@ -255,8 +255,8 @@ PG_OUTBOX_FUNCTION(outbox_uuid_v7) {
 
 PG_OUTBOX_FUNCTION(outbox_check_event) {
     const std::string_view op = PG_ARGISNULL(1) ? "create" : outbox::pg::varlena_bytes(PG_GETARG_DATUM(1));
-    if (op != "create" && op != "update" && op != "delete" && op != "snapshot")
-        throw outbox::unknown_name("op", op, {"create", "update", "delete", "snapshot"});
+    if (op != "create" && op != "update" && op != "delete" && op != "snapshot" && op != "truncate")
+        throw outbox::unknown_name("op", op, {"create", "update", "delete", "snapshot", "truncate"});
     outbox::check_event(
         {.op = "", .payload = fcinfo->args[3], .key = fcinfo->args[0], .headers = fcinfo->args[2]});
     PG_RETURN_BOOL(true);

@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "extension/change_emitter.hpp"
-#include "extension/foreign_tables.hpp"
+#include "extension/transaction_end.hpp"
 #include "pg/guard.hpp"
 
 extern "C" {
 #include "access/xact.h"
-#include "utils/portal.h"
 #include "utils/rel.h"
 }
 
@@ -30,39 +29,8 @@ struct Pending {
     Buffer record;
 };
 
-// Users' code runs here after some of the server's own steps towards a commit.
-void finish_transaction(bool prepares) {
-    // A transaction may turn read-only after it has written. An abort resets this by itself.
-    const bool was_read_only = std::exchange(XactReadOnly, false);
-    without_foreign_tables([] { emit_pending_changes(); });
-    XactReadOnly = was_read_only;
-    // A cursor that a function left open must not outlive its resources.
-    PreCommit_Portals(prepares);
-}
-
-void before_commit(XactEvent event, void* /*argument*/) {
-    if (pending == nullptr || (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE))
-        return;
-    pg::entry([&] { finish_transaction(event == XACT_EVENT_PRE_PREPARE); });
-    pending->log.close();
-}
-
-void after_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
-                          void* /*argument*/) {
-    if (pending != nullptr && event == SUBXACT_EVENT_COMMIT_SUB)
-        pending->log.commit_subtransaction(id, parent);
-    if (pending != nullptr && event == SUBXACT_EVENT_ABORT_SUB)
-        pending->log.abort_subtransaction(id);
-}
-
-// The callbacks are registered here, because the library need not be preloaded.
 void start_pending() {
-    static bool registered = false;
-    if (!registered) {
-        RegisterSubXactCallback(after_subtransaction, nullptr);
-        RegisterXactCallback(before_commit, nullptr);
-        registered = true;
-    }
+    watch_transaction_end();
     if (pending == nullptr)
         pending = pg::make_in<Pending>(TopTransactionContext);
 }
@@ -85,7 +53,7 @@ template <typename Take>
 std::uint64_t emit_in_rounds(Take take) {
     constexpr int most_rounds = 100;
     std::uint64_t events = 0;
-    for (int round = 0; pending != nullptr && pending->log.has_untaken(); ++round) {
+    for (int round = 0; has_pending_changes(); ++round) {
         const ChangeLog::Range range = take();
         if (range.begin == range.end)
             break;
@@ -113,14 +81,6 @@ void emit_changes_of(Oid root, std::string_view event_type) {
     });
 }
 
-// A row of outbox._aggregate_children, for one table or partition.
-struct ChildLink {
-    Oid root = InvalidOid;
-    const char* event_type = nullptr;
-    Oid child = InvalidOid;
-    std::span<const int> columns;
-};
-
 } // namespace
 
 ChangeRecorder ChangeRecorder::for_root(const CaptureRun& run, Relation table) {
@@ -131,8 +91,8 @@ ChangeRecorder ChangeRecorder::for_root(const CaptureRun& run, Relation table) {
             capture.key_columns()};
 }
 
-std::optional<ChangeRecorder> ChangeRecorder::for_child(Relation table, const Trigger& trigger) {
-    const ChildLink& link = cached(RelationGetRelid(table), trigger.tgname, [&] {
+const ChildLink& child_link(Relation table, const Trigger& trigger) {
+    return cached(RelationGetRelid(table), trigger.tgname, [&] {
         ChildLink found;
         scan_configuration("_aggregate_children", [&](const ConfigurationRow& row) {
             const Oid child = DatumGetObjectId(row.required("child"));
@@ -143,6 +103,10 @@ std::optional<ChangeRecorder> ChangeRecorder::for_child(Relation table, const Tr
         });
         return found;
     });
+}
+
+std::optional<ChangeRecorder> ChangeRecorder::for_child(Relation table, const Trigger& trigger) {
+    const ChildLink& link = child_link(table, trigger);
     if (!OidIsValid(link.root))
         return std::nullopt;
     return ChangeRecorder(
@@ -193,6 +157,10 @@ void ChangeRecorder::add_change(ChangedRow change) const {
 
 void ChangeRecorder::add_snapshot(TupleTableSlot* row) const {
     add(row, {.kind = RootChange::Kind::snapshot});
+}
+
+bool has_pending_changes() {
+    return pending != nullptr && pending->log.has_untaken();
 }
 
 std::uint64_t emit_pending_changes() {

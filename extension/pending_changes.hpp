@@ -6,6 +6,17 @@
 // PREPARE, after all deferred triggers. Everything here runs inside pg::call().
 namespace outbox {
 
+// A row of outbox._aggregate_children, for one table or partition.
+struct ChildLink {
+    Oid root = InvalidOid;
+    const char* event_type = nullptr;
+    Oid child = InvalidOid;
+    std::span<const int> columns;
+};
+
+// It has no root if the trigger belongs to no child of an aggregate.
+const ChildLink& child_link(Relation table, const Trigger& trigger);
+
 // Notes the changes of one table or partition. Plain data that lasts one statement.
 class ChangeRecorder {
 public:
@@ -28,6 +39,7 @@ private:
     std::span<const int> link_;
 };
 
+bool has_pending_changes();
 // Adds the events for what has been noted so far, and returns how many. Until the transaction ends, it holds
 // the locks of their roots.
 std::uint64_t emit_pending_changes();

@@ -117,7 +117,8 @@ Datum Transform::describe(const char* op, ChangedRow change) const {
     return DirectFunctionCall1(jsonb_in, CStringGetDatum(TextDatumGetCString(object.value)));
 }
 
-void Transform::add_message(TupleTableSlot* message, const char* op, ChangedRow change) const {
+void Transform::add_message(TupleTableSlot* message, const char* op, ChangedRow change,
+                            EventTarget target) const {
     NewEvent event{op, field(message, payload_field), field(message, key_field),
                    field(message, headers_field)};
     if (!event.payload.isnull)
@@ -127,12 +128,13 @@ void Transform::add_message(TupleTableSlot* message, const char* op, ChangedRow 
 
     const NullableDatum type = field(message, event_type_field);
     if (type.isnull)
-        capture_->add(event);
+        target.add(capture_->outbox(), event);
     else
-        emit_message(TextDatumGetCString(type.value), event, capture_->outbox(), capture_->relation());
+        emit_message(TextDatumGetCString(type.value), event, capture_->outbox(), capture_->relation(),
+                     target);
 }
 
-std::uint64_t Transform::apply(const char* op, ChangedRow change) const {
+std::uint64_t Transform::apply(const char* op, ChangedRow change, EventTarget target) const {
     pin_output_settings();
     context_->ecxt_param_list_info->params[0] = {describe(op, change), false, 0, JSONBOID};
     Tuplestorestate* messages =
@@ -145,7 +147,7 @@ std::uint64_t Transform::apply(const char* op, ChangedRow change) const {
         if (std::all_of(message_->tts_isnull, message_->tts_isnull + fields, std::identity()))
             continue;
         MemoryContext outer = MemoryContextSwitchTo(context_->ecxt_per_tuple_memory);
-        add_message(message_, op, change);
+        add_message(message_, op, change, target);
         MemoryContextSwitchTo(outer);
         ResetExprContext(context_);
         ++count;

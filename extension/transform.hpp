@@ -15,11 +15,11 @@ public:
     Transform(const Capture& capture, Relation table);
 
     // Adds the messages that the function makes of a change, and returns how many.
-    std::uint64_t apply(const char* op, ChangedRow change) const;
+    std::uint64_t apply(const char* op, ChangedRow change, EventTarget target) const;
 
 private:
     Datum describe(const char* op, ChangedRow change) const;
-    void add_message(TupleTableSlot* message, const char* op, ChangedRow change) const;
+    void add_message(TupleTableSlot* message, const char* op, ChangedRow change, EventTarget target) const;
 
     const Capture* capture_;
     const char* schema_name_;

@@ -1,45 +1,23 @@
 // Commands that fire no event trigger, or none on the table that they name.
 #include "extension/hooks.hpp"
 
-#include "extension/capture.hpp"
 #include "extension/tables.hpp"
 #include "pg/extension_version.hpp"
 #include "pg/registry.hpp"
 #include "pg/run_as.hpp"
 
 extern "C" {
-#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/heap.h"
 #include "catalog/namespace.h"
-#include "commands/trigger.h"
 #include "executor/spi.h"
 #include "tcop/utility.h"
-#include "utils/rel.h"
 }
 
 namespace outbox {
 namespace {
 
 ProcessUtility_hook_type next_hook = nullptr;
-
-// A partition inherits the row triggers of a capture, but not its TRUNCATE trigger.
-void warn_of_partitions(const TruncateStmt& truncate) {
-    for (int i = 0; i < list_length(truncate.relations); ++i) {
-        Relation table =
-            table_openrv_extended(list_nth_node(RangeVar, truncate.relations, i), AccessShareLock, true);
-        if (table == nullptr)
-            continue;
-        for (int t = 0; table->trigdesc != nullptr && t < table->trigdesc->numtriggers; ++t) {
-            const Trigger& trigger = table->trigdesc->triggers[t];
-            if (trigger.tgisclone && trigger.tgnargs > 0 && trigger.tgqual == nullptr &&
-                trigger.tgenabled != TRIGGER_DISABLED &&
-                std::string_view(trigger.tgname).starts_with("!outbox:"))
-                warn_of_truncate(table, trigger);
-        }
-        table_close(table, AccessShareLock);
-    }
-}
 
 // The first value of a query of the extension's own, or null where that is not installed.
 const char* ask_extension(const char* query) {
@@ -86,19 +64,16 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
                      QueryCompletion* completion) {
     // A command that commits can take its own parse tree with it.
     Node* command = plan->utilityStmt;
-    const bool truncates = IsA(command, TruncateStmt);
     const bool takes_rights = IsA(command, ReassignOwnedStmt) ||
                               (IsA(command, GrantRoleStmt) && !castNode(GrantRoleStmt, command)->is_grant);
     const bool reassigns = IsA(command, ReassignOwnedStmt);
     const char* known_gaps = nullptr;
-    if (truncates)
+    if (IsA(command, TruncateStmt))
         pg::entry([&] { guard_truncate(*castNode(TruncateStmt, command)); });
     if (takes_rights)
         pg::entry([&] { known_gaps = ask_extension("SELECT outbox._gaps_in_rights()"); });
     (next_hook != nullptr ? next_hook : standard_ProcessUtility)(
         plan, text, read_only_tree, context, parameters, environment, destination, completion);
-    if (truncates)
-        pg::entry([&] { warn_of_partitions(*castNode(TruncateStmt, command)); });
     if (known_gaps != nullptr)
         pg::entry([&] {
             ask_extension(psprintf("SELECT outbox._check_rights(%s)", quote_literal_cstr(known_gaps)));

@@ -47,6 +47,18 @@ ALTER SCHEMA store RENAME TO shop;
 TABLE events;
 SELECT children FROM outbox.aggregates;
 
+-- Another child leaves a later column private, until its own table is named anew
+CREATE TABLE notes (id bigint PRIMARY KEY REFERENCES orders);
+ALTER TABLE positions ADD FOREIGN KEY (parent) REFERENCES orders;
+SET client_min_messages = warning;
+SELECT outbox.alter_aggregate('orders', 'order', '{notes,positions}');
+UPDATE positions SET amount = 4;
+SELECT outbox.alter_aggregate('orders', 'order', '{}'), outbox.alter_aggregate('orders', 'order', '{positions}');
+UPDATE positions SET amount = 4;
+TABLE events;
+DROP TABLE notes;
+ALTER TABLE positions DROP CONSTRAINT positions_parent_fkey;
+
 -- What would break it
 SET client_min_messages = warning;
 SELECT refused(command) FROM unnest(ARRAY[

@@ -111,6 +111,7 @@ UPDATE carts SET region = 'w' WHERE code = 'a';
 SELECT * FROM drain('carts_cart_op_outbox');
 TRUNCATE items_high;
 TRUNCATE notes;
+SELECT * FROM drain('carts_cart_op_outbox');
 
 -- Bad input
 CREATE TABLE keyless (id int);

@@ -19,6 +19,7 @@ ROLLBACK TO undone;
 COMMIT;
 SELECT * FROM drain('orders_order_changed_outbox');
 TRUNCATE orders;
+SELECT * FROM drain('orders_order_changed_outbox');
 
 -- Repeating a call
 SELECT outbox.capture('orders', 'order.changed', operations => '{delete,update,insert}');

@@ -1,0 +1,61 @@
+#include "extension/transaction_end.hpp"
+
+#include "extension/foreign_tables.hpp"
+#include "extension/pending_changes.hpp"
+#include "extension/waiting_events.hpp"
+#include "pg/guard.hpp"
+
+extern "C" {
+#include "access/xact.h"
+#include "utils/portal.h"
+#include "utils/snapmgr.h"
+}
+
+namespace outbox {
+namespace {
+
+bool owes_events() {
+    return has_waiting_events() || has_pending_changes();
+}
+
+// A trigger on the outbox of one kind may write to a table of the other.
+void add_owed_events() {
+    while (owes_events()) {
+        if (has_waiting_events()) {
+            PushActiveSnapshot(GetTransactionSnapshot());
+            add_waiting_events(Wait::for_commit);
+            PopActiveSnapshot();
+        }
+        emit_pending_changes();
+    }
+}
+
+// Users' code runs here after some of the server's own steps towards a commit.
+void finish_transaction(bool prepares) {
+    // A transaction may turn read-only after it has written. An abort resets this by itself.
+    const bool was_read_only = std::exchange(XactReadOnly, false);
+    without_foreign_tables(add_owed_events);
+    XactReadOnly = was_read_only;
+    // A cursor that a function left open must not outlive its resources.
+    PreCommit_Portals(prepares);
+}
+
+void before_commit(XactEvent event, void* /*argument*/) {
+    if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE)
+        return;
+    if (owes_events())
+        pg::entry([&] { finish_transaction(event == XACT_EVENT_PRE_PREPARE); });
+    ChangeLog::close_all();
+}
+
+} // namespace
+
+// Not from _PG_init: the latest callback runs first, and this one should precede those of foreign wrappers.
+void watch_transaction_end() {
+    static bool registered = false;
+    if (!registered)
+        RegisterXactCallback(before_commit, nullptr);
+    registered = true;
+}
+
+} // namespace outbox

@@ -1,0 +1,104 @@
+"""What captures do across sessions and servers. sql/change_order.sql and sql/truncate.sql have the rest."""
+
+import pytest
+
+from harness.releases import ReleasedCluster
+from harness.streams import FileStream, refusal
+from harness.waiting import wait_until
+
+TABLE = "CREATE TABLE t (id int PRIMARY KEY {}, n int); INSERT INTO t VALUES (1, 0), (2, 0)"
+CAPTURE = "SELECT outbox.capture('t', 't.{op}')"
+
+
+def events(db):
+    return db.rows("SELECT op, key::int, (payload ->> 'n')::int FROM t_t_op_outbox ORDER BY seq")
+
+
+def test_truncate_deletes_rows_that_its_snapshot_does_not_show(db):
+    db.execute(f"{TABLE.format('')}; {CAPTURE}")
+    with db.connect() as late:
+        late.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        db.execute("INSERT INTO t VALUES (3, 0)")
+        late.execute("TRUNCATE t; COMMIT")
+    assert events(db) == [("create", 3, 0), ("delete", 1, 0), ("delete", 2, 0), ("delete", 3, 0)]
+
+
+def test_a_truncate_event_reaches_the_sink(db, folder):
+    db.execute(f"{TABLE.format('')}; SELECT outbox.capture('t', 't.{{op}}', on_truncate => 'event')")
+    stream = FileStream(db, folder, "{t.*}").start()
+    db.execute("TRUNCATE t")
+    assert [(e["type"], e["op"], e["payload"]) for e in stream.events()] == [("t.truncated", "truncate", {})]
+
+
+@pytest.mark.parametrize("end", ["COMMIT", "PREPARE TRANSACTION 'p'"])
+def test_a_deferred_key_is_taken_after_another_session_gave_it_up(db, end):
+    db.execute(f"{TABLE.format('INITIALLY DEFERRED')}; {CAPTURE}")
+    with db.connect() as taker:
+        taker.execute("BEGIN; INSERT INTO t VALUES (1, 1)")
+        db.execute("DELETE FROM t WHERE id = 1")
+        taker.execute(end)
+    if end != "COMMIT":
+        db.execute("COMMIT PREPARED 'p'")
+    assert events(db) == [("delete", 1, 0), ("create", 1, 1)]
+
+
+def test_the_statement_that_loads_the_library_is_captured_like_any_other(make_cluster):
+    db = make_cluster({"shared_preload_libraries": None}).create_database()
+    db.execute(f"""{TABLE.format("")}; {CAPTURE};
+        CREATE FUNCTION meddle() RETURNS int
+        LANGUAGE sql AS 'UPDATE t SET n = 4 WHERE id = 3 RETURNING n'""")
+    for statement in ["INSERT INTO t VALUES (3, 3), (4, meddle())", "TRUNCATE t"]:
+        with db.connect() as fresh:
+            fresh.execute(statement)
+    assert events(db) == [
+        *[("create", 3, 3), ("create", 4, 4), ("update", 3, 4)],
+        *[("delete", 1, 0), ("delete", 2, 0), ("delete", 3, 4), ("delete", 4, 4)],
+    ]
+
+    # As a dump of 0.1.0 makes it.
+    db.execute("""CREATE OR REPLACE TRIGGER "!outbox:t.{op}:truncate" AFTER TRUNCATE ON t
+                  EXECUTE FUNCTION outbox.capture_change('t.{op}');
+                  INSERT INTO t VALUES (5, 5)""")
+    with db.connect() as fresh:
+        assert "Try again" in refusal(fresh, "TRUNCATE t")
+        fresh.execute("TRUNCATE t")
+    assert events(db)[-1] == ("delete", 5, 5)
+
+
+def test_a_subscriber_captures_key_shifts_and_truncates(db, cluster):
+    source = cluster.create_database()
+    source.execute("CREATE TABLE t (id int PRIMARY KEY, n int); CREATE PUBLICATION p FOR TABLE t")
+    source.execute("SELECT pg_create_logical_replication_slot('to_captured', 'pgoutput')")
+    db.execute("""
+        CREATE TABLE t (id int PRIMARY KEY, n int);
+        SELECT outbox.capture('t', 't.{op}', key_columns => '{n}');
+        ALTER TABLE t ENABLE ALWAYS TRIGGER "!outbox:t.{op}";
+        ALTER TABLE t ENABLE ALWAYS TRIGGER "!outbox:t.{op}:truncate";""")
+    db.execute(f"""CREATE SUBSCRIPTION to_captured CONNECTION '{source.dsn}' PUBLICATION p
+                   WITH (create_slot = false, copy_data = false)""")
+    try:
+        for statement in ["INSERT INTO t VALUES (1, 1), (2, 2)", "UPDATE t SET n = n + 1", "TRUNCATE t"]:
+            source.execute(statement)
+        wait_until(lambda: len(events(db)) == 8)
+    finally:
+        db.execute("DROP SUBSCRIPTION to_captured")
+        source.drop()
+    assert [f"{op} {key}" for op, key, _ in events(db)][2:] == [
+        *["delete 1", "delete 2", "create 2", "create 3"],
+        *["delete 2", "delete 3"],
+    ]
+
+
+@pytest.mark.timeout(900)  # it may have to build the release
+def test_a_capture_of_the_first_release_sends_truncates_once_it_is_updated():
+    with ReleasedCluster("0.1.0") as cluster:
+        db = cluster.create_database()
+        db.execute(f"{TABLE.format('')}; {CAPTURE}")
+        cluster.install_new_files()
+        cluster.restart()
+        db.execute("BEGIN; TRUNCATE t")
+        assert (events(db), "adds no" in db.notices[-1]) == ([], True)
+        db.execute("ROLLBACK")
+        db.execute("ALTER EXTENSION pg_outbox UPDATE")
+        db.execute(f"{CAPTURE}; SELECT outbox.capture('t', 't.{{op}}', replace => true); TRUNCATE t")
+        assert events(db) == [("delete", 1, 0), ("delete", 2, 0)]
