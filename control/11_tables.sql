@@ -254,6 +254,7 @@ CREATE FUNCTION outbox._save_outbox(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM outbox._check_outbox(entry);
+    PERFORM outbox._check_streams_of(entry);
     PERFORM outbox._keep_deleted_rows(entry);
     DELETE FROM outbox._outboxes WHERE relation = entry.relation;
     INSERT INTO outbox._outboxes SELECT entry.*;

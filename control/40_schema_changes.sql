@@ -122,6 +122,7 @@ BEGIN
             SELECT coalesce(jsonb_object_agg(key, new_name), '{}') FROM jsonb_each_text(to_jsonb(entry))
             WHERE right(key, 7) = '_column' AND value = old_name)));
     END LOOP;
+    PERFORM outbox._check_streams_after_rename(old_name, new_name);
 END $$;
 
 CREATE FUNCTION outbox._after_owner_change(changed regclass) RETURNS void
@@ -181,6 +182,7 @@ BEGIN
                          format('First call outbox.drop_aggregate(%L, %L).', changed, event_type))
     FROM outbox._captures c WHERE relation = changed AND aggregate AND name = ANY (key_columns);
     PERFORM outbox._child_column_dropped(changed, name);
+    PERFORM outbox._check_filters_without(changed, name);
 
     PERFORM outbox._fail('2BP01', format('column "%s" of table %s is in a capture''s key', name, changed),
         format('Choose another key first: SELECT outbox.alter_capture(%L, %L, key_columns => ...);',
@@ -267,6 +269,7 @@ BEGIN
     IF NOT outbox._is_restoring() THEN
         PERFORM outbox._check_aggregate(a) FROM outbox._aggregates_of(relatives) a;
     END IF;
+    PERFORM outbox._check_streams_after_ddl(relatives);
 END $$;
 
 CREATE FUNCTION outbox._validate() RETURNS event_trigger

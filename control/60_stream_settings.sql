@@ -191,6 +191,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     s outbox._streams := jsonb_populate_record(NULL::outbox._streams, settings);
 BEGIN
+    PERFORM outbox._check_outboxes_of(stream_name, settings);
     INSERT INTO outbox._streams AS old (name, owner, sink, event_types, start, format, topic, filter, on_error, options)
     VALUES (stream_name, s.owner, s.sink, s.event_types, s.start, s.format, s.topic, s.filter, s.on_error,
             s.options - 'tables')

@@ -28,6 +28,7 @@ BEGIN
               UNION ALL SELECT * FROM outbox._table_problems()
               UNION ALL SELECT * FROM outbox._retention_problems()
               UNION ALL SELECT * FROM outbox._stream_problems(max_lag)
+              UNION ALL SELECT * FROM outbox._misfit_problems()
               UNION ALL SELECT * FROM outbox._wal_problems()
               UNION ALL SELECT * FROM outbox._transaction_problems(max_lag)
               UNION ALL SELECT * FROM outbox._job_problems(max_lag)) p

@@ -1,8 +1,13 @@
 #include "decoder/filter.hpp"
 
+#include <algorithm>
+
 #include "common/error.hpp"
+#include "common/json_text.hpp"
 #include "common/limits.hpp"
 #include "common/spelling.hpp"
+#include "decoder/formats/row_change.hpp"
+#include "pg/encoding.hpp"
 #include "pg/guard.hpp"
 #include "pg/memory_limit.hpp"
 
@@ -43,14 +48,37 @@ bool is_predicate(JsonPath* path) {
     }
 }
 
-// Nothing where the predicate is unknown, which is what an error inside a comparison gives.
-std::optional<bool> match(const char* document, const char* path) {
+std::string compile(const std::string& text) {
+    JsonPath* path = pg::call(
+        [&] { return DatumGetJsonPathP(DirectFunctionCall1(jsonpath_in, CStringGetDatum(text.c_str()))); });
+    if (!is_predicate(path))
+        throw Error(
+            sqlstate::invalid_parameter_value, "filter " + in_quotes(text) + " is not a predicate",
+            "Write a condition such as $.payload.total > 100 or exists($.payload ? (@.vip == true)).");
+    return {reinterpret_cast<const char*>(path), VARSIZE(path)};
+}
+
+const char* printed(const std::string& path) {
+    return pg::call(
+        [&] { return DatumGetCString(DirectFunctionCall1(jsonpath_out, PointerGetDatum(path.data()))); });
+}
+
+// An error inside a comparison makes it unknown.
+Verdict match(const char* document, const char* path) {
     LOCAL_FCINFO(call, 2);
     InitFunctionCallInfoData(*call, nullptr, 2, InvalidOid, nullptr, nullptr);
     call->args[0] = {PointerGetDatum(document), false};
     call->args[1] = {PointerGetDatum(path), false};
     const Datum result = jsonb_path_match_opr(call);
-    return call->isnull ? std::nullopt : std::optional(DatumGetBool(result));
+    return call->isnull ? Verdict::unknown : DatumGetBool(result) ? Verdict::yes : Verdict::no;
+}
+
+// The WAL has only the replica identity of a deleted row, and no large value that an update left unchanged.
+bool may_lack_columns(const Event& event) {
+    return event.change != nullptr && RowShape::role_of(event.change->shape) == RowShape::Role::cdc &&
+           event.payload_kind == PayloadKind::json &&
+           (event.op == Op::remove ||
+            std::ranges::find(event.headers, "unchanged", &Header::name) != event.headers.end());
 }
 
 // Parsing and matching hold nothing but memory, so these errors need no rollback.
@@ -62,22 +90,12 @@ bool is_fault_of_event(int code) {
 
 } // namespace
 
-Filter::Filter(const std::string& text) {
-    JsonPath* path = pg::call(
-        [&] { return DatumGetJsonPathP(DirectFunctionCall1(jsonpath_in, CStringGetDatum(text.c_str()))); });
-    if (!is_predicate(path))
-        throw Error(
-            sqlstate::invalid_parameter_value, "filter " + in_quotes(text) + " is not a predicate",
-            "Write a condition such as $.payload.total > 100 or exists($.payload ? (@.vip == true)).");
-    path_.assign(reinterpret_cast<const char*>(path), VARSIZE(path));
-    names_ = members_named_in(
-        pg::call([&] { return DatumGetCString(DirectFunctionCall1(jsonpath_out, PointerGetDatum(path))); }));
-}
+Filter::Filter(const std::string& text)
+    : path_(compile(text)), logic_(printed(path_)), names_(members_named_in(printed(path_))) {}
 
 bool Filter::keeps(const Event& event) {
-    std::optional<bool> verdict;
     try {
-        verdict = evaluate(event);
+        return decide(event);
     } catch (const pg::ServerError& error) {
         if (!is_fault_of_event(error.data()->sqlerrcode))
             throw;
@@ -85,13 +103,84 @@ bool Filter::keeps(const Event& event) {
         throw BadEvent(std::string("filter failed with SQLSTATE ") +
                        unpack_sql_state(error.data()->sqlerrcode));
     }
-    if (!verdict)
-        throw BadEvent(
-            "filter is neither true nor false: a value has the wrong type, or a strict path is missing");
-    return *verdict;
 }
 
-std::optional<bool> Filter::evaluate(const Event& event) {
+bool Filter::decide(const Event& event) {
+    if (event.op == Op::truncate) {
+        // Dropping it would leave consumers with the rows that the filter has let through.
+        const Judgement judgement = logic_.judge([&](const Condition& condition) {
+            return condition.reads_row() ? Verdict::lacking : verdict_of(condition, event);
+        });
+        if (judgement.verdict == Verdict::lacking)
+            return true;
+    } else if (const std::vector<std::string_view> lacking = lacking_columns(event); !lacking.empty()) {
+        const auto first_read_by = [&](const Condition& condition) {
+            return std::ranges::find_if(lacking, [&](auto name) { return condition.reads_column(name); });
+        };
+        const Judgement judgement = logic_.judge([&](const Condition& condition) {
+            return first_read_by(condition) != lacking.end() ? Verdict::lacking
+                                                             : verdict_of(condition, event);
+        });
+        // Dropping it would lose a change, and sending it might show a row that the filter is there to hide.
+        if (judgement.verdict == Verdict::lacking)
+            throw BadEvent("filter needs column " +
+                           in_quotes(pg::utf8_copy(*first_read_by(*judgement.cause))) +
+                           ", which the WAL lacks for this change: set the table's REPLICA IDENTITY FULL");
+    }
+
+    const Verdict verdict = evaluate(path_, event);
+    if (verdict == Verdict::unknown)
+        throw BadEvent(
+            "filter is neither true nor false: a value has the wrong type, or a strict path is missing");
+    return verdict == Verdict::yes;
+}
+
+const std::vector<Filter::Column>& Filter::columns_read(std::string_view shape) {
+    if (const auto found = columns_.find(shape); found != columns_.end())
+        return found->second;
+    std::vector<Column> columns;
+    Buffer scratch;
+    for (const ColumnShape& column : RowShape::parse(shape).columns) {
+        const std::string_view name = pg::from_utf8(column.name, scratch);
+        if (std::ranges::any_of(logic_.conditions(),
+                                [&](const Condition& each) { return each.reads_column(name); }))
+            columns.push_back({std::string(name), json::quoted(column.name)});
+    }
+    // Old definitions would pile up.
+    constexpr std::size_t most_cached = 4096;
+    if (columns_.size() >= most_cached)
+        columns_.clear();
+    return columns_.try_emplace(std::string(shape), std::move(columns)).first->second;
+}
+
+// Of those that the filter may read.
+std::vector<std::string_view> Filter::lacking_columns(const Event& event) {
+    std::vector<std::string_view> lacking;
+    if (!may_lack_columns(event))
+        return lacking;
+    for (const Column& column : columns_read(event.change->shape)) {
+        json::Members members(event.payload);
+        std::optional<json::Member> member = members.next();
+        while (member && member->name != column.label)
+            member = members.next();
+        if (!member)
+            lacking.emplace_back(column.name);
+    }
+    return lacking;
+}
+
+Verdict Filter::verdict_of(const Condition& condition, const Event& event) {
+    if (!condition.is_printed_exactly)
+        return Verdict::open;
+    std::string& path = condition_paths_[condition.text];
+    if (path.empty()) {
+        const pg::Scratch scratch(memory_);
+        path = compile(condition.text);
+    }
+    return evaluate(path, event);
+}
+
+Verdict Filter::evaluate(const std::string& path, const Event& event) {
     const pg::Scratch scratch(memory_);
     const std::size_t allowed = memory_allowed_for(event);
     Buffer document;
@@ -101,7 +190,7 @@ std::optional<bool> Filter::evaluate(const Event& event) {
     // element of another thus takes the product of their lengths, which no check of the payload can foresee.
     const pg::MemoryLimit limit(memory_.get(), allowed - document.size());
     try {
-        return pg::call([&] { return match(document.data(), path_.data()); });
+        return pg::call([&] { return match(document.data(), path.data()); });
     } catch (const pg::ServerError& error) {
         if (pg::MemoryLimit::caused(error))
             refuse_filter_memory();

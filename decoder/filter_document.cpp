@@ -20,8 +20,6 @@ extern "C" {
 namespace outbox {
 namespace {
 
-constexpr const char* untranslatable_character = "22P05";
-
 // A step such as [*] or .** lists its items without checking for interrupts, so nothing can stop it half way.
 // Hence each value is charged beforehand with what the server allocates for an item in such a list.
 constexpr std::size_t item_bytes = 64;
@@ -132,10 +130,9 @@ private:
         if (text.find('\\') != std::string_view::npos) {
             unescaped_.clear();
             json::write_unescaped(unescaped_, string);
+            // No text of the server's can hold U+0000. The next character compares most like it.
+            std::replace(unescaped_.data(), unescaped_.data() + unescaped_.size(), '\0', '\1');
             text = unescaped_.view();
-            if (text.find('\0') != std::string_view::npos)
-                throw BadEvent(R"(filter reads a string with \u0000, which jsonb cannot hold)",
-                               untranslatable_character);
         }
         return pg::from_utf8(text, converted_);
     }

@@ -48,7 +48,7 @@ const KnownFormat& find_format(std::string_view name) {
          {"schema", "key_schema", "topic_prefix", "topic.prefix", "decimal_handling_mode",
           "decimal.handling.mode", "unavailable_value_placeholder", "unavailable.value.placeholder",
           "include_unknown_datatypes", "include.unknown.datatypes", "tombstones.on.delete"}},
-        {"nakadi", formats::make_nakadi, {"category", "data_type"}},
+        {"nakadi", formats::make_nakadi, {"category", "data_type", "delete_member"}},
         {"payload", formats::make_payload, formats::payload_option_names()},
         {"protobuf",
          formats::make_protobuf,

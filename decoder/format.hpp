@@ -22,6 +22,15 @@ struct MessageBuilder {
     Buffer body; // for message.body to view, unless that views the payload
 };
 
+// A column that a format's option names, and without which no event can be written.
+struct NamedColumn {
+    enum class Use : std::uint8_t { any, time, integer };
+
+    std::string_view option;
+    std::string_view name;
+    Use use = Use::any;
+};
+
 class Format {
 public:
     virtual ~Format() = default;
@@ -35,6 +44,7 @@ public:
 
     // Whether the events of every outbox must come with their `change`.
     virtual bool needs_rows() const { return false; }
+    virtual std::vector<NamedColumn> named_columns() const { return {}; }
     // Whether topic_of() stands in for the default topic. Its result lasts until the next call.
     virtual bool names_topics() const { return false; }
     virtual std::string_view topic_of(const Event& event) { return event.type; }

@@ -1,6 +1,7 @@
 // Lets SQL check a stream's settings with the code that will run them.
+#include "common/json_text.hpp"
 #include "decoder/event_types.hpp"
-#include "decoder/filter.hpp"
+#include "decoder/filter_forecast.hpp"
 #include "decoder/stored_options.hpp"
 #include "decoder/topic.hpp"
 #include "pg/datum.hpp"
@@ -17,6 +18,14 @@ namespace {
 
 std::string_view text_argument(FunctionCallInfo fcinfo, int index) {
     return pg::call([&] { return pg::varlena_bytes(PG_GETARG_DATUM(index)); });
+}
+
+const char* json_argument(FunctionCallInfo fcinfo, int index) {
+    return pg::call([&] { return DatumGetCString(DirectFunctionCall1(jsonb_out, PG_GETARG_DATUM(index))); });
+}
+
+Datum jsonb_datum(const std::string& json) {
+    return pg::call([&] { return DirectFunctionCall1(jsonb_in, CStringGetDatum(json.c_str())); });
 }
 
 } // namespace
@@ -56,8 +65,8 @@ PG_OUTBOX_FUNCTION(outbox_format_option_names) {
 }
 
 PG_OUTBOX_FUNCTION(outbox_check_format) {
-    const char* options = DatumGetCString(DirectFunctionCall1(jsonb_out, PG_GETARG_DATUM(1)));
-    make_format(text_argument(fcinfo, 0), read_format_options(options), text_argument(fcinfo, 2));
+    make_format(text_argument(fcinfo, 0), read_format_options(json_argument(fcinfo, 1)),
+                text_argument(fcinfo, 2));
     PG_RETURN_VOID();
 }
 
@@ -67,7 +76,53 @@ PG_OUTBOX_FUNCTION(outbox_check_topic) {
     PG_RETURN_VOID();
 }
 
+PG_OUTBOX_FUNCTION(outbox_broken_topic_rule) {
+    const char* rule = broken_topic_rule(text_argument(fcinfo, 0), text_argument(fcinfo, 1));
+    if (rule == nullptr)
+        PG_RETURN_NULL();
+    return pg::call([&] { return pg::text_datum(rule); });
+}
+
+PG_OUTBOX_FUNCTION(outbox_format_needs) {
+    constexpr std::array<std::string_view, 3> uses = {"any", "time", "integer"};
+    const std::unique_ptr<Format> format = make_format(
+        text_argument(fcinfo, 0), read_format_options(json_argument(fcinfo, 1)), text_argument(fcinfo, 2));
+    std::string columns;
+    for (const NamedColumn& column : format->named_columns())
+        columns += (columns.empty() ? R"({"option":)" : R"(,{"option":)") + json::quoted(column.option) +
+                   R"(,"name":)" + json::quoted(column.name) + R"(,"use":)" +
+                   json::quoted(uses.at(static_cast<std::size_t>(column.use))) + "}";
+    const std::string needs =
+        R"({"columns":[)" + columns + R"(],"names_topics":)" + (format->names_topics() ? "true}" : "false}");
+    Buffer scratch;
+    return jsonb_datum(std::string(pg::from_utf8(needs, scratch)));
+}
+
 PG_OUTBOX_FUNCTION(outbox_check_filter) {
     const Filter filter{std::string(text_argument(fcinfo, 0))};
+    refuse_undecidable_conditions(filter);
     PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_foresee_filter) {
+    constexpr std::array<std::string_view, 5> verdicts = {"no", "lacking", "open", "unknown", "yes"};
+    Filter filter{std::string(text_argument(fcinfo, 0))};
+    std::array<Buffer, 3> scratch;
+    const auto in_utf8 = [&](int index) {
+        return pg::to_utf8(text_argument(fcinfo, index), scratch.at(index - 2));
+    };
+    EventOutline outline;
+    outline.origin.op = parse_op(text_argument(fcinfo, 1)).value_or(Op::create);
+    outline.origin.type = in_utf8(2);
+    outline.origin.source.schema = in_utf8(3);
+    outline.origin.source.table = in_utf8(4);
+    json::Members members(json_argument(fcinfo, 5));
+    while (const std::optional<json::Member> member = members.next())
+        outline.members[json::unescaped(member->name)] = json::unescaped(member->value);
+    outline.lacks_other_members = PG_GETARG_BOOL(6);
+
+    const Forecast forecast = foresee(filter, outline);
+    return jsonb_datum(
+        R"({"verdict":)" + json::quoted(verdicts.at(static_cast<std::size_t>(forecast.verdict))) +
+        R"(,"member":)" + (forecast.member.empty() ? "null" : json::quoted(forecast.member)) + "}");
 }

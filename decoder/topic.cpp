@@ -47,14 +47,14 @@ TopicTemplate::TopicTemplate(std::string_view text, std::string_view sink_kind) 
     Event plainest;
     plainest.type = plainest.source.schema = plainest.source.table = "a";
     expand(plainest);
-    if (const char* rule = broken_rule())
+    if (const char* rule = broken_topic_rule(topic_.view(), sink_kind_))
         throw Error(sqlstate::invalid_parameter_value, "invalid topic " + in_quotes(text), rule);
 }
 
 std::string_view TopicTemplate::topic_of(const Event& event) {
     expand(event);
     if (topic_.view() != last_valid_ || last_valid_.empty()) {
-        if (const char* rule = broken_rule())
+        if (const char* rule = broken_topic_rule(topic_.view(), sink_kind_))
             throw BadEvent(std::string("the event's topic is not a valid name. ") + rule);
         last_valid_ = topic_.view();
     }
@@ -70,11 +70,10 @@ void TopicTemplate::expand(const Event& event) {
     }
 }
 
-const char* TopicTemplate::broken_rule() const {
-    const std::string_view name = topic_.view();
-    if (sink_kind_ == "kafka" && !is_kafka_topic_name(name))
+const char* broken_topic_rule(std::string_view name, std::string_view sink_kind) {
+    if (sink_kind == "kafka" && !is_kafka_topic_name(name))
         return "A Kafka topic has 1 to 249 letters, digits, dots, underscores and hyphens.";
-    if (sink_kind_ == "nakadi" && !is_nakadi_event_type(name))
+    if (sink_kind == "nakadi" && !is_nakadi_event_type(name))
         return "A Nakadi event type has up to 255 letters, digits, dots, underscores and hyphens; "
                "it starts with a letter, and a letter or digit follows each dot.";
     if (name.empty() || name.size() > 255 || name == "." || name == "..")

@@ -9,6 +9,9 @@
 
 namespace outbox {
 
+// The rule by which this kind of sink cannot accept the name, or nullptr.
+const char* broken_topic_rule(std::string_view name, std::string_view sink_kind);
+
 // A stream's `topic`: text with {event_type}, {schema}, {table} and {op}.
 class TopicTemplate {
 public:
@@ -26,7 +29,6 @@ private:
     };
 
     void expand(const Event& event);
-    const char* broken_rule() const;
 
     std::vector<Part> parts_;
     std::string sink_kind_;

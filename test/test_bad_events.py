@@ -241,6 +241,14 @@ def test_a_filter_that_cannot_be_evaluated_drops_nothing(db, folder):
     assert stream.status()["filtered"] == 1
 
 
+def test_a_filter_reads_a_string_with_a_zero_character(db, folder):
+    stream = FileStream(
+        db, folder, filter='$.payload.s starts with "a" && $.payload.s != "a"', on_error="skip"
+    )
+    insert(db, '{"n": 1, "s": "a\\u0000"}', '{"n": 2, "s": "\\u0000a"}')
+    assert [event["data"] for event in stream.events()] == [{"n": 1, "s": "a\0"}]
+
+
 def test_events_past_the_limits_or_without_an_id_are_kept_whole(db, folder):
     db.execute("CREATE TABLE deep (id int, payload jsonb)")
     call(db, "register_table", "deep", "deep")

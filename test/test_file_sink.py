@@ -3,11 +3,13 @@
 import fcntl
 import os
 import resource
+import time
 
 import pytest
 
 from harness.machine import json_lines
 from harness.sender import Sender, check
+from harness.waiting import wait_until
 
 
 @pytest.fixture
@@ -52,12 +54,34 @@ def test_the_largest_event(sender, path):
     assert path.stat().st_size == (65 << 20) + 1
 
 
-@pytest.mark.parametrize("before", ["", "1\n"])
+@pytest.mark.parametrize("before", ["", "1\n", "1"])
 def test_a_line_torn_by_a_crash_is_removed(sender, path, before):
-    path.write_text(before + '{"torn": "' + "x" * 10_000)
+    line = b"7" * (32 << 20)
+
+    def crash_while_writing():
+        path.write_text(before)
+        with Sender("file", {"path": str(path)}) as doomed:
+            doomed.send(line)
+            deadline = time.monotonic() + 30
+            # Without a pause, since the write takes only milliseconds.
+            while path.stat().st_size <= len(before) + 1 and time.monotonic() < deadline:
+                pass
+        return len(before) + 1 < path.stat().st_size < len(line)
+
+    wait_until(crash_while_writing)
     sender.send("2")
     sender.wait_for_delivery()
-    assert path.read_text() == before + "2\n"
+    assert path.read_text() == ("1\n2\n" if before else "2\n")
+
+
+@pytest.mark.parametrize("text", ["a note", '{"whole": 1}', '{"unfinished": "'])
+def test_a_last_line_of_someone_else_is_kept(sender, path, text):
+    for body in "12":
+        with path.open("a") as file:
+            file.write(text)
+        sender.send(body)
+        sender.wait_for_delivery()
+    assert path.read_text() == f"{text}\n1\n{text}\n2\n"
 
 
 def test_a_full_disk_is_an_outage_that_tears_no_line(sender, path):

@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from email.utils import formatdate
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 import pytest
 from standardwebhooks import Webhook
@@ -43,6 +43,32 @@ def test_events_are_posted_over_one_connection(receiver):
     sent = receiver.requests[0].headers
     wanted = {"Content-Type": "application/json", "X-Api-Key": "k", "Authorization": "Bearer t"}
     assert (wanted | {"tenant": "7", "outbox-key": "a"}).items() <= dict(sent).items()
+
+
+def test_only_the_headers_that_the_sink_sets_are_closed_to_options(receiver):
+    own = {"WebHook-Request-Origin": "shop.example", "Outbox-Region": "eu"}
+    sent = deliver_one(receiver, {"headers": own}, headers={"WebHook-Request-Rate": "1"}).headers
+    assert (own | {"header-WebHook-Request-Rate": "1"}).items() <= dict(sent).items()
+    for name in ("Webhook-Id", "webhook_signature", "webhook-timestamp", "Outbox-Key"):
+        assert (
+            "cannot set" in check("http", {"url": receiver.url, "headers": {name: "x"}})["error"]["message"]
+        )
+
+
+def test_a_grant_names_its_audience_and_resource(receiver):
+    grant = {
+        "oauth2_token_url": receiver.url + "/token",
+        "oauth2_client_id": "a",
+        "oauth2_client_secret": "b",
+    }
+    grant |= {"oauth2_audience": "https://api.example/?a&b", "oauth2_resource": "urn:orders"}
+    receiver.script.append(Reply(200, {"access_token": "t"}))
+    assert deliver_one(receiver, grant).headers["Authorization"] == "Bearer t"
+    assert dict(parse_qsl(receiver.requests[0].body.decode())) == {
+        "grant_type": "client_credentials",
+        "audience": "https://api.example/?a&b",
+        "resource": "urn:orders",
+    }
 
 
 def test_a_large_body_does_not_wait_for_permission(receiver):

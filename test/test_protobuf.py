@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, pr
 
 from harness import machine
 from harness.sender import Sender
-from harness.streams import call, emit_numbers
+from harness.streams import call, emit_numbers, refusal
 from harness.waiting import wait_until
 from harness.web import Reply
 
@@ -21,6 +21,7 @@ syntax = "proto3";
 package shop.v1;
 import "google/protobuf/any.proto";
 import "google/protobuf/timestamp.proto";
+import "google/protobuf/wrappers.proto";
 message First { int32 n = 1; }
 message Order {
   enum State { NEW = 0; PAID = 1; }
@@ -33,6 +34,17 @@ message Order {
   Order parent = 6;
   map<string, int32> counts = 7;
   google.protobuf.Any extra = 8;
+  message Late { message Inner {} }
+}
+message Numbers {
+  sint64 n = 1;
+  repeated fixed64 list = 2;
+  map<string, int64> by_name = 3;
+  google.protobuf.Int64Value wrapped = 4;
+  google.protobuf.Any any = 5;
+  int32 small = 6;
+  double real = 7;
+  string text = 8;
 }
 """
 
@@ -171,6 +183,49 @@ def test_payloads_are_converted_or_rejected_without_being_quoted(receiver, shop)
     assert shop["shop.v1.Order"].FromString(request.body) == shop["shop.v1.Order"](**order, paid_at=paid_at)
 
 
+@pytest.mark.parametrize("number", ["9007199254740993.0", "9.007199254740993e15", '"90071992547409930E-1"'])
+def test_an_integer_keeps_every_digit(receiver, shop, number):
+    packed = '{"n": N, "@type": "type.googleapis.com/shop.v1.Numbers"}'
+    payload = f' {{"n": N, "list": [1e19, N], "byName": {{"a": N}}, "wrapped": N, "any": {packed}, '
+    payload = payload.replace("N,", number + ",").replace("N]", number + "]").replace("N}", number + "}")
+    with Sender("http", {"url": receiver.url}, body_options=shop.options("shop.v1.Numbers")) as sender:
+        sender.send(payload + '"small": -0.0e5, "real": 0.10000000000000000001, "text": "1.0e3"}')
+        sender.wait_for_answers()
+        assert sender.rejected == []
+    numbers = shop["shop.v1.Numbers"]
+    got = numbers.FromString(receiver.accepted[0].body)
+    values = [got.n, got.list[1], got.by_name["a"], got.wrapped.value, numbers.FromString(got.any.value).n]
+    assert values == [2**53 + 1] * 5
+    assert (got.list[0], got.small, got.real, got.text) == (10**19, 0, 0.1, "1.0e3")
+
+
+def test_a_number_that_only_rounds_to_an_integer_is_rejected(receiver, shop):
+    numbers = [
+        "9007199254740992.5",
+        "1.00000000000000000001",
+        "-9223372036854775809",
+        "1e-400",
+        "1e9999999999",
+    ]
+    with Sender("http", {"url": receiver.url}, body_options=shop.options("shop.v1.Numbers")) as sender:
+        sender.write(sender.message(f'{{"n": {number}}}') for number in numbers)
+        sender.wait_for_answers()
+        assert sender.delivered == []
+
+
+def test_a_message_needs_a_field_for_each_column(db, receiver, shop):
+    start(db, receiver, options=shop.options())
+    db.execute(
+        'CREATE TABLE t (n int PRIMARY KEY, "paidAt" timestamptz); CREATE TABLE u (n int, colour text)'
+    )
+    call(db, "register_cdc", "t", "t")
+    for statement in ["ALTER TABLE t ADD colour text", "SELECT outbox.capture('u', 'u')"]:
+        assert 'has no field for column "colour"' in refusal(db, statement)
+    call(db, "alter_stream", "s", options={"ignore_unknown_fields": True})
+    db.execute("ALTER TABLE t ADD colour text")
+    assert '"colour"' in refusal(db, "SELECT outbox.alter_stream('s', reset => '{ignore_unknown_fields}')")
+
+
 def test_a_held_misfit_lets_earlier_events_through_and_no_later_one(receiver, shop):
     receiver.script.append(Reply(503))
     with Sender("http", {"url": receiver.url}, body_options=shop.options()) as sender:
@@ -226,6 +281,8 @@ def test_bad_settings_are_refused_when_the_stream_is_created(db, receiver, shop,
         ({"message": "shop.v1.Order"}, "is required with"),
         ({"descriptor_set": "AA=="}, 'needs option "message"'),
         ({"schema_id": 0}, "invalid schema_id"),
+        (shop.options("shop.v1.Order.Late", schema_id=1), "declared after a map field"),
+        (shop.options("shop.v1.Order.Late.Inner", schema_id=1), "declared after a map field"),
         (shop.options("Order"), 'Did you mean "shop.v1.Order"'),
         (shop.options(ignore_unknown_fields=2), "Use true or false"),
         (shop.options() | {"descriptor_set": "syntax = proto3;"}, "not a FileDescriptorSet"),

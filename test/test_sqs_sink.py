@@ -134,6 +134,16 @@ def test_order_when_batches_half_fail(sqs):
         assert [n for n in arrived if n % 25 == key] == list(range(key, 75, 25))
 
 
+def test_characters_that_sqs_refuses_are_escaped(sqs, queue):
+    payload = {"\uffff": "a\\\ufffe\uffff\ufffd"}
+    with sender_to(sqs, queue) as sender:
+        sender.send(json.dumps(payload, ensure_ascii=False))
+        sender.wait_for_answers()
+    [body] = bodies(sqs, queue)
+    assert body == '{"\\uffff": "a\\\\\\ufffe\\uffff\ufffd"}' and json.loads(body) == payload
+    assert not sender.causes
+
+
 def test_no_header_is_lost(sqs, queue):
     odd = {"a b": "1", "AWS.x": "2", "a..b": "3", "empty": "", "control": "\1\uffff", "outbox-key": "4"}
     headers = {"lines": "é\r\n"} | odd | {f"h{n}": str(n) for n in range(12)}

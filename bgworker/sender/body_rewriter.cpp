@@ -1,6 +1,7 @@
 #include "bgworker/sender/body_rewriter.hpp"
 
 #include "common/frames.hpp"
+#include "common/json_text.hpp"
 
 namespace outbox {
 namespace {
@@ -11,6 +12,7 @@ Options read_options(std::string_view body_options) {
              {.name = "descriptor_set"},
              {.name = "schema_id", .type = OptionType::integer, .least = 1},
              {.name = "ignore_unknown_fields", .type = OptionType::boolean},
+             {.name = "columns"}, // only for a check: a JSON array of the members that payloads will have
              {.name = "encryption_key"}}};
 }
 
@@ -28,8 +30,16 @@ BodyRewriter::BodyRewriter(std::string_view body_options, std::string_view sink_
 }
 
 void BodyRewriter::check(std::string_view body_options) {
-    if (const Options options = read_options(body_options); options.has("message"))
-        const ProtobufConverter checked(options);
+    const Options options = read_options(body_options);
+    if (!options.has("message"))
+        return;
+    ProtobufConverter converter(options);
+    const std::string columns = options.text("columns", "[]");
+    json::validate(columns);
+    json::Elements names(columns);
+    while (const std::optional<std::string_view> name = names.next())
+        if (name->starts_with('"'))
+            converter.require_field(json::unescaped(*name));
 }
 
 void BodyRewriter::prepare() {

@@ -27,6 +27,14 @@ Secret grant_secret(const Options& options, std::string_view name) {
     return *secret;
 }
 
+std::string grant_parameters(const Options& options) {
+    std::string form = "grant_type=client_credentials";
+    for (const std::string name : {"scope", "audience", "resource"})
+        if (options.has("oauth2_" + name))
+            form += "&" + name + "=" + form_encoded(options.text("oauth2_" + name));
+    return form;
+}
+
 void check_custom_header(const std::string& name, Secret& value) {
     if (!is_header_name(name))
         throw invalid_option("headers", "has the name " + in_quotes(name) + ", which is not valid in HTTP");
@@ -61,6 +69,8 @@ OptionTable HttpCredentials::option_table() {
             {.name = "oauth2_client_id", .type = OptionType::secret},
             {.name = "oauth2_client_secret", .type = OptionType::secret},
             {.name = "oauth2_scope"},
+            {.name = "oauth2_audience"},
+            {.name = "oauth2_resource"},
             {.name = "oauth2_client_auth", .choices = {"basic", "body"}}};
 }
 
@@ -73,7 +83,7 @@ HttpCredentials::HttpCredentials(const Options& options)
 
     if (options.has("oauth2_token_url"))
         grant_ = Grant{HttpUrl(options, "oauth2_token_url").text(), grant_secret(options, "oauth2_client_id"),
-                       grant_secret(options, "oauth2_client_secret"), options.text("oauth2_scope"),
+                       grant_secret(options, "oauth2_client_secret"), grant_parameters(options),
                        options.text("oauth2_client_auth") == "body"};
     for (const Option& option : option_table())
         if (!grant_ && option.name.starts_with("oauth2_") && options.has(option.name))
@@ -159,9 +169,7 @@ HttpRequest HttpCredentials::token_request() {
     const std::string id = form_encoded(grant_->client_id.value());
     const std::string secret = form_encoded(grant_->client_secret.value());
 
-    std::string form = "grant_type=client_credentials";
-    if (!grant_->scope.empty())
-        form += "&scope=" + form_encoded(grant_->scope);
+    std::string form = grant_->parameters;
     if (grant_->in_body)
         form += "&client_id=" + id + "&client_secret=" + secret;
     return {

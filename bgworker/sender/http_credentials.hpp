@@ -28,7 +28,7 @@ private:
         std::string url;
         Secret client_id;
         Secret client_secret;
-        std::string scope;
+        std::string parameters; // form-encoded, without the client's
         bool in_body;
     };
     struct Waiting {

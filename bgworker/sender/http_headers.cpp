@@ -29,9 +29,9 @@ bool is_header_name(std::string_view name) {
 }
 
 bool is_protocol_header(std::string_view name) {
-    return matches(name,
-                   {"host", "connection", "content-encoding", "content-length", "content-type", "expect",
-                    "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "webhook-", "outbox-"});
+    return matches(name, {"host", "connection", "content-encoding", "content-length", "content-type",
+                          "expect", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade",
+                          "webhook-id", "webhook-signature", "webhook-timestamp", "outbox-key"});
 }
 
 bool is_reserved_header(std::string_view name) {
@@ -43,11 +43,13 @@ bool is_reserved_header(std::string_view name) {
                                                       "forwarded",
                                                       "if-",
                                                       "origin",
+                                                      "outbox-",
                                                       "proxy",
                                                       "proxy-",
                                                       "range",
                                                       "user-agent",
                                                       "via",
+                                                      "webhook-",
                                                       "x-forwarded-",
                                                       "x-http-method",
                                                       "x-http-method-override",

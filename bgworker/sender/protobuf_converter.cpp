@@ -13,8 +13,9 @@
 #include <google/protobuf/wire_format_lite.h>
 
 #include "bgworker/sender/byte_text.hpp"
-#include "bgworker/sender/protobuf_any.hpp"
+#include "bgworker/sender/protobuf_json.hpp"
 #include "common/ascii.hpp"
+#include "common/json_text.hpp"
 #include "common/limits.hpp"
 #include "common/protobuf_wire.hpp"
 #include "common/spelling.hpp"
@@ -105,10 +106,27 @@ public:
     std::string first;
 };
 
+// protoc declares a nested message for each map field. Confluent's Java reader counts the messages in the
+// text of the schema, and so leaves those out, while readers that go by the descriptor count them.
+bool follows_map_field(const pb::Descriptor& type) {
+    for (int i = 0; type.containing_type() != nullptr && i < type.index(); ++i)
+        if (type.containing_type()->nested_type(i)->options().map_entry())
+            return true;
+    return false;
+}
+
 std::vector<unsigned> path_of(const pb::Descriptor* type) {
     std::vector<unsigned> path;
-    for (; type != nullptr; type = type->containing_type())
+    for (; type != nullptr; type = type->containing_type()) {
+        if (follows_map_field(*type))
+            throw invalid_option(
+                "schema_id",
+                "cannot point to " + in_quotes(type->full_name()) +
+                    ", which is declared after a map field, so readers disagree on its index",
+                "Declare it before the map fields of " + in_quotes(type->containing_type()->full_name()) +
+                    ", and give the new descriptor_set and schema_id.");
         path.insert(path.begin(), static_cast<unsigned>(type->index()));
+    }
     return path;
 }
 
@@ -203,18 +221,35 @@ ProtobufConverter::ProtobufConverter(const Options& options) : state_(std::make_
 
 ProtobufConverter::~ProtobufConverter() = default;
 
+void ProtobufConverter::require_field(std::string_view column) {
+    const std::string payload = "{" + json::quoted(column) + ":null}";
+    Message message;
+    message.body = payload;
+    message.content_type = "application/json";
+    if (convert(message))
+        throw Error(sqlstate::undefined_object, "Protobuf message " + in_quotes(state_->type->full_name()) +
+                                                    " has no field for column " + in_quotes(column));
+}
+
 std::optional<Outcome> ProtobufConverter::convert(Message& message) {
     State& state = *state_;
     if (!message.content_type.ends_with("json"))
         return Outcome::rejected(state.cause, "it is not JSON");
 
     std::string_view json = message.body.value();
-    std::string reordered;
+    std::optional<std::string> prepared;
+    if (may_have_long_numbers(json)) {
+        prepared = with_plain_integers(json, *state.type);
+        if (!prepared)
+            return Outcome::rejected(state.cause, "an integer field has a fraction, or more than 64 bits");
+        json = *prepared;
+    }
     if (json.size() > largest_unordered) {
-        reordered = json;
-        if (!put_any_types_first(reordered, *state.type))
+        if (!prepared)
+            prepared = json;
+        if (!put_any_types_first(*prepared, *state.type))
             return Outcome::rejected(state.cause, R"(it has an Any without a known "@type")");
-        json = reordered;
+        json = *prepared;
     }
     std::string().swap(state.body);
     try {

@@ -15,6 +15,8 @@ public:
     explicit ProtobufConverter(const Options& options);
     ~ProtobufConverter();
 
+    // Throws Error unless a payload may have a member of that name.
+    void require_field(std::string_view column);
     // Replaces the body with one that lasts until the next call, or says why the payload does not fit.
     std::optional<Outcome> convert(Message& message);
 

@@ -15,9 +15,48 @@ namespace {
 constexpr std::string_view structured_type = "application/cloudevents+json";
 constexpr std::size_t longest_attribute_name = 20;
 constexpr std::size_t most_extensions = 64;
-constexpr std::array<std::string_view, 13> reserved_attributes = {
+constexpr std::array<std::string_view, 14> reserved_attributes = {
     "specversion", "id",   "source", "type",         "time",     "datacontenttype", "dataschema",
-    "subject",     "data", "op",     "partitionkey", "sequence", "headers"};
+    "subject",     "data", "op",     "partitionkey", "sequence", "headers",         "percentencoded"};
+
+// The length of the character that `text` starts with, if a CloudEvents string may not hold it, or else 0.
+// Those are the controls U+0000 to U+001F and U+007F to U+009F, and Unicode's noncharacters: U+FDD0 to
+// U+FDEF, and the last two of each plane.
+std::size_t forbidden_length(std::string_view text) {
+    const auto byte = [&](std::size_t at) {
+        return at < text.size() ? static_cast<unsigned char>(text[at]) : 0;
+    };
+    if (byte(0) < 0x80)
+        return ascii::is_control(text.front()) ? 1 : 0;
+    if (byte(0) == 0xC2)
+        return byte(1) < 0xA0 ? 2 : 0;
+    if (byte(0) == 0xEF)
+        return (byte(1) == 0xB7 && byte(2) >= 0x90 && byte(2) < 0xB0) || (byte(1) == 0xBF && byte(2) >= 0xBE)
+                   ? 3
+                   : 0;
+    return byte(0) >= 0xF0 && (byte(1) & 0xF) == 0xF && byte(2) == 0xBF && byte(3) >= 0xBE ? 4 : 0;
+}
+
+bool is_valid_string(std::string_view text) {
+    for (; !text.empty(); text.remove_prefix(1))
+        if (!ascii::is_visible(text.front()) && forbidden_length(text) > 0)
+            return false;
+    return true;
+}
+
+// Copies JSON that has no white space but spaces, with escapes for what a CloudEvents string may not hold.
+void write_as_valid_string(Buffer& out, std::string_view json) {
+    while (!json.empty()) {
+        const std::size_t length = forbidden_length(json);
+        if (length == 0)
+            out.append(json.front());
+        else if (length == 1)
+            out.append("\\u007f"); // the other controls are escapes already
+        else
+            json::write_ascii(out, json.substr(0, length));
+        json.remove_prefix(std::max<std::size_t>(length, 1));
+    }
+}
 
 // Consumers tell the two modes apart by these, so they are reserved in both.
 bool is_reserved_header(std::string_view name) {
@@ -29,7 +68,7 @@ bool can_be_extension(const Header& header) {
     const auto fits_name = [](char byte) { return ascii::is_lower(byte) || ascii::is_digit(byte); };
     return !header.name.empty() && header.name.size() <= longest_attribute_name &&
            std::ranges::all_of(header.name, fits_name) && !is_among(header.name, reserved_attributes) &&
-           std::ranges::none_of(header.value, ascii::is_control);
+           is_valid_string(header.value);
 }
 
 bool is_uri_reference(std::string_view text) {
@@ -64,15 +103,35 @@ public:
             throw BadEvent("a CloudEvent needs an id and a type that are not empty");
         if (!source_is_fixed_)
             name_source(event.source);
+        encoded_names_.clear();
+        id_ = valid("id", event.id, encoded_[0]);
+        type_ = valid("type", event.type, encoded_[1]);
+        key_ = valid("partitionkey", event.key.value_or(""), encoded_[2]);
         sort_headers(event.headers);
+        if (!encoded_names_.empty())
+            extensions_.push_back({"percentencoded", encoded_names_});
     }
 
+    std::string_view id() const { return id_; }
+    std::string_view type() const { return type_; }
+    // Empty if there is none.
+    std::string_view key() const { return key_; }
     // Never needs escaping, in JSON or otherwise.
     std::string_view source() const { return source_.view(); }
     const std::vector<Header>& extensions() const { return extensions_; }
     const std::vector<Header>& other_headers() const { return other_headers_; }
 
 private:
+    // The value, or its percent-encoding if an attribute cannot hold it.
+    std::string_view valid(std::string_view name, std::string_view value, Buffer& encoded) {
+        if (is_valid_string(value)) [[likely]]
+            return value;
+        encoded_names_.append(encoded_names_.empty() ? "" : ",").append(name);
+        encoded.clear();
+        write_percent_encoded(encoded, value, Unescaped::header_value);
+        return encoded.view();
+    }
+
     void name_source(const Source& source) {
         if (!source_.empty() && source.table == table_ && source.schema == schema_ &&
             source.database == database_)
@@ -97,6 +156,11 @@ private:
         }
     }
 
+    std::string_view id_;
+    std::string_view type_;
+    std::string_view key_;
+    std::array<Buffer, 3> encoded_;
+    std::string encoded_names_;
     Buffer source_;
     bool source_is_fixed_ = false;
     std::string database_;
@@ -137,11 +201,11 @@ public:
 private:
     void write_attributes(Buffer& out, const Event& event) const {
         out.append(R"({"specversion":"1.0","id":)");
-        json::write_string(out, event.id);
+        json::write_string(out, attributes_.id());
         out.append(R"(,"source":")");
         out.append(attributes_.source());
         out.append(R"(","type":)");
-        json::write_string(out, event.type);
+        json::write_string(out, attributes_.type());
         out.append(R"(,"time":")");
         write_timestamp(out, event.time);
         out.append(R"(","op":")");
@@ -149,9 +213,9 @@ private:
         out.append(R"(","sequence":")");
         write_sequence(out, event.position);
         out.append('"');
-        if (event.key && !event.key->empty()) {
+        if (!attributes_.key().empty()) {
             out.append(R"(,"partitionkey":)");
-            json::write_string(out, *event.key);
+            json::write_string(out, attributes_.key());
         }
     }
 
@@ -163,8 +227,10 @@ private:
         object_.clear();
         write_members(object_, '{', attributes_.other_headers());
         object_.append('}');
+        valid_object_.clear();
+        write_as_valid_string(valid_object_, object_.view());
         out.append(R"(,"headers":)");
-        json::write_string(out, object_.view());
+        json::write_string(out, valid_object_.view());
     }
 
     Attributes attributes_;
@@ -172,6 +238,7 @@ private:
     bool type_is_header_;
     HeaderWriter headers_;
     Buffer object_;
+    Buffer valid_object_;
 };
 
 class BinaryFormat final : public Format {
@@ -190,14 +257,14 @@ public:
         write_sequence(sequence, event.position);
 
         add("specversion", "1.0");
-        add("id", event.id);
+        add("id", attributes_.id());
         add("source", attributes_.source());
-        add("type", event.type);
+        add("type", attributes_.type());
         add("time", time.view());
         add("op", op_name(event.op));
         add("sequence", sequence.view());
-        if (event.key && !event.key->empty())
-            add("partitionkey", *event.key);
+        if (!attributes_.key().empty())
+            add("partitionkey", attributes_.key());
         for (const Header& extension : attributes_.extensions())
             add(extension.name, extension.value);
         if (!over_http_)

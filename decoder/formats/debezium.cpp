@@ -50,6 +50,17 @@ Settings read_settings(const FormatOptions& options) {
     return settings;
 }
 
+// Under its table's name, the truncate of a partition would make a consumer empty its whole copy.
+void name_after(std::string_view partition, RowShape& shape) {
+    json::Members members(partition);
+    while (const std::optional<json::Member> member = members.next()) {
+        if (member->name == R"("schema")" && member->value.starts_with('"'))
+            shape.schema = json::unescaped(member->value);
+        else if (member->name == R"("table")" && member->value.starts_with('"'))
+            shape.table = json::unescaped(member->value);
+    }
+}
+
 // A number that is written more than once, or in several units.
 class Digits {
 public:
@@ -140,6 +151,8 @@ private:
         }
         const bool is_captured = RowShape::role_of(change.shape) == Role::captured;
         signature_.assign(event.source.database).append(1, '\0').append(change.shape);
+        const std::string_view partition = truncated_partition(event);
+        signature_.append(partition);
         if (is_captured) {
             json::Members members(event.payload);
             while (const std::optional<json::Member> member = members.next())
@@ -151,7 +164,9 @@ private:
         if (found == tables_.end()) {
             RowShape shape = RowShape::parse(change.shape);
             if (is_captured)
-                shape = with_columns_of(std::move(shape), event.payload);
+                shape = with_columns_of(std::move(shape), event.op == Op::truncate ? "{}" : event.payload);
+            if (!partition.empty())
+                name_after(partition, shape);
             found = tables_.try_emplace(signature_, std::move(shape), event.source.database, settings_).first;
             ++cached_;
         }

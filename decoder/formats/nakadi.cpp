@@ -31,6 +31,7 @@ constexpr std::array<std::string_view, 8> producer_metadata = {
     R"("eid")",         R"("occurred_at")", R"("partition_compaction_key")",
     R"("partition")",   R"("event_type")",  R"("flow_id")",
     R"("parent_eids")", R"("span_ctx")"};
+constexpr std::string_view delete_mark = R"("D")";
 constexpr std::array<std::string_view, 3> trace_headers = {"traceparent", "tracestate", "baggage"};
 constexpr Uuid url_namespace = {0x6b, 0xa7, 0xb8, 0x11, 0x9d, 0xad, 0x11, 0xd1,
                                 0x80, 0xb4, 0x00, 0xc0, 0x4f, 0xd4, 0x30, 0xc8};
@@ -103,11 +104,24 @@ void write_members_but_metadata(Buffer& out, std::string_view object) {
             write_member(out, *member);
 }
 
+// What is between the braces.
+std::string_view members_of(std::string_view object) {
+    const std::size_t first = object.find_first_not_of(" \t\r\n", object.find('{') + 1);
+    return object.substr(first, object.rfind('}') - first);
+}
+
 // Members are written with a comma after each.
 void close_object(Buffer& out) {
     if (out.view().back() == ',')
         out.truncate(out.size() - 1);
     out.append('}');
+}
+
+// Whether a part of the name says what the event does, as one does that comes from {op}.
+bool names_op(std::string_view topic, Op op) {
+    const std::string parts = '.' + std::string(topic) + '.';
+    const std::string word = '.' + std::string(op_name(op));
+    return parts.find(word + '.') != std::string::npos || parts.find(word + "d.") != std::string::npos;
 }
 
 // FNV-1a. Changing it would move keys to other partitions, and so break their order.
@@ -231,6 +245,12 @@ public:
     NakadiFormat(const FormatOptions& options, const Destination& destination)
         : destination_(destination), needs_description_(destination.name == "nakadi"),
           data_type_(find_option(options, "data_type")) {
+        const std::string_view member = find_option(options, "delete_member").value_or("data_op");
+        if (!member.empty())
+            delete_member_ = json::quoted(member);
+        if (delete_member_ == metadata_name)
+            throw Error(sqlstate::invalid_parameter_value, "delete_member cannot be \"metadata\"",
+                        "Choose a name that neither Nakadi nor your payloads use.");
         if (const auto name = find_choice(options, "category", {"data", "business", "undefined"}))
             category_ = parse_category(*name);
     }
@@ -259,28 +279,50 @@ public:
         const Category category = category_.value_or(type.category);
 
         write_plain_headers(event, destination_, headers_, out.message);
-        if (category == Category::undefined) {
+        const bool needs_mark = category != Category::data && lacks_mark(event, out.message.topic);
+        if (category == Category::undefined && !needs_mark) {
             set_bare_payload(event, destination_, out);
             return;
         }
         out.body.clear();
         out.body.append('{');
+        if (needs_mark)
+            write_member(out.body, {delete_member_, delete_mark});
         if (category == Category::data)
             write_data_event(out.body, event, type);
-        else
+        else if (category == Category::business)
             write_business_event(out.body, event, type);
+        else
+            out.body.append(members_of(event.payload));
         close_object(out.body);
         out.message.body = out.body.view();
         out.message.content_type = json_type;
     }
 
 private:
+    // Only the category data has a place for the operation. In the others a delete would pass for an update.
+    bool lacks_mark(const Event& event, std::string_view topic) const {
+        if ((event.op != Op::remove && event.op != Op::truncate) || delete_member_.empty() ||
+            names_op(topic, event.op))
+            return false;
+        json::Members members(event.payload);
+        while (const auto member = members.next()) {
+            if (member->name != delete_member_)
+                continue;
+            if (member->value != delete_mark)
+                throw BadEvent("the payload has its own member " + delete_member_ +
+                                   ", which would mark the event as a delete",
+                               sqlstate::data_exception, "Set the option delete_member to another name.");
+            return false;
+        }
+        return true;
+    }
+
     void write_business_event(Buffer& out, const Event& event, const EventType& type) {
         const std::string_view payload = event.payload;
         if (!mentions_metadata(payload)) {
             metadata_.write(out, event, type, {});
-            const std::size_t first = payload.find_first_not_of(" \t\r\n", payload.find('{') + 1);
-            out.append(payload.substr(first, payload.rfind('}') - first));
+            out.append(members_of(payload));
             return;
         }
         const std::string_view given = find_member(payload, metadata_name);
@@ -334,6 +376,7 @@ private:
     Destination destination_;
     bool needs_description_;
     std::optional<std::string> data_type_;
+    std::string delete_member_; // in its quotes; empty for none
     std::optional<Category> category_;
     std::map<std::string, EventType, std::less<>> types_;
     MetadataWriter metadata_;

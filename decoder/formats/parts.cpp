@@ -79,6 +79,14 @@ void write_members(Buffer& out, char opening, const std::vector<Header>& headers
     }
 }
 
+std::string_view truncated_partition(const Event& event) {
+    if (event.op != Op::truncate || event.payload_kind != PayloadKind::json ||
+        !json::is_object(event.payload))
+        return {};
+    const std::optional<json::Member> member = json::Members(event.payload).next();
+    return member && member->name == R"("partition")" && json::is_object(member->value) ? member->value : "";
+}
+
 void write_payload_as_json(Buffer& out, const Event& event) {
     switch (event.payload_kind) {
     case PayloadKind::null:

@@ -58,6 +58,9 @@ void write_plain_headers(const Event& event, const Destination& destination, Hea
 // Each as `"name":"value"`, the first after `opening` and the others after a comma.
 void write_members(Buffer& out, char opening, const std::vector<Header>& headers);
 
+// The JSON object with the schema and table of the partition that a truncate is limited to, or nothing.
+std::string_view truncated_partition(const Event& event);
+
 // No payload is null, and bytes are a base64 string.
 void write_payload_as_json(Buffer& out, const Event& event);
 // Makes the payload the whole body, without a copy wherever the destination can carry it as it is.

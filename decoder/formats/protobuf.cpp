@@ -99,6 +99,26 @@ private:
     Buffer part_;
 };
 
+// The payload, which the sender converts to the user's message.
+class OwnMessageFormat final : public Format {
+public:
+    explicit OwnMessageFormat(const Destination& destination) : destination_(destination) {}
+
+    void write(const Event& event, MessageBuilder& out) override {
+        set_bare_payload(event, destination_, out);
+        write_plain_headers(event, destination_, headers_, out.message);
+        // A message that describes a row has no field for it.
+        if (const std::string_view partition = truncated_partition(event); !partition.empty()) {
+            headers_.add("partition", partition);
+            out.message.body = "{}";
+        }
+    }
+
+private:
+    Destination destination_;
+    HeaderWriter headers_;
+};
+
 std::optional<std::uint32_t> find_schema_id(const FormatOptions& options) {
     const std::optional<std::string_view> text = find_option(options, "schema_id");
     if (!text)
@@ -131,7 +151,7 @@ std::unique_ptr<Format> make_protobuf(const FormatOptions& options, const Destin
     if (is_plugin)
         throw Error(sqlstate::feature_not_supported, "the plugin cannot write a message of your own",
                     "Leave out option \"message\" to get outbox.v1.Event, or use a stream.");
-    return make_payload({}, destination);
+    return std::make_unique<OwnMessageFormat>(destination);
 }
 
 } // namespace outbox::formats

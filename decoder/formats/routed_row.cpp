@@ -25,49 +25,59 @@ RoutedRow::RoutedRow(std::string topic_prefix) {
 }
 
 void RoutedRow::start(const Event& event) {
-    const RowChange* change = event.change;
+    is_truncate_ = event.op == Op::truncate;
+    const RowChange* change = is_truncate_ ? nullptr : event.change;
     std::string_view values;
-    if (change != nullptr && RowShape::role_of(change->shape) == RowShape::Role::outbox) {
+    if (change != nullptr) {
         const bool payload_is_row = event.payload_kind == PayloadKind::json && json::is_object(event.payload);
         values = change->row.values.empty() && payload_is_row ? event.payload : change->row.values;
     }
     const bool has_row = !values.empty();
+    is_business_row_ = has_row && RowShape::role_of(change->shape) != RowShape::Role::outbox;
     values_.start(values);
     exact_.start(has_row ? change->row.exact : "");
-
-    std::string without_columns;
-    if (!has_row) {
-        RowShape shape;
-        shape.schema = event.source.schema;
-        shape.table = event.source.table;
-        without_columns = shape.bytes();
-    }
-    const std::string_view shape = has_row ? change->shape : without_columns;
-    auto found = tables_.find(shape);
-    if (found == tables_.end()) {
-        // Old definitions would pile up.
-        constexpr std::size_t most_cached = 4096;
-        if (tables_.size() >= most_cached)
-            tables_.clear();
-        found =
-            tables_.try_emplace(std::string(shape), RowShape::parse(shape), event.source.database, settings_)
-                .first;
-    }
-    table_ = &found->second;
+    table_ = &table_of(event, has_row ? change->shape : "");
 }
 
-const RoutedRow::Field* RoutedRow::find(const ColumnChoice& choice) const {
-    return choice.name.empty() ? nullptr : find(choice.name, choice.is_required);
+const debezium::Table& RoutedRow::table_of(const Event& event, std::string_view shape) {
+    signature_.assign(event.source.schema).append(1, '\0');
+    signature_.append(event.source.table).append(1, '\0').append(shape);
+    if (const auto found = tables_.find(signature_); found != tables_.end())
+        return found->second;
+
+    // Old definitions would pile up.
+    constexpr std::size_t most_cached = 4096;
+    if (tables_.size() >= most_cached)
+        tables_.clear();
+    RowShape row = shape.empty() ? RowShape() : RowShape::parse(shape);
+    if (shape.empty() || is_business_row_) {
+        // A business row gives only its columns. The name and the key remain the event's.
+        row.schema = event.source.schema;
+        row.table = event.source.table;
+        row.key.clear();
+    }
+    return tables_.try_emplace(signature_, std::move(row), event.source.database, settings_).first->second;
 }
 
-const RoutedRow::Field* RoutedRow::find(std::string_view name, bool is_required) const {
-    for (const Field& field : table_->fields)
-        if (field.column.name == name)
-            return &field;
-    if (is_required)
-        throw BadEvent("the event's row has no column " + in_quotes(name) +
-                       ", which the stream's options name");
-    return nullptr;
+const RoutedRow::Field* RoutedRow::find(const ColumnChoice& choice) {
+    // The default names are those of an outbox's columns.
+    if (choice.name.empty() || (is_business_row_ && !choice.is_required))
+        return nullptr;
+    return find(choice.name, choice.is_required);
+}
+
+const RoutedRow::Field* RoutedRow::find(std::string_view name, bool is_required) {
+    const auto field = std::ranges::find(
+        table_->fields, name, [](const Field& each) { return std::string_view(each.column.name); });
+    const bool is_column = field != table_->fields.end();
+    if (is_column && (!is_business_row_ || values_.find(field->label)))
+        return &*field;
+    if (!is_required || is_truncate_)
+        return nullptr;
+    if (is_column && table_->shape.role == RowShape::Role::cdc)
+        throw BadEvent("the WAL lacks column " + in_quotes(name) +
+                       ", which the stream's options name: set the table's REPLICA IDENTITY FULL");
+    throw BadEvent("the event's row has no column " + in_quotes(name) + ", which the stream's options name");
 }
 
 void RoutedRow::write_json(const Field& field, Buffer& value, Buffer* schema, Decimals decimals) {

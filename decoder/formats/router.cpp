@@ -21,6 +21,10 @@ bool is_router_header(std::string_view name) {
     return ascii::equals_ignoring_case(name, "id") || name.starts_with("__debezium.");
 }
 
+bool is_router_header_or_op(std::string_view name) {
+    return is_router_header(name) || ascii::equals_ignoring_case(name, "op");
+}
+
 bool has_empty_payload(const Event& event) {
     const auto is_blank = [](char byte) { return static_cast<unsigned char>(byte) <= ' '; };
     return event.payload_kind == PayloadKind::null ||
@@ -56,6 +60,28 @@ public:
 
     bool needs_rows() const override { return true; }
     bool names_topics() const override { return topic_.has_value(); }
+
+    std::vector<NamedColumn> named_columns() const override {
+        using Use = NamedColumn::Use;
+        std::vector<NamedColumn> named;
+        const auto add = [&](std::string_view option, const ColumnChoice& choice, Use use = Use::any) {
+            if (choice.is_required && !choice.name.empty())
+                named.push_back({option, choice.name, use});
+        };
+        add("route_column", options_.route_column);
+        add("key_column", options_.key_column);
+        add("timestamp_column", options_.timestamp_column, Use::time);
+        if (destination_.carries_headers)
+            add("trace_column", options_.trace_column);
+        if (options_.has_envelope && options_.has_value_schema)
+            add("schema_version_column", options_.version_column, Use::integer);
+        for (const Placement& placement : options_.placements)
+            if (!options_.ignores_missing_columns &&
+                (placement.target != Target::header || destination_.carries_headers))
+                named.push_back({"placements", placement.column,
+                                 placement.target == Target::partition ? Use::integer : Use::any});
+        return named;
+    }
 
     std::string_view topic_of(const Event& event) override {
         row_.start(event);
@@ -111,12 +137,16 @@ private:
             add_trace_context(row_.text(*trace, headers_.scratch()).value_or(""));
         if (options_.is_compatible)
             headers_.add("id", event.id);
+        // Debezium routes only inserts, so its records have no place for the operation.
+        const bool has_op = options_.is_compatible && (event.op == Op::remove || event.op == Op::truncate);
+        if (has_op)
+            headers_.add("op", op_name(event.op));
         for_each_placed(Target::header, [&](const Field& field, const std::string& alias) {
             const std::optional<std::string_view> value = row_.text(field, headers_.scratch());
             message.headers.push_back({alias, value.value_or(""), !value});
         });
         if (options_.is_compatible)
-            headers_.add_own(event, is_router_header);
+            headers_.add_own(event, has_op ? is_router_header_or_op : is_router_header);
     }
 
     void add_trace_context(std::string_view properties) {
@@ -135,7 +165,7 @@ private:
         }
     }
 
-    const Field* key_field(const Event& event) const {
+    const Field* key_field(const Event& event) {
         // For a table that is registered without a key, the shape has its primary key, and the event none.
         const std::vector<Field>& key = row_.table().key_fields;
         const bool is_registered = key.size() == 1 && (event.key || !key.front().column.is_required);
@@ -188,7 +218,9 @@ private:
         out.message.content_type = json_type;
         if ((options_.has_tombstones && has_empty_payload(event)) ||
             (is_unconverted && event.payload_kind == PayloadKind::null)) {
-            out.message.body.reset();
+            // SQS takes no message without a body.
+            out.message.body =
+                destination_.name == "sqs" ? std::optional<std::string_view>("null") : std::nullopt;
         } else if (is_unconverted) {
             write_unconverted(event, out);
         } else if (converter == Converter::plain && event.payload_kind == PayloadKind::text) {

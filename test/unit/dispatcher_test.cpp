@@ -94,8 +94,10 @@ TEST(Dispatcher, HonoursRetryAfterUpToACap) {
     rig.add_keys("a");
     rig.answer({Outcome::retry("busy", 30s)});
     EXPECT_EQ(rig.wait(), 30s);
+    rig.answer({Outcome::retry("busy", 600s)});
+    EXPECT_EQ(rig.wait(), 600s);
     rig.answer({Outcome::retry("busy", 24h)});
-    EXPECT_EQ(rig.wait(), Backoff::longest_requested);
+    EXPECT_EQ(rig.wait(), 600s);
 }
 
 TEST(Dispatcher, RequestsThatFailTogetherCountOnceAndOneOtherProbes) {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "common/ascii.hpp"
 #include "common/error.hpp"
 #include "decoder/format.hpp"
 
@@ -204,9 +205,93 @@ TEST_F(Formats, BinaryCloudEventForKafka) {
 
 TEST_F(Formats, BinaryCloudEventForHttpIsPercentEncoded) {
     use("cloudevents", "http", {{"mode", "binary"}});
-    event.key = "€ 5%\r\n\"";
-    EXPECT_EQ(headers().back(), Headers::value_type("ce-partitionkey", "%E2%82%AC%205%25%0D%0A%22"));
+    event.key = "€ 5%\"";
+    EXPECT_EQ(headers().back(), Headers::value_type("ce-partitionkey", "%E2%82%AC%205%25%22"));
     EXPECT_EQ(out.message.content_type, "application/json");
+}
+
+TEST_F(Formats, WhatACloudEventsAttributeCannotHoldIsPercentEncoded) {
+    use("cloudevents", "kafka");
+    for (const auto& [key, encoded] : Headers{{"5%\n", "5%25%0A"},
+                                              {"\x7f", "%7F"},
+                                              {"\u009f", "%C2%9F"},
+                                              {"\ufdd0", "%EF%B7%90"},
+                                              {"\ufffe", "%EF%BF%BE"},
+                                              {"\U0010ffff", "%F4%8F%BF%BF"}}) {
+        event.key = key;
+        event.headers = {{"note", key}};
+        const Json written = json();
+        EXPECT_EQ(written["partitionkey"], encoded);
+        EXPECT_EQ(written["percentencoded"], "partitionkey");
+        const std::string others = written["headers"];
+        EXPECT_TRUE(std::ranges::all_of(others, ascii::is_visible)) << others;
+        EXPECT_EQ(Json::parse(others), (Json{{"note", key}}));
+    }
+    event.headers = {{"percentencoded", "forged"}};
+    event.key = "5% \u00a0\ufffd\U0001f600";
+    EXPECT_EQ(json()["partitionkey"], *event.key);
+    EXPECT_FALSE(json().contains("percentencoded"));
+
+    use("cloudevents", "kafka", {{"mode", "binary"}});
+    event.id = "a\tb";
+    event.type = "\r";
+    const Headers sent = headers();
+    for (const auto& header :
+         Headers{{"ce_id", "a%09b"}, {"ce_type", "%0D"}, {"ce_percentencoded", "id,type"}})
+        EXPECT_EQ(std::ranges::count(sent, header), 1) << header.first;
+}
+
+TEST_F(Formats, NakadiMarksADeleteInEveryCategory) {
+    for (const char* category : {"business", "undefined"}) {
+        use("nakadi", "plugin", {{"category", category}});
+        event.op = Op::update;
+        Json marked = json_for(R"({"n": 1})");
+        EXPECT_FALSE(marked.contains("data_op"));
+        marked["data_op"] = "D";
+        event.op = Op::remove;
+        EXPECT_EQ(json(), marked);
+        EXPECT_EQ(json_for(R"({"n": 1, "data_op": "D"})"), marked);
+        EXPECT_THROW(json_for(R"({"data_op": 7})"), BadEvent);
+        event.op = Op::truncate;
+        EXPECT_EQ(json_for("{ }")["data_op"], "D");
+    }
+}
+
+TEST_F(Formats, NakadisMarkCanBeRenamedAndIsLeftToATopicOfDeletes) {
+    event.op = Op::remove;
+    use("nakadi", "plugin", {{"category", "undefined"}, {"delete_member", "gone"}});
+    EXPECT_EQ(json(), (Json{{"gone", "D"}, {"n", 1}}));
+    for (const auto& [topic, is_marked] :
+         {std::pair("order.deleted.v1", false), {"delete", false}, {"undeleted", true}}) {
+        out.message.topic = topic;
+        format->write(event, out);
+        EXPECT_EQ(out.message.body != event.payload, is_marked) << topic;
+    }
+    use("nakadi", "plugin", {{"category", "undefined"}, {"delete_member", ""}});
+    EXPECT_EQ(body(), event.payload);
+}
+
+TEST_F(Formats, EveryFormatTellsWhichPartitionIsTruncated) {
+    constexpr std::string_view partition = R"({"schema":"archive","table":"orders_1"})";
+    const std::string payload = R"({"partition":)" + std::string(partition) + "}";
+    event.op = Op::truncate;
+    event.key.reset();
+    event.payload = payload;
+    use("debezium", "kafka", {{"schema", "false"}, {"topic_prefix", "shop"}});
+    EXPECT_EQ(format->topic_of(event), "shop.archive.orders_1");
+    EXPECT_EQ(json()["source"]["table"], "orders_1");
+    use("protobuf", "kafka", {{"message", "Order"}});
+    EXPECT_EQ(body(), "{}");
+    EXPECT_EQ(headers().back(), Headers::value_type("partition", partition));
+    use("payload", "kafka", {{"route_column", "region"}, {"placements", "region:header"}});
+    EXPECT_EQ(format->topic_of(event), event.type);
+    EXPECT_EQ(body(), payload);
+}
+
+TEST_F(Formats, SqsGetsNullInPlaceOfATombstone) {
+    event.payload_kind = PayloadKind::null;
+    use("payload", "sqs", {{"tombstone_on_empty_payload", "true"}});
+    EXPECT_EQ(body(), "null");
 }
 
 TEST_F(Formats, NakadiDataEvent) {

@@ -10,6 +10,7 @@
 
 #include "bgworker/sender/sinks/kafka.hpp"
 #include "bgworker/sender/sinks/kafka_errors.hpp"
+#include "bgworker/sender/sinks/kafka_properties.hpp"
 
 namespace outbox {
 namespace {
@@ -177,6 +178,18 @@ TEST(KafkaOptions, BadAndDangerousOnesAreRefused) {
         {R"("security.protocol": "sasl_ssl", "sasl.mechanism": "PLAIN")", R"("sasl.username" is required)"},
     };
     expect_refusals(check_kafka, cases);
+}
+
+// Whether the library lacks OIDC or the options do, no token would ever come.
+TEST(KafkaOptions, OAuthBearerNeedsASourceOfTokens) {
+    const std::string members = R"("security.protocol": "sasl_plaintext", "sasl.mechanism": "OAUTHBEARER")";
+    const auto names_the_cause = testing::AllOf(HasSubstr("OAUTHBEARER"), HasSubstr("a token"));
+    EXPECT_THAT(complaint([&] { check_kafka(members); }), names_the_cause);
+    // A sink that is stored already has the same in its streams' status.
+    EXPECT_THAT(complaint([&] {
+                    KafkaProperties(R"({"bootstrap.servers": "127.0.0.1:1", )" + members + "}").make_conf();
+                }),
+                names_the_cause);
 }
 
 // No broker sends these: the library raises them.

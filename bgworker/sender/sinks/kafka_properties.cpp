@@ -168,6 +168,29 @@ KafkaConf default_conf() {
     return conf;
 }
 
+bool has_feature(const std::string& name) {
+    const KafkaConf conf(rd_kafka_conf_new());
+    return try_property(*conf, "builtin.features", name).empty();
+}
+
+// Without the method "oidc", librdkafka waits in silence for a token from a callback, and the sender has
+// none.
+void check_token_source(const rd_kafka_conf_t& conf) {
+    if (!get_property(conf, "security.protocol").starts_with("sasl") ||
+        get_property(conf, "sasl.mechanisms") != "OAUTHBEARER")
+        return;
+    if (!has_feature("oidc"))
+        throw invalid_option(
+            "sasl.mechanism",
+            std::string("cannot be OAUTHBEARER: librdkafka ") + rd_kafka_version_str() +
+                " was built without OIDC, so it cannot get a token",
+            "Install a librdkafka that has OIDC, or use PLAIN, SCRAM or a client certificate.");
+    if (get_property(conf, "sasl.oauthbearer.method") != "oidc")
+        throw invalid_option(
+            "sasl.oauthbearer.method", "must be \"oidc\" with OAUTHBEARER, or nothing gets a token",
+            "Set it, with sasl.oauthbearer.token.endpoint.url and the client's id and secret.");
+}
+
 std::string file_version(const std::string& path) {
     struct stat status {};
     stat(path.c_str(), &status);
@@ -240,6 +263,13 @@ void KafkaProperties::check_together() const {
                                                           "OAUTHBEARER", "GSSAPI"};
         if (std::ranges::count(mechanisms, mechanism) == 0)
             throw unknown_name("SASL mechanism", mechanism, mechanisms);
+        if (mechanism == "GSSAPI" && !has_feature("sasl_gssapi"))
+            throw invalid_option("sasl.mechanism", "cannot be GSSAPI: librdkafka was built without it",
+                                 "Install a librdkafka that has Cyrus SASL.");
+        check_token_source(*literal_conf_);
+        if (mechanism == "OAUTHBEARER" && !given("sasl.oauthbearer.token.endpoint.url"))
+            throw invalid_option("sasl.oauthbearer.token.endpoint.url", "is required with OAUTHBEARER",
+                                 "Add it to the sink's options.");
         for (const char* name : {"sasl.username", "sasl.password"})
             if ((mechanism == "PLAIN" || mechanism.starts_with("SCRAM")) && !given(name))
                 throw invalid_option(name, "is required with " + mechanism, "Add it to the sink's options.");
@@ -265,6 +295,7 @@ KafkaConf KafkaProperties::make_conf() {
     KafkaConf conf = default_conf();
     for (auto& [name, value] : properties_)
         set_property(*conf, name, value.value());
+    check_token_source(*conf);
     return conf;
 }
 

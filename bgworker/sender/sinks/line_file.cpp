@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "bgworker/sender/descriptor.hpp"
 #include "common/spelling.hpp"
@@ -44,34 +45,62 @@ void sync_directory(const fs::path& path) {
         throw failure("sync directory", path);
 }
 
-// Removes what a crash left of a line, which was never acknowledged. Returns the new size.
-off_t cut_torn_line(int file, const fs::path& path, off_t size) {
+// The bytes that an append is about to fill. The file has them as an extended attribute while it lasts, which
+// after a crash tells the sink's own torn line from text that someone else left without a line break.
+struct Append {
+    std::int64_t start = 0;
+    std::int64_t end = 0;
+};
+constexpr const char* append_attribute = "user.pg_outbox.append";
+
+// Errors are ignored in these three. Without the attribute, a torn line is kept like anyone's.
+void note_append(int file, Append append) {
+    fsetxattr(file, append_attribute, &append, sizeof append, 0);
+}
+
+void forget_append(int file) {
+    fremovexattr(file, append_attribute);
+}
+
+Append unfinished_append(int file) {
+    Append append;
+    return fgetxattr(file, append_attribute, &append, sizeof append) == sizeof append ? append : Append();
+}
+
+// Where the last line begins, or `least` if it begins before that.
+off_t start_of_last_line(int file, const fs::path& path, off_t least, off_t size) {
     std::array<char, 4096> chunk{};
-    off_t end = size;
-    while (end > 0) {
-        const off_t start = std::max<off_t>(end - static_cast<off_t>(chunk.size()), 0);
+    for (off_t end = size; end > least;) {
+        const off_t start = std::max<off_t>(end - static_cast<off_t>(chunk.size()), least);
         const ssize_t count = pread(file, chunk.data(), static_cast<std::size_t>(end - start), start);
         if (count != end - start)
             throw failure("read file", path, count < 0 ? errno : EAGAIN);
         const auto line_break = std::string_view(chunk.data(), static_cast<std::size_t>(count)).rfind('\n');
-        end = start + static_cast<off_t>(line_break + 1);
         if (line_break != std::string_view::npos)
-            break;
+            return start + static_cast<off_t>(line_break + 1);
+        end = start;
     }
+    return least;
+}
+
+// Removes what a crash left of one of the sink's lines, which was never acknowledged. Returns the new size.
+off_t cut_torn_line(int file, const fs::path& path, off_t size) {
+    const Append append = unfinished_append(file);
+    if (append.start < 0 || size <= append.start || size >= append.end)
+        return size;
+    const off_t end = start_of_last_line(file, path, append.start, size);
     if (end < size && ftruncate(file, end) != 0)
         throw failure("truncate file", path);
     return end;
 }
 
-void write_and_sync(int file, const fs::path& path, std::string_view bytes) {
+void write_all(int file, const fs::path& path, std::string_view bytes) {
     while (!bytes.empty()) {
         const ssize_t count = write(file, bytes.data(), bytes.size());
         if (count < 0)
             throw failure("write to file", path);
         bytes.remove_prefix(static_cast<std::size_t>(count));
     }
-    if (fdatasync(file) != 0)
-        throw failure("sync file", path);
 }
 
 // Lines in a file that was deleted, renamed or emptied while they were written may never reach its reader.
@@ -116,14 +145,23 @@ bool append_lines(const fs::path& path, std::string_view lines) {
     // Whoever created the file, its name is durable before its first line.
     if (size == 0)
         sync_directory(fs::weakly_canonical(path).parent_path());
+    const bool has_open_line = size > 0 && start_of_last_line(file.get(), path, size - 1, size) < size;
+    const std::string_view line_break = has_open_line ? "\n" : "";
+    const off_t end = size + static_cast<off_t>(line_break.size() + lines.size());
+    note_append(file.get(), {size, end});
     try {
-        write_and_sync(file.get(), path, lines);
+        write_all(file.get(), path, line_break);
+        write_all(file.get(), path, lines);
+        if (fdatasync(file.get()) != 0)
+            throw failure("sync file", path);
     } catch (const Error&) {
         // Should this fail too, the next append cuts the torn line.
-        [[maybe_unused]] const int result = ftruncate(file.get(), size);
+        if (ftruncate(file.get(), size) == 0)
+            forget_append(file.get());
         throw;
     }
-    check_still_there(file.get(), path, size + static_cast<off_t>(lines.size()));
+    forget_append(file.get());
+    check_still_there(file.get(), path, end);
     return true;
 }
 

@@ -27,13 +27,23 @@ bool is_attribute_name(std::string_view name) {
            !ascii::starts_with_ignoring_case(name, "amazon.");
 }
 
+// Of U+FFFE and U+FFFF, the only characters of valid JSON that XML forbids, and with it SQS.
+std::size_t find_noncharacter(std::string_view text) {
+    constexpr std::string_view first_bytes = "\xEF\xBF";
+    std::size_t at = text.find(first_bytes);
+    while (at != std::string_view::npos && !text.substr(at).starts_with("\uFFFE") &&
+           !text.substr(at).starts_with("\uFFFF"))
+        at = text.find(first_bytes, at + 1);
+    return at;
+}
+
 // Not empty, and only characters that XML allows.
 bool is_attribute_value(std::string_view value) {
     const auto is_forbidden = [](char byte) {
         return ascii::is_control(byte) && byte != '\t' && byte != '\n' && byte != '\r';
     };
     return !value.empty() && std::ranges::none_of(value, is_forbidden) &&
-           value.find("\uFFFE") == std::string_view::npos && value.find("\uFFFF") == std::string_view::npos;
+           find_noncharacter(value) == std::string_view::npos;
 }
 
 // A message's headers as attributes. Those that SQS would refuse share one, as a JSON object.
@@ -130,7 +140,8 @@ void write_entry(Buffer& out, std::int64_t id, const Message& message, bool fifo
     out.append(R"({"Id":")");
     write_integer(out, id);
     out.append(R"(","MessageBody":)");
-    json::write_string(out, message.body.value_or(""));
+    Buffer scratch;
+    json::write_string(out, body_of(message, scratch));
     if (fifo) {
         out.append(R"(,"MessageGroupId":)");
         json::write_string(out, group_id(message));
@@ -143,8 +154,26 @@ void write_entry(Buffer& out, std::int64_t id, const Message& message, bool fifo
 
 } // namespace
 
+std::string_view body_of(const Message& message, Buffer& scratch) {
+    constexpr std::size_t character_bytes = 3;
+    std::string_view rest = message.body.value_or("");
+    std::size_t at =
+        message.content_type.ends_with("json") ? find_noncharacter(rest) : std::string_view::npos;
+    if (at == std::string_view::npos)
+        return rest;
+    scratch.clear();
+    for (; at != std::string_view::npos; at = find_noncharacter(rest)) {
+        scratch.append(rest.substr(0, at));
+        json::write_ascii(scratch, rest.substr(at, character_bytes));
+        rest.remove_prefix(at + character_bytes);
+    }
+    scratch.append(rest);
+    return scratch.view();
+}
+
 std::size_t message_size(const Message& message) {
-    std::size_t size = message.body.value_or("").size();
+    Buffer scratch;
+    std::size_t size = body_of(message, scratch).size();
     const Attributes attributes(message);
     for (const Header& attribute : attributes.list())
         size += attribute.name.size() + attribute_type.size() + attribute.value.size();

@@ -5,8 +5,12 @@
 #include <string_view>
 
 #include "bgworker/sender/sink.hpp"
+#include "common/buffer.hpp"
 
 namespace outbox::sqs {
+
+// The body as it is sent: in JSON, the characters that SQS refuses are escapes. It may view `scratch`.
+std::string_view body_of(const Message& message, Buffer& scratch);
 
 // What SQS counts against its limits: the body and the attributes.
 std::size_t message_size(const Message& message);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bgworker/sender/sinks/request_sink.hpp"
+#include "bgworker/sender/sinks/sqs_entries.hpp"
 #include "common/ascii.hpp"
 
 namespace outbox::sqs {
@@ -76,7 +77,8 @@ Outcome classify_failed_entry(const Json& entry) {
 // SQS answers with the MD5 of the body that it received. Where OpenSSL has no MD5, any digest passes.
 bool is_receipt_for(const Json& entry, const Message& message) {
     const std::string_view given = text_member(entry, "MD5OfMessageBody");
-    const std::optional<std::string> digest = md5_hex(message.body.value_or(""));
+    Buffer scratch;
+    const std::optional<std::string> digest = md5_hex(body_of(message, scratch));
     return digest ? ascii::equals_ignoring_case(given, *digest) : !given.empty();
 }
 

@@ -1,0 +1,461 @@
+-- Whether a stream's settings fit the outboxes that it carries. A misfit is a reason for which all events of one
+-- outbox and operation are sure to be bad, such as an option that names a column which the table lacks.
+--
+-- Whoever brings a misfit about is refused, from the stream's side or the table's. One that is there already, as
+-- from an earlier version, is in the way of no other call, and outbox.diagnose() names it.
+
+CREATE FUNCTION outbox._broken_topic_rule(topic text, sink_kind text) RETURNS text
+LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_broken_topic_rule';
+
+-- {"names_topics": boolean, "columns": [{"option", "name", "use": any, time or integer}]}
+CREATE FUNCTION outbox._format_needs(format text, options jsonb, sink_kind text) RETURNS jsonb
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_format_needs';
+
+-- {"verdict": no, lacking, open, unknown or yes, "member"}. See decoder/filter_forecast.hpp.
+CREATE FUNCTION outbox._foresee_filter(filter text, op text, event_type text, schema_name text, table_name text,
+                                       members jsonb, lacks_other_members boolean) RETURNS jsonb
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_foresee_filter';
+
+CREATE TYPE outbox._misfit AS (
+    message        text,
+    hint           text,
+    setting        text,   -- tells two misfits with one message apart; only the stream's owner may see it
+    is_of_identity boolean -- REPLICA IDENTITY FULL would mend it
+);
+
+-- One stream's way for the events of one outbox.
+CREATE TYPE outbox._route AS (
+    stream            text,
+    event_types       text[],
+    sink_kind         text,
+    sink_options      jsonb,
+    format            text,
+    options           jsonb,
+    topic             text,
+    dead_letter_topic text,
+    filter            text,
+    entry             outbox._outboxes,
+    capture           outbox._captures,
+    schema_name       text,
+    table_name        text
+);
+
+-- No row unless the stream carries the outbox. `settings` are as from outbox._stream_settings().
+CREATE FUNCTION outbox._routes(stream text, settings jsonb, entry outbox._outboxes, capture outbox._captures)
+RETURNS SETOF outbox._route LANGUAGE plpgsql AS $$
+DECLARE
+    s outbox._streams := jsonb_populate_record(NULL::outbox._streams, settings - 'options');
+    overrides jsonb := settings #> ARRAY['options', 'tables', entry.relation::text];
+    common jsonb := (settings -> 'options') - 'tables';
+BEGIN
+    IF NOT outbox._may_hold(entry, s.event_types) OR NOT outbox._may_read(s.owner, entry.relation)
+       OR overrides IS NULL AND common ->> 'unlisted_tables' = 'drop' THEN
+        RETURN;
+    END IF;
+    -- A table with a type_column joins every stream, though its types may all be for others.
+    IF entry.type_column IS NOT NULL AND '*' <> ALL (s.event_types) AND EXISTS (
+        SELECT FROM outbox._outboxes o WHERE o.relation <> entry.relation AND outbox._may_hold(o, s.event_types))
+    THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+        SELECT stream, s.event_types, k.kind, k.public_options, coalesce(s.format, outbox._default_format(k.kind)),
+               common, s.topic, coalesce(overrides ->> 'dead_letter_topic', common ->> 'dead_letter_topic'),
+               coalesce(overrides ->> 'filter', s.filter), entry, capture,
+               n.nspname::text COLLATE "default", c.relname::text COLLATE "default"
+        FROM outbox._sinks k, pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE k.name = s.sink AND c.oid = entry.relation;
+END $$;
+
+-- The same for every stream that is not waiting to be resumed after a restore.
+CREATE FUNCTION outbox._routes(entry outbox._outboxes, capture outbox._captures) RETURNS SETOF outbox._route
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY
+        SELECT r.*
+        FROM outbox._streams s JOIN outbox._live_states t ON t.stream = s.name,
+             outbox._routes(s.name, outbox._stream_settings(s.name), entry, capture) r
+        WHERE outbox._may_hold($1, s.event_types) ORDER BY s.name;
+END $$;
+
+CREATE FUNCTION outbox._route_needs(r outbox._route) RETURNS jsonb
+LANGUAGE sql
+RETURN outbox._format_needs((r).format, (r).options - outbox._stream_option_names(), (r).sink_kind);
+
+-- Nulls if the outbox has none.
+CREATE FUNCTION outbox._capture_of(entry outbox._outboxes) RETURNS outbox._captures
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT c FROM outbox._captures c
+            WHERE (c.relation, c.event_type, c.outbox) = (entry.source, entry.event_type, entry.relation));
+END $$;
+
+-- The table whose rows are the payloads. NULL if they are anything else.
+CREATE FUNCTION outbox._payload_table(r outbox._route) RETURNS regclass
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN (r).entry.payload_column IS NULL THEN (r).entry.relation
+            WHEN coalesce((r).capture.arguments ->> 'transform', (r).capture.arguments ->> 'query') IS NULL
+                THEN (r).capture.relation END;
+
+-- The columns of `relation` under their names in the events, which a capture chooses.
+CREATE FUNCTION outbox._event_columns(r outbox._route, relation regclass)
+RETURNS TABLE (name text, type regtype) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    chosen name[] := CASE WHEN relation = (r).capture.relation THEN (r).capture.columns END;
+BEGIN
+    RETURN QUERY
+        SELECT coalesce((r).capture.payload_names[array_position(chosen, attname)], attname)::text COLLATE "default",
+               outbox._base_type(relation, attname)
+        FROM outbox._columns(relation) WHERE attgenerated <> 'v' AND (chosen IS NULL OR attname = ANY (chosen))
+        ORDER BY attnum;
+END $$;
+
+-- The members of a CDC table's family whose deletes lack the column. A partitioned table counts, since it decides
+-- the identity of new partitions. One that lacks even its key is a problem of its own.
+CREATE FUNCTION outbox._tables_not_logging(entry outbox._outboxes, column_name name) RETURNS SETOF regclass
+LANGUAGE sql STABLE AS $$
+    SELECT member FROM outbox._family(entry.relation) member JOIN pg_catalog.pg_class ON oid = member
+    WHERE entry.cdc AND relreplident <> 'f' AND outbox._logs_key(entry, member)
+      AND column_name <> ALL (outbox._index_key(member, relreplident = 'd', true))
+    ORDER BY member
+$$;
+
+CREATE FUNCTION outbox._identity_hint(entry outbox._outboxes, column_name name) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT 'Log the whole row: '
+               || string_agg(format('ALTER TABLE %s REPLICA IDENTITY FULL;', member), ' ') FILTER (WHERE place <= 10)
+               || CASE WHEN count(*) > 10 THEN ' And so for its other partitions.' ELSE '' END
+        FROM outbox._tables_not_logging(entry, column_name) WITH ORDINALITY tables (member, place));
+
+-- What the stream's filter will say of the events of one operation, if they lack the member `without` too.
+CREATE FUNCTION outbox._forecast(r outbox._route, op text, without text DEFAULT NULL) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- The delete of an aggregate has only its root's row, whatever the other events hold.
+    is_bare_root boolean := op = 'delete' AND (r).capture.aggregate IS TRUE;
+    rows_of regclass := CASE WHEN is_bare_root THEN (r).capture.relation
+                             WHEN op <> 'truncate' THEN outbox._payload_table(r) END;
+    members jsonb;
+BEGIN
+    IF r.filter IS NULL THEN
+        RETURN '{"verdict": "yes"}';
+    END IF;
+    SELECT jsonb_object_agg(name, kind) INTO members
+    FROM (SELECT c.name, CASE
+                     WHEN op = 'delete' AND EXISTS (SELECT FROM outbox._tables_not_logging(r.entry, c.name))
+                         THEN 'lacking'
+                     WHEN c.type = ANY ('{int2,int4,int8,float4,float8,numeric}'::regtype[]) THEN 'number'
+                     WHEN c.type = 'boolean'::regtype THEN 'boolean'
+                     WHEN c.type = 'uuid'::regtype OR t.typcategory IN ('S', 'D', 'E') THEN 'string'
+                     ELSE 'other' END
+          FROM outbox._event_columns(r, rows_of) c JOIN pg_type t ON t.oid = c.type
+          -- Leaves out, for speed, the columns that the filter cannot reach by name, escape or wildcard.
+          WHERE strpos(r.filter, c.name) > 0 OR r.filter ~ E'[*\\\\]|keyvalue'
+          UNION ALL
+          SELECT member::text COLLATE "default", 'lacking' FROM outbox._children(r.capture)
+          WHERE is_bare_root AND parent = relation) known (name, kind);
+    RETURN outbox._foresee_filter(
+        r.filter, op,
+        CASE WHEN (r).entry.type_column IS NULL THEN outbox._expand_event_type((r).entry.event_type, op) ELSE '' END,
+        r.schema_name, r.table_name,
+        coalesce(members, '{}') || CASE WHEN without IS NULL THEN '{}' ELSE jsonb_build_object(without, 'lacking') END,
+        is_bare_root AND outbox._payload_table(r) IS NULL);
+END $$;
+
+-- The operations that the outbox has and the stream's event_types take.
+CREATE FUNCTION outbox._route_ops(r outbox._route) RETURNS SETOF text
+LANGUAGE sql STABLE ROWS 3 AS $$
+    SELECT op
+    FROM pg_catalog.unnest(coalesce((r).capture.operations, (r).entry.operations)) operation,
+         pg_catalog.replace(operation, 'insert', 'create') op
+    WHERE (r).entry.type_column IS NOT NULL
+       OR outbox._matches(outbox._expand_event_type((r).entry.event_type, op), r.event_types)
+$$;
+
+CREATE FUNCTION outbox._filter_misfits(r outbox._route, op text, forecast jsonb) RETURNS SETOF outbox._misfit
+LANGUAGE plpgsql AS $$
+DECLARE
+    member text := forecast ->> 'member';
+    choice CONSTANT text :=
+        'write $.op != "delete" && (...) to drop all deletes, or $.op == "delete" || ... to send all.';
+BEGIN
+    IF forecast ->> 'verdict' = 'lacking' AND (r).entry.cdc THEN
+        RETURN NEXT (format('its filter needs column "%s", which a delete lacks without REPLICA IDENTITY FULL', member),
+                     outbox._identity_hint(r.entry, member) || ' Or ' || choice, r.filter, true)::outbox._misfit;
+    ELSIF forecast ->> 'verdict' = 'lacking' THEN
+        RETURN NEXT (format('its filter needs member "%s", but the delete of an aggregate has only its root''s columns',
+                            member),
+                     'Filter on one of those, or ' || choice, r.filter, false)::outbox._misfit;
+    ELSIF forecast ->> 'verdict' = 'unknown' THEN
+        RETURN NEXT (coalesce('its filter compares column "' || member || '" with a value of another type',
+                              'its filter is neither true nor false'),
+                     'In a filter, text and times have double quotes, and numbers and booleans have none.',
+                     r.filter, false)::outbox._misfit;
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._topic_misfits(r outbox._route, op text, setting text, template text)
+RETURNS SETOF outbox._misfit LANGUAGE plpgsql AS $$
+DECLARE
+    -- A type_column can give any type, so the plainest stands in.
+    event_type text := CASE WHEN (r).entry.type_column IS NULL
+                            THEN outbox._expand_event_type((r).entry.event_type, op) ELSE 'a' END;
+    topic text := replace(replace(replace(replace(template, '{op}', op), '{event_type}', event_type COLLATE "default"),
+                                  '{schema}', r.schema_name), '{table}', r.table_name);
+    queue text := substring(r.sink_options ->> 'queue_url' FROM '[^/]*[{]topic[}][^/]*$');
+    rule text := coalesce(outbox._broken_topic_rule(topic, r.sink_kind), CASE
+        WHEN replace(queue, '{topic}', topic) COLLATE "C" !~ '^([A-Za-z0-9_-]{1,80}|[A-Za-z0-9_-]{1,75}[.]fifo)$'
+            THEN 'It names an SQS queue, which has up to 80 letters, digits, underscores and hyphens.' END);
+BEGIN
+    IF rule IS NOT NULL THEN
+        RETURN NEXT (format('its %s would be "%s", which is not a valid name', setting, topic),
+                     format('%s Give the stream another %s.', rule, setting), template, false)::outbox._misfit;
+    END IF;
+END $$;
+
+-- `needed` is from outbox._format_needs().
+CREATE FUNCTION outbox._column_misfits(r outbox._route, needed jsonb, has_deletes boolean)
+RETURNS SETOF outbox._misfit LANGUAGE plpgsql AS $$
+DECLARE
+    relation regclass := coalesce(outbox._payload_table(r), (r).entry.relation);
+    named record;
+    message text;
+    hint text;
+    is_of_identity boolean;
+BEGIN
+    FOR named IN
+        SELECT n.*, c.type FROM jsonb_to_recordset(needed) n (option text, name text, use text)
+        LEFT JOIN outbox._event_columns(r, relation) c USING (name)
+    LOOP
+        is_of_identity := false;
+        IF named.type IS NULL THEN
+            message := 'is not in their rows';
+            hint := concat('Change the stream''s options, or narrow its event_types. The rows have: ',
+                           (SELECT string_agg(quote_ident(name), ', ') FROM outbox._event_columns(r, relation)), '.');
+        ELSIF relation = (r).entry.relation AND named.name = (r).entry.payload_column THEN
+            message := 'is the payload';
+            hint := 'Name another column.';
+        ELSIF named.use = 'time' AND named.type <> ALL ('{timestamp,timestamptz,int8}'::regtype[]) THEN
+            message := format('is of type %s', named.type);
+            hint := 'It takes a timestamp, a timestamptz, or a bigint of milliseconds.';
+        ELSIF named.use = 'integer'
+              AND named.type <> ALL ('{int2,int4,int8,float4,float8,numeric,json,jsonb}'::regtype[]) THEN
+            message := format('is of type %s', named.type);
+            hint := 'It takes an integer.';
+        ELSIF has_deletes AND EXISTS (SELECT FROM outbox._tables_not_logging(r.entry, named.name)) THEN
+            message := 'a delete lacks without REPLICA IDENTITY FULL';
+            hint := outbox._identity_hint(r.entry, named.name);
+            is_of_identity := true;
+        ELSE
+            CONTINUE;
+        END IF;
+        RETURN NEXT (format('its option %s names column "%s", which %s', named.option, named.name, message),
+                     hint, NULL, is_of_identity)::outbox._misfit;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION outbox._payload_misfits(r outbox._route) RETURNS SETOF outbox._misfit
+LANGUAGE plpgsql AS $$
+DECLARE
+    body_options jsonb := outbox._body_options(r.format, r.options - 'encryption_key');
+BEGIN
+    IF outbox._base_type((r).entry.relation, (r).entry.payload_column) = 'bytea'::regtype THEN
+        RETURN NEXT (format('their payload is a bytea, and format "%s" needs a JSON object', r.format),
+                     'Choose another format, or narrow the stream''s event_types.', NULL, false)::outbox._misfit;
+    ELSIF body_options IS NOT NULL AND outbox._payload_table(r) IS NOT NULL THEN
+        BEGIN
+            PERFORM outbox._check_body_options(body_options || jsonb_build_object('columns', (
+                SELECT coalesce(jsonb_agg(name), '[]')::text FROM outbox._event_columns(r, outbox._payload_table(r)))));
+        EXCEPTION WHEN undefined_object THEN
+            RETURN NEXT (SQLERRM, 'Give the stream a descriptor_set with that field, or ignore_unknown_fields.',
+                         NULL, false)::outbox._misfit;
+        WHEN invalid_parameter_value THEN
+            RETURN; -- stored options that are no longer valid, which the stream's status names
+        END;
+    END IF;
+END $$;
+
+-- For an error about the route: what the stream could not do, and why.
+CREATE FUNCTION outbox._misfit_message(r outbox._route, reason text) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('stream "%s" cannot send the events of %s: %s', (r).stream,
+              coalesce((r).capture.relation, (r).entry.relation), reason);
+
+CREATE FUNCTION outbox._misfits(r outbox._route) RETURNS SETOF outbox._misfit
+LANGUAGE plpgsql AS $$
+DECLARE
+    needs jsonb := outbox._route_needs(r);
+    -- A format that names topics does so in place of the default.
+    topic text := CASE WHEN needs -> 'names_topics' = 'false' OR r.topic <> '{event_type}' THEN r.topic END;
+    misfits outbox._misfit[] := '{}';
+    sent_ops text[] := '{}';
+    op text;
+    forecast jsonb;
+BEGIN
+    FOR op IN SELECT * FROM outbox._route_ops(r) LOOP
+        forecast := outbox._forecast(r, op);
+        CONTINUE WHEN forecast ->> 'verdict' = 'no';
+        sent_ops := sent_ops || op;
+        misfits := misfits || ARRAY(
+            SELECT m FROM outbox._filter_misfits(r, op, forecast) m WHERE r.filter IS NOT NULL
+            UNION ALL SELECT m FROM outbox._topic_misfits(r, op, 'topic', topic) m
+            UNION ALL SELECT m FROM outbox._topic_misfits(r, op, 'dead_letter_topic', r.dead_letter_topic) m
+                      WHERE r.dead_letter_topic IS NOT NULL);
+    END LOOP;
+    IF NOT sent_ops <@ '{truncate}' THEN
+        misfits := misfits || ARRAY(
+            SELECT m FROM outbox._column_misfits(r, needs -> 'columns', 'delete' = ANY (sent_ops)) m
+            WHERE needs -> 'columns' <> '[]'
+            UNION ALL SELECT m FROM outbox._payload_misfits(r) m WHERE r.format = 'nakadi' OR r.options ? 'message');
+    END IF;
+    RETURN QUERY
+        SELECT outbox._misfit_message(r, m.message), m.hint, m.setting, m.is_of_identity
+        FROM unnest(misfits) WITH ORDINALITY m GROUP BY m.message, m.hint, m.setting, m.is_of_identity
+        ORDER BY min(m.ordinality);
+END $$;
+
+-- Fails at the first misfit of the routes `wanted` that the routes `stored` do not have.
+CREATE FUNCTION outbox._refuse_new_misfits(wanted outbox._route[], stored outbox._route[], sqlstate_code text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._fail(sqlstate_code, m.message, m.hint)
+    FROM unnest(wanted) r, outbox._misfits(r) m
+    WHERE NOT EXISTS (SELECT FROM unnest(stored) old_route, outbox._misfits(old_route) known
+                      WHERE (old_route.stream, (old_route.entry).relation) = (r.stream, (r.entry).relation)
+                        AND (known.message, known.setting) IS NOT DISTINCT FROM (m.message, m.setting));
+END $$;
+
+-- Before a stream's settings are stored.
+CREATE FUNCTION outbox._check_outboxes_of(stream text, settings jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    stored jsonb := outbox._stream_settings(stream);
+    patterns text[] := ARRAY(SELECT jsonb_array_elements_text(settings -> 'event_types'));
+    entry outbox._outboxes;
+    capture outbox._captures;
+BEGIN
+    FOR entry IN SELECT * FROM outbox._outboxes o WHERE outbox._may_hold(o, patterns) ORDER BY relation LOOP
+        capture := outbox._capture_of(entry);
+        PERFORM outbox._refuse_new_misfits(
+            ARRAY(SELECT r FROM outbox._routes(stream, settings, entry, capture) r),
+            ARRAY(SELECT r FROM outbox._routes(stream, stored, entry, capture) r WHERE stored IS NOT NULL), '22023');
+    END LOOP;
+END $$;
+
+-- A capture makes its outbox first. Until it is stored itself, nothing says what the events will hold.
+CREATE FUNCTION outbox._may_await_capture(entry outbox._outboxes) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN (entry).source IS NOT NULL AND (outbox._capture_of(entry)).relation IS NULL;
+
+-- Before a row of the registry is stored.
+CREATE FUNCTION outbox._check_streams_of(entry outbox._outboxes) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    capture outbox._captures := outbox._capture_of(entry);
+BEGIN
+    IF EXISTS (TABLE outbox._live_states) AND NOT outbox._may_await_capture(entry) THEN
+        PERFORM outbox._refuse_new_misfits(
+            ARRAY(SELECT r FROM outbox._routes(entry, capture) r),
+            ARRAY(SELECT r FROM outbox._outboxes o, outbox._routes(o, capture) r WHERE o.relation = entry.relation),
+            '55000');
+    END IF;
+END $$;
+
+-- Whether the stream's filter decides by this member of the payload.
+CREATE FUNCTION outbox._filters_by(r outbox._route, member text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN strpos(r.filter, member) > 0 AND EXISTS (
+        SELECT FROM outbox._route_ops(r) op
+        WHERE op <> 'truncate'
+          AND outbox._forecast(r, op, member) = jsonb_build_object('verdict', 'lacking', 'member', member));
+END $$;
+
+-- A filter takes a missing member for a mismatch, so it would drop every later event, and all would look healthy.
+CREATE FUNCTION outbox._refuse_losing_member(r outbox._route, member text, new_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF outbox._filters_by(r, member) AND outbox._filters_by(r, new_name) IS NOT TRUE THEN
+        PERFORM outbox._fail('2BP01',
+            format('the filter of stream "%s" needs column "%s" of table %s',
+                   r.stream, member, outbox._payload_table(r)),
+            format('First change it with outbox.alter_stream()%s.',
+                   CASE WHEN new_name IS NOT NULL THEN ', to one that takes either name' END));
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._check_streams_of_capture() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    wanted outbox._route[];
+    stored outbox._route[];
+BEGIN
+    IF NOT EXISTS (TABLE outbox._live_states) THEN
+        RETURN NULL;
+    END IF;
+    wanted := ARRAY(SELECT r FROM outbox._outboxes o, outbox._routes(o, NEW) r WHERE o.relation = NEW.outbox);
+    stored := ARRAY(SELECT r FROM outbox._outboxes o, outbox._routes(o, OLD) r WHERE o.relation = OLD.outbox);
+    PERFORM outbox._refuse_new_misfits(wanted, stored, '55000');
+    PERFORM outbox._refuse_losing_member(r, member, NULL)
+    FROM unnest(wanted) r,
+         unnest(coalesce(OLD.payload_names, ARRAY(SELECT attname FROM outbox._columns(OLD.relation)))) member
+    WHERE outbox._payload_table(r) IS NOT NULL
+      AND member NOT IN (SELECT name FROM outbox._event_columns(r, NEW.relation));
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER check_streams AFTER INSERT OR UPDATE ON outbox._captures
+    FOR EACH ROW EXECUTE FUNCTION outbox._check_streams_of_capture();
+ALTER TABLE outbox._captures ENABLE ALWAYS TRIGGER check_streams;
+
+-- The table's columns that this transaction has added, changed or dropped: no other's are visible and in progress.
+CREATE FUNCTION outbox._columns_changed_now(relation regclass) RETURNS SETOF name
+LANGUAGE sql ROWS 1 AS $$
+    SELECT attname FROM pg_catalog.pg_attribute
+    WHERE attrelid = relation AND attnum > 0 AND pg_catalog.pg_xact_status(outbox._full_xid(xmin)) = 'in progress'
+$$;
+
+-- After a column has been dropped, or renamed to `new_name`. A capture with a list of columns is left to its trigger.
+CREATE FUNCTION outbox._check_filters_without(changed regclass, old_name name, new_name name DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._refuse_losing_member(r, old_name, new_name)
+    FROM outbox._outboxes o, outbox._routes(o, outbox._capture_of(o)) r
+    WHERE changed IN (o.relation, o.source) AND outbox._payload_table(r) = changed AND (r.capture).columns IS NULL;
+END $$;
+
+-- DDL cannot be compared with the state before it. So it is refused if it changes columns, and otherwise warned.
+-- As for a CDC table's key, a migration may pass through a replica identity that falls short.
+CREATE FUNCTION outbox._check_streams_after_ddl(tables regclass[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    misfit record;
+BEGIN
+    IF NOT EXISTS (TABLE outbox._live_states) THEN
+        RETURN;
+    END IF;
+    FOR misfit IN
+        SELECT m.*, coalesce(outbox._payload_table(r), o.relation) AS relation
+        FROM (SELECT * FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables)) o,
+             outbox._routes(o, outbox._capture_of(o)) r, outbox._misfits(r) m
+        WHERE NOT outbox._may_await_capture(o)
+    LOOP
+        IF NOT misfit.is_of_identity AND EXISTS (SELECT FROM outbox._columns_changed_now(misfit.relation)) THEN
+            PERFORM outbox._fail('2BP01', misfit.message, misfit.hint);
+        END IF;
+        RAISE WARNING '%', misfit.message USING ERRCODE = '55000', HINT = misfit.hint;
+    END LOOP;
+END $$;
+
+-- A rename also reaches children and typed tables, so this looks for whatever has lost the column.
+CREATE FUNCTION outbox._check_streams_after_rename(old_name name, new_name name) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    tables regclass[] := ARRAY(
+        SELECT DISTINCT renamed FROM outbox._outboxes o, unnest(ARRAY[o.relation, o.source]) renamed
+        WHERE CASE WHEN outbox._has_column(renamed, new_name) AND NOT outbox._has_column(renamed, old_name)
+                   THEN new_name IN (SELECT outbox._columns_changed_now(renamed)) END);
+BEGIN
+    PERFORM outbox._check_filters_without(renamed, old_name, new_name) FROM unnest(tables) renamed;
+    PERFORM outbox._check_streams_after_ddl(tables);
+END $$;
