@@ -5,6 +5,10 @@
 #include "pg/report.hpp"
 #include "pg/settings.hpp"
 
+extern "C" {
+#include "utils/timestamp.h"
+}
+
 namespace outbox {
 namespace {
 
@@ -65,6 +69,11 @@ void Courier::exchange() {
         lose_sender("the sender process stopped responding");
     else if (outage_is_lost_sender_ && !is_owed_answers())
         outage_.clear();
+
+    if (!is_owed_answers())
+        unanswered_since_ = 0;
+    else if (unanswered_since_ == 0)
+        unanswered_since_ = GetCurrentTimestamp();
 }
 
 void Courier::wait(Milliseconds timeout) const {
@@ -127,6 +136,7 @@ void Courier::handle(const frames::Frame& frame) {
 
 void Courier::handle(const frames::Delivered& delivered) {
     restart_.reset();
+    unanswered_since_ = 0;
     const std::uint64_t end = std::min(delivered.first + delivered.count, window_.next_number());
     for (std::uint64_t number = std::max(delivered.first, window_.first_number()); number < end; ++number) {
         if (const Window::Entry* entry = window_.unanswered(number)) {
@@ -137,6 +147,7 @@ void Courier::handle(const frames::Delivered& delivered) {
 }
 
 void Courier::handle(const frames::Rejected& rejected) {
+    unanswered_since_ = 0;
     const Window::Entry* entry = window_.unanswered(rejected.number);
     if (entry != nullptr && listener_.on_rejected(rejected, *entry))
         window_.answer(rejected.number);
@@ -148,6 +159,7 @@ void Courier::handle(const frames::Failing& failing) {
 }
 
 void Courier::handle(const frames::Description& description) {
+    unanswered_since_ = 0;
     const auto asked = descriptions_.find(description.topic);
     if (asked == descriptions_.end())
         return;

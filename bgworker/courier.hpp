@@ -5,6 +5,10 @@
 #include "bgworker/sender_link.hpp"
 #include "bgworker/window.hpp"
 
+extern "C" {
+#include "datatype/timestamp.h"
+}
+
 namespace outbox {
 
 // Gets every message of the window answered, by however many senders that takes.
@@ -41,6 +45,8 @@ public:
     pid_t sender_pid() const { return link_ ? link_->pid() : 0; }
     // Why nothing is getting through; empty if it is.
     const std::string& outage() const { return outage_; }
+    // Since when answers have been owed, and none has come; 0 if none is owed.
+    TimestampTz unanswered_since() const { return unanswered_since_; }
     // Whether a topic is no longer what it was when messages were written for it.
     bool is_outdated() const { return is_outdated_; }
 
@@ -67,6 +73,7 @@ private:
     std::map<std::string, Description, std::less<>> descriptions_;
     std::size_t undescribed_ = 0;
     std::size_t gathered_ = 0;
+    TimestampTz unanswered_since_ = 0;
     std::string outage_;
     bool outage_is_lost_sender_ = false;
     bool is_outdated_ = false;

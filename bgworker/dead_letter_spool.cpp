@@ -23,6 +23,7 @@ DeadLetter parse(std::string_view record, RowChange& change) {
     letter.cause = in.text();
     letter.detail = in.text();
     letter.is_to_forward = in.flag();
+    letter.is_new = in.flag();
     read(in, letter.event, change);
     return letter;
 }
@@ -55,6 +56,7 @@ void DeadLetterSpool::add(const DeadLetter& letter) {
     fields::put(record, letter.cause);
     fields::put(record, letter.detail);
     fields::put(record, static_cast<std::uint8_t>(letter.is_to_forward));
+    fields::put(record, static_cast<std::uint8_t>(letter.is_new));
     write(record, letter.event);
     bytes_ += records_.emplace_back(record.view()).size();
 }
@@ -80,6 +82,7 @@ DeadLetterSpool::Stored DeadLetterSpool::store() {
             const DeadLetter letter = parse(record, change);
             insert(slot_name_, letter);
             bytes += record.size();
+            stored.new_letters += letter.is_new ? 1 : 0;
             stored.any_to_forward |= letter.is_to_forward;
             stored.last_cause = letter.cause;
         }

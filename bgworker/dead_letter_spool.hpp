@@ -12,6 +12,7 @@ struct DeadLetter {
     std::string_view cause;     // never quotes the event
     std::string_view detail;    // may
     bool is_to_forward = false; // to the dead_letter_topic
+    bool is_new = false;        // and not a letter whose redrive has failed
 };
 
 // Rejections arrive inside decoding or a table scan, where they cannot be committed. They wait in memory,
@@ -29,6 +30,7 @@ public:
 
     struct Stored {
         std::uint64_t count = 0;
+        std::uint64_t new_letters = 0;
         bool any_to_forward = false;
         std::string last_cause;
     };

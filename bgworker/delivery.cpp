@@ -6,6 +6,7 @@
 #include "pg/query.hpp"
 #include "pg/registry.hpp"
 #include "pg/report.hpp"
+#include "pg/time.hpp"
 
 extern "C" {
 #include "access/xlog.h"
@@ -20,9 +21,18 @@ using worker::Clock;
 using worker::Milliseconds;
 
 constexpr std::chrono::seconds bad_event_log_interval{10};
+// A second more than the Kafka sink takes, which can say more about the cause.
+constexpr int longest_silence_ms = 5000;
 
 bool is_first_sending(Origin origin) {
     return origin == Origin::wal || origin == Origin::table;
+}
+
+// Empty unless the sink has kept a request for long. Its timeout may be far off.
+std::string describe_silence(TimestampTz since, TimestampTz now) {
+    if (since == 0 || !TimestampDifferenceExceeds(since, now, longest_silence_ms))
+        return {};
+    return "the sink has not answered since " + pg::utc_text(since);
 }
 
 } // namespace
@@ -33,6 +43,15 @@ Delivery::Delivery(const StreamConfig& config, RelayStatus status, std::function
     status_.update([&](const pg::shared::Activity& activity) {
         counters_ = activity.counters;
         reading_from = activity.behind_since;
+    });
+}
+
+void Delivery::start() {
+    worker::transaction([&] {
+        config_.stop_if_outdated();
+        pg::query("DELETE FROM outbox._backlogs WHERE stream = outbox._stream_of($1)", {config_.slot_name});
+        last_skipped_.load();
+        last_set_aside_.load();
     });
 }
 
@@ -78,6 +97,13 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
         !wait_until([&] { return courier_.is_described(topic); }, route.deadline))
         return std::nullopt;
 
+    // A truncate has no key to keep it in order, so it travels alone: after all earlier events are answered,
+    // and before any later one is sent.
+    const std::uint64_t first_unawaited = event.op == Op::truncate ? window().next_number() : after_truncate_;
+    const auto is_clear = [&] { return window().first_number() >= first_unawaited; };
+    if (!is_clear() && !wait_until(is_clear, route.deadline))
+        return std::nullopt;
+
     Message* message = nullptr;
     try {
         message = &encoder_.encode(event, topic);
@@ -97,6 +123,8 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
     }
 
     hand_over(stored, *message, route, false);
+    if (event.op == Op::truncate)
+        after_truncate_ = message->number + 1;
     // Nothing waits between the two, so a restart cannot part them.
     if (encoder_.format().tombstones_on_delete && event.op == Op::remove && message->key && message->body &&
         !is_forward) {
@@ -142,14 +170,17 @@ void Delivery::hand_over(const StoredEvent& stored, Message& message, const Rout
                         .commit_time = reading_from,
                         .frame = window.copy(scratch_.view().substr(0, frame_size)),
                         .event = window.copy(scratch_.view().substr(frame_size)),
-                        .is_tombstone = is_tombstone};
+                        .is_tombstone = is_tombstone,
+                        .type_hash = hash_of_type(stored.type)};
     // An exchange can be interrupted, so it waits until the caller has noted this number.
     is_exchange_due_ |= courier_.send(std::move(entry));
 }
 
 std::optional<std::uint64_t> Delivery::refuse(const StoredEvent& event, const Route& route,
                                               const std::string& cause) {
-    switch (on_error_of(event.outbox, route.origin)) {
+    const OnError action = on_error_of(event.outbox, route.origin);
+    note_bad_event(action, route.origin, window().next_number(), hash_of_type(event.type), cause);
+    switch (action) {
     case OnError::dead_letter:
         set_aside(event, route.origin, cause, {});
         return settle_unsent(event, route);
@@ -185,12 +216,18 @@ OnError Delivery::on_error_of(Oid outbox, Origin origin) const {
 void Delivery::set_aside(const StoredEvent& event, Origin origin, std::string_view cause,
                          std::string_view detail) {
     const bool has_topic = config_.policy_of(event.outbox).dead_letter_topic.has_value();
-    spool_.add({event, cause, detail, has_topic && is_first_sending(origin)});
+    spool_.add({event, cause, detail, has_topic && is_first_sending(origin), is_first_sending(origin)});
 }
 
 void Delivery::note_skipped(std::string_view id, std::string_view cause) {
     ++counters_.skipped;
     log_bad_events("skipped event " + in_quotes(id), cause);
+}
+
+void Delivery::note_bad_event(OnError action, Origin origin, std::uint64_t number, std::uint32_t type_hash,
+                              std::string_view cause) {
+    if (action != OnError::retry && is_first_sending(origin))
+        (action == OnError::skip ? last_skipped_ : last_set_aside_).note(number, type_hash, cause);
 }
 
 void Delivery::log_bad_events(const std::string& action, std::string_view cause) {
@@ -202,8 +239,11 @@ void Delivery::log_bad_events(const std::string& action, std::string_view cause)
 }
 
 void Delivery::on_delivered(std::uint64_t number, const Window::Entry& entry) {
-    if (entry.origin != Origin::forward && !entry.is_tombstone)
+    if (entry.origin != Origin::forward && !entry.is_tombstone) {
         ++counters_.delivered;
+        last_skipped_.note_delivery(number, entry.type_hash);
+        last_set_aside_.note_delivery(number, entry.type_hash);
+    }
     if (!blockages_.empty())
         blockages_.erase(number);
     note_answer(entry);
@@ -230,6 +270,8 @@ bool Delivery::on_rejected(const frames::Rejected& rejected, const Window::Entry
         return false;
     }
     note_answer(entry);
+    note_bad_event(entry.event.empty() ? OnError::skip : OnError::dead_letter, entry.origin, rejected.number,
+                   entry.type_hash, cause);
     if (entry.origin == Origin::forward) {
         refused_forwards_.insert(rejected.number);
     } else if (entry.event.empty()) {
@@ -278,11 +320,14 @@ void Delivery::await(const std::function<bool()>& condition) {
 }
 
 void Delivery::store_dead_letters() {
+    for (LastBadEvent* last : {&last_skipped_, &last_set_aside_})
+        if (last->is_due())
+            last->store();
     while (!spool_.is_empty()) {
         const DeadLetterSpool::Stored stored = spool_.store();
         dead_letters_lsn_ = XactLastCommitEnd;
         has_dead_letters_to_forward |= stored.any_to_forward;
-        counters_.dead_lettered += stored.count;
+        counters_.dead_lettered += stored.new_letters;
         publish_status();
         log_bad_events("dead-lettered " + std::to_string(stored.count) +
                            (stored.count == 1 ? " event" : " events"),
@@ -301,6 +346,8 @@ void Delivery::finish() {
                           {config_.slot_name, *passed_id_});
         });
     store_dead_letters();
+    last_skipped_.store();
+    last_set_aside_.store();
     status_.update([&](pg::shared::Activity& activity) { activity.counters = counters_; });
 }
 
@@ -320,6 +367,14 @@ void Delivery::publish_status() {
         event_id = failure->event_id.value();
     }
     named_id_ = event_id;
+    // A receiver that is merely slow would fill the log with its silences.
+    log_trouble(state, *trouble);
+    const TimestampTz now = GetCurrentTimestamp();
+    const std::string silence = describe_silence(courier_.unanswered_since(), now);
+    if (state == phase && !silence.empty()) {
+        state = RelayState::retrying;
+        trouble = &silence;
+    }
     const Window::Entry* oldest = window().unanswered(window().first_number());
 
     status_.update([&](pg::shared::Activity& activity) {
@@ -330,10 +385,10 @@ void Delivery::publish_status() {
         activity.counters = counters_;
         activity.awaits_sink = oldest != nullptr;
         activity.behind_since = oldest != nullptr ? oldest->commit_time : reading_from;
+        activity.reported_at = now;
         activity.trouble.assign(*trouble);
         activity.blocked_event_id.assign(event_id);
     });
-    log_trouble(state, *trouble);
 }
 
 void Delivery::log_trouble(RelayState state, const std::string& trouble) {

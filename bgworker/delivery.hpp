@@ -6,6 +6,7 @@
 #include "bgworker/dead_letter_spool.hpp"
 #include "bgworker/encoder.hpp"
 #include "bgworker/failing_events.hpp"
+#include "bgworker/last_bad_event.hpp"
 #include "bgworker/relay_status.hpp"
 #include "pg/memory.hpp"
 
@@ -42,13 +43,16 @@ public:
     bool wait_until(const std::function<bool()>& condition,
                     worker::Clock::time_point deadline = worker::Clock::time_point::max());
 
-    // These three run outside any transaction.
+    // These four run outside any transaction.
+    void start();
+    // Also what outbox.diagnose() says of bad events.
     void store_dead_letters();
     void await(const std::function<bool()>& condition);
     void finish();
 
     const DeadLetterSpool& dead_letters() const { return spool_; }
     bool has_unstored_dead_letters() const { return !spool_.is_empty(); }
+    bool has_unstored_causes() const { return last_skipped_.is_due() || last_set_aside_.is_due(); }
     // The end of the last commit of dead letters.
     XLogRecPtr dead_letters_lsn() const { return dead_letters_lsn_; }
     bool has_dead_letters_to_forward = false;
@@ -74,6 +78,8 @@ private:
     OnError on_error_of(Oid outbox, Origin origin) const;
     void set_aside(const StoredEvent& event, Origin origin, std::string_view cause, std::string_view detail);
     void note_skipped(std::string_view id, std::string_view cause);
+    void note_bad_event(OnError action, Origin origin, std::uint64_t number, std::uint32_t type_hash,
+                        std::string_view cause);
     void log_bad_events(const std::string& action, std::string_view cause);
     void note_answer(const Window::Entry& entry);
     void publish_status();
@@ -95,12 +101,15 @@ private:
     std::optional<std::string> skip_id_;
     std::map<std::uint64_t, Blockage> blockages_; // by message number
     FailingEvents failing_;
+    LastBadEvent last_skipped_{config_.slot_name, "skip"};
+    LastBadEvent last_set_aside_{config_.slot_name, "dead_letter"};
     // The id that the status has last named, and the last such id whose event then went through after all.
     std::string named_id_;
     std::optional<std::string> passed_id_;
     std::map<std::string, TimestampTz, std::less<>>
         confirmed_at_; // when a topic's description was asked again
     std::set<std::uint64_t> refused_forwards_;
+    std::uint64_t after_truncate_ = 0; // the number that follows the last truncate's
     bool is_exchange_due_ = false;
     XLogRecPtr dead_letters_lsn_ = InvalidXLogRecPtr;
     pg::shared::Counters counters_;

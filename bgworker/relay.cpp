@@ -40,6 +40,7 @@ Relay::Relay(StreamConfig config, RelayStatus status)
 void Relay::run() {
     if (delivery_.reading_from == 0)
         delivery_.reading_from = GetCurrentTimestamp();
+    delivery_.start();
     decode_into(*this);
     if (slot::start_without(config_)) {
         reload();
@@ -83,13 +84,14 @@ Relay::Reading Relay::read_wal() {
                 delivery_.reading_from = 0;
             break;
         }
+        // The WAL before the slot's position is only read again for the transactions that span it.
+        if (record->commit_time != 0 && record->end > slot::confirmed())
+            delivery_.reading_from = record->commit_time;
         // Whatever commits after a change of configuration is sent under the new one.
         if (TransactionIdIsValid(record->reconfigured_by) && record->end > slot::confirmed()) {
             await_visibility(record->reconfigured_by);
             reload();
         }
-        if (record->commit_time != 0)
-            delivery_.reading_from = record->commit_time;
         wal_->decode();
         read_ = {record->end, std::max(read_.horizon, record->oldest_running)};
         delivery_.mark(read_);
@@ -192,7 +194,8 @@ void Relay::run_job(std::unique_ptr<Job> job) {
 
 void Relay::keep_house() {
     delivery_.exchange();
-    if (delivery_.has_unstored_dead_letters() || delivery_.has_dead_letters_to_forward) {
+    if (delivery_.has_unstored_dead_letters() || delivery_.has_unstored_causes() ||
+        delivery_.has_dead_letters_to_forward) {
         delivery_.store_dead_letters();
         if (delivery_.has_dead_letters_to_forward)
             run_job(std::make_unique<Redrive>(config_, delivery_));
@@ -223,7 +226,8 @@ void Relay::keep_house() {
 // The slot passes a dead letter only once that is as safe as the events before it: stored, on the
 // standbys that the slot waits for, and at its dead_letter_topic.
 void Relay::confirm() {
-    if (!wal_ || delivery_.has_unstored_dead_letters() || delivery_.has_dead_letters_to_forward)
+    if (!wal_ || delivery_.has_unstored_dead_letters() || delivery_.has_unstored_causes() ||
+        delivery_.has_dead_letters_to_forward)
         return;
     if (delivery_.dead_letters_lsn() > wal_->readable_end())
         wal_->extend();
@@ -278,6 +282,9 @@ void Relay::sleep(Reading last) {
         held_up_since_ = Clock::now();
     const bool is_long = Clock::now() - held_up_since_ > 2 * longest_sleep;
     delivery_.hold_up = is_long ? held_up_by_standbys : "";
+    // The commit that would give the time cannot be read yet.
+    if (is_long && delivery_.reading_from == 0)
+        delivery_.reading_from = GetCurrentTimestamp();
     delivery_.wait(is_held_up ? (is_long ? 20 * standby_poll : standby_poll) : timeout);
 }
 

@@ -23,7 +23,9 @@ private:
     bool needs_rows() const override { return delivery_.needs_rows(); }
     bool wants(Position position) const override { return !settled_.contains(position); }
     void consume(const StoredEvent& event) override;
-    bool has_writes() const override { return delivery_.dead_letters().has_batch(); }
+    bool has_writes() const override {
+        return delivery_.dead_letters().has_batch() || delivery_.has_unstored_causes();
+    }
     void write() override;
 
     bool carries(Oid outbox) const override { return coverage_.carries(outbox); }

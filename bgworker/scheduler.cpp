@@ -2,6 +2,7 @@
 // runs retention.
 #include <algorithm>
 
+#include "bgworker/backlog_watch.hpp"
 #include "bgworker/job_pool.hpp"
 #include "bgworker/retention.hpp"
 #include "bgworker/slot.hpp"
@@ -152,6 +153,7 @@ private:
         }
         forget_deleted_rows(changed);
         pause_ = std::min(pause_, retention_.step());
+        pause_ = std::min(pause_, backlogs_.step(survey_.assignments));
     }
 
     // A batch at a time.
@@ -182,6 +184,7 @@ private:
     Supervisor supervisor_;
     JobPool jobs_;
     Retention retention_;
+    BacklogWatch backlogs_;
     Clock::time_point next_review_;
     Clock::time_point next_forgetting_;
     bool has_needless_rows_ = false;

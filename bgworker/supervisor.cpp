@@ -6,6 +6,10 @@
 #include "pg/report.hpp"
 #include "pg/settings.hpp"
 
+extern "C" {
+#include "utils/timestamp.h"
+}
+
 namespace outbox {
 namespace {
 
@@ -34,6 +38,8 @@ Need inspect(const Assignment& assignment) {
         activity.relay.terminate();
     if (!needs_worker || activity.relay.pid != 0)
         return Need::nothing;
+    if (activity.behind_since == 0 || activity.behind_since == pg::shared::nothing_waits)
+        activity.behind_since = GetCurrentTimestamp();
     return activity.ended_in_order ? Need::first_start : Need::restart_after_failure;
 }
 

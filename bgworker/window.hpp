@@ -36,6 +36,7 @@ public:
         std::pmr::string event;    // for a dead letter; empty where none could be needed
         bool is_tombstone = false; // of the entry before it; their event is settled once both are
         bool answered = false;
+        std::uint32_t type_hash = 0;
         std::uint64_t number = 0; // given by push()
 
         // It stands for events of the WAL that were not sent, and so is never answered.

@@ -27,7 +27,8 @@ CREATE VIEW outbox.status WITH (security_barrier) AS
            coalesce(a.filtered, s.filtered, 0) AS filtered,
            coalesce(a.dead_lettered, s.dead_lettered, 0) AS dead_lettered,
            coalesce(a.skipped, s.skipped, 0) AS skipped,
-           CASE WHEN a.behind_since IS NOT NULL THEN greatest(clock_timestamp() - a.behind_since, interval '0')
+           CASE WHEN behind.since = 'infinity' THEN interval '0'
+                WHEN behind.since IS NOT NULL THEN greatest(clock_timestamp() - behind.since, interval '0')
                 WHEN a.relay_pid IS NOT NULL THEN interval '0' END AS lag,
            -- The slot trails the relay, which moves it only after storing its progress.
            CASE WHEN slot.confirmed_flush_lsn IS NOT NULL
@@ -38,9 +39,12 @@ CREATE VIEW outbox.status WITH (security_barrier) AS
                 ELSE coalesce(outbox._obstacle(), a.problem,
                               CASE WHEN a.relay_pid IS NULL AND outbox._scheduler_is_starved()
                                    THEN 'no background worker is free: raise max_worker_processes' END)
-           END AS last_error
+           END AS last_error,
+           (SELECT count(*) FROM outbox._dead_letters d WHERE d.stream = s.name) AS dead_letters
     FROM outbox._stream_overview s
     LEFT JOIN outbox._activity() a ON a.slot_name = s.slot_name
+    LEFT JOIN outbox._backlogs backlog ON backlog.stream = s.name
+    CROSS JOIN LATERAL (SELECT coalesce(backlog.since, a.behind_since)) behind (since)
     LEFT JOIN pg_replication_slots slot ON slot.slot_name = s.slot_name
     CROSS JOIN (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
                             ELSE pg_current_wal_insert_lsn() END) wal (lsn)

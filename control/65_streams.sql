@@ -99,6 +99,13 @@ BEGIN
         PERFORM outbox._check_takeover(stream_name);
     END IF;
     PERFORM outbox._warn_of_unreadable(s) FROM outbox._streams s WHERE name = stream_name;
+    IF settings -> 'event_types' IS DISTINCT FROM stored -> 'event_types' THEN
+        PERFORM outbox._note_unmatched_patterns(stream_name);
+    END IF;
+    IF (settings -> 'event_types', settings -> 'topic') IS DISTINCT FROM (stored -> 'event_types', stored -> 'topic')
+       OR settings -> 'format' <> stored -> 'format' THEN
+        PERFORM outbox._note_split_tables(stream_name);
+    END IF;
 END $$;
 
 CREATE FUNCTION outbox._create_stream(name text, sink text, event_types text[], start text, format text, topic text,
@@ -190,6 +197,7 @@ DECLARE
     s outbox._stream_overview := outbox._start_managing_stream(name);
 BEGIN
     IF NOT s.paused AND s.stop_reason IS NULL THEN
+        DELETE FROM outbox._last_bad_events WHERE stream = s.name AND on_error = 'skip';
         RETURN;
     END IF;
     PERFORM outbox._require_sink(s.sink, s.owner);
@@ -213,7 +221,8 @@ END $$;
 
 CREATE FUNCTION outbox.resume_stream(name text) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
-COMMENT ON FUNCTION outbox.resume_stream IS 'Starts a paused or stopped stream again';
+COMMENT ON FUNCTION outbox.resume_stream IS
+    'Starts a paused or stopped stream again; for a running one, accepts the loss of skipped events';
 
 CREATE FUNCTION outbox._drop_stream(name text, if_exists boolean, force boolean) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -29,9 +29,12 @@ BEGIN
               UNION ALL SELECT * FROM outbox._retention_problems()
               UNION ALL SELECT * FROM outbox._stream_problems(max_lag)
               UNION ALL SELECT * FROM outbox._misfit_problems()
+              UNION ALL SELECT * FROM outbox._bad_event_problems(max_lag)
+              UNION ALL SELECT * FROM outbox._pattern_problems()
               UNION ALL SELECT * FROM outbox._wal_problems()
               UNION ALL SELECT * FROM outbox._transaction_problems(max_lag)
-              UNION ALL SELECT * FROM outbox._job_problems(max_lag)) p
+              UNION ALL SELECT * FROM outbox._job_problems(max_lag)
+              UNION ALL SELECT * FROM outbox._idle_job_problems(max_lag)) p
         WHERE is_monitor OR p.owner IS NULL OR pg_has_role(outbox._caller()::oid, p.owner, 'USAGE')
         ORDER BY p.severity, p.problem COLLATE "C", p.object COLLATE "C", p.message COLLATE "C";
 END $$;

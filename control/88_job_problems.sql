@@ -27,7 +27,7 @@ BEGIN
         FROM outbox.publishers p WHERE p.state IN ('stopped', 'retrying');
 
     RETURN QUERY
-        SELECT 'warning', 'publisher_waiting', p.name::text COLLATE "default",
+        SELECT 'error', 'publisher_waiting', p.name::text COLLATE "default",
                format('publisher "%s" cannot end its window until %s ends, which has been open for %s',
                       p.name, p.waiting_for, date_trunc('second', clock_timestamp() - holder.since)),
                holder.fix, p.owner::oid
@@ -56,4 +56,59 @@ BEGIN
                       format('SELECT outbox.resume_backfill(%L, %L);', b.relation, b.event_type)),
                c.relowner
         FROM outbox.backfills b JOIN pg_class c ON c.oid = b.relation WHERE b.state IN ('stopped', 'retrying');
+END $$;
+
+-- Jobs that add no events although nothing has failed.
+CREATE FUNCTION outbox._idle_job_problems(max_lag interval) RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+DECLARE
+    long_ago timestamptz := clock_timestamp() - max_lag;
+BEGIN
+    RETURN QUERY
+        SELECT CASE WHEN greatest(outbox._next_boundary(p, p.published_until) + p.delay, p.not_before) < long_ago
+                    THEN 'error' ELSE 'warning' END,
+               'publisher_paused', p.name::text COLLATE "default",
+               format('publisher "%s" is paused, and has published until %s',
+                      p.name, outbox._utc_text(p.published_until)),
+               format('SELECT outbox.resume_publisher(%L);', p.name), p.owner::oid
+        FROM outbox._publishers p WHERE p.paused AND (p.published_until >= p.end_at) IS NOT TRUE;
+
+    RETURN QUERY
+        SELECT 'warning', 'backfill_paused', b.relation::text,
+               format('%s is paused', outbox._backfill_title(b.relation, b.event_type)),
+               format(E'-- To do without the remaining rows, call outbox.cancel_backfill() instead.\n'
+                      'SELECT outbox.resume_backfill(%L, %L);', b.relation, b.event_type),
+               c.relowner
+        FROM outbox._backfills b JOIN pg_class c ON c.oid = b.relation WHERE b.state = 'paused';
+
+    IF outbox._job_obstacle() IS NOT NULL THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+        SELECT wait.severity, CASE WHEN p.name IS NULL THEN 'backfill_waiting' ELSE 'publisher_waiting' END,
+               coalesce(p.name::text COLLATE "default", j.relation::text),
+               concat(CASE WHEN p.name IS NULL THEN outbox._backfill_title(j.relation, j.event_type)
+                           ELSE format('publisher "%s"', p.name) END, ' ', wait.message),
+               wait.fix, coalesce(p.owner::oid, c.relowner)
+        FROM outbox._live_jobs j
+        LEFT JOIN outbox._publishers p ON p.name = j.publisher LEFT JOIN pg_class c ON c.oid = j.relation,
+        LATERAL (VALUES
+            -- A step gives way at once and tries again, so only the age of those who may hold the lock tells how long.
+            (j.is_blocked AND (EXISTS (SELECT FROM pg_stat_activity
+                                       WHERE datname = current_database() AND xact_start < long_ago
+                                         AND pid <> pg_backend_pid())
+                               OR EXISTS (SELECT FROM pg_prepared_xacts
+                                          WHERE database = current_database() AND prepared < long_ago)),
+             'error', 'waits for a lock',
+             '-- End the transaction that holds it. pg_locks and pg_stat_activity show which are open.'),
+            (NOT j.is_blocked AND j.worker_pid IS NULL AND j.due_at < long_ago - interval '2s',
+             'error', 'has waited for a worker since ' || outbox._utc_text(j.due_at),
+             '-- Raise outbox.max_job_workers, or shorten the steps of other publishers and backfills.'),
+            -- It may be a slow query. One that hangs fails at outbox.job_timeout.
+            (NOT j.is_blocked AND j.worker_pid IS NOT NULL AND j.claimed_at < long_ago,
+             'warning', 'has been in one step since ' || outbox._utc_text(j.claimed_at),
+             format(E'-- Let it end, or have it fail and try again:\nSELECT pg_catalog.pg_terminate_backend(%s);',
+                    j.worker_pid))
+        ) wait (applies, severity, message, fix)
+        WHERE wait.applies AND j.failures = 0;
 END $$;

@@ -1,5 +1,8 @@
 -- What outbox.diagnose() finds wrong with streams and their slots.
 
+CREATE FUNCTION outbox._utc_text(moment timestamptz) RETURNS text
+LANGUAGE sql STABLE RETURN to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS "UTC"');
+
 CREATE FUNCTION outbox._restart_fix(s outbox._stream_overview) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE
@@ -35,15 +38,17 @@ BEGIN
         LATERAL (VALUES
             (s.stop_reason IS NOT NULL, 'error', 'stream_stopped', 'is stopped: ' || s.stop_reason,
              outbox._restart_fix(s)),
-            (t.state = 'paused', 'warning', 'stream_paused',
-             concat('is paused', ', and its slot keeps ' || pg_size_pretty(t.retained_wal_bytes) || ' of WAL'),
+            (t.state = 'paused', CASE WHEN t.lag > max_lag THEN 'error' ELSE 'warning' END, 'stream_paused',
+             concat('is paused', ', and its slot keeps ' || pg_size_pretty(t.retained_wal_bytes) || ' of WAL',
+                    '. Events have waited for ' || nullif(date_trunc('second', t.lag), '0')),
              format('SELECT outbox.resume_stream(%L);', s.name)),
             (t.state = 'blocked', 'error', 'stream_blocked',
              format('is blocked by event %s: %s', t.blocked_event_id, t.last_error),
              format(E'-- Remove the cause, or make the event a dead letter:\nSELECT outbox.skip_event(%L, %L);',
                     s.name, t.blocked_event_id)),
             (t.state = 'retrying', 'error', 'stream_retrying',
-             concat('cannot deliver', ' event ' || t.blocked_event_id, ': ', t.last_error),
+             concat('cannot deliver', ' event ' || t.blocked_event_id, ': ', t.last_error,
+                    '. Events have waited for ' || nullif(date_trunc('second', t.lag), '0')),
              CASE WHEN t.blocked_event_id IS NULL THEN
                       format(E'-- Repair the destination, or correct the sink with outbox.alter_sink(). To check:\n'
                              'SELECT * FROM outbox.test_sink(%L);', s.sink)
@@ -64,14 +69,63 @@ BEGIN
                     format('SELECT outbox.wait_for_delivery(%L, ''10min'');', s.name)))
         ) p (applies, severity, problem, message, fix)
         WHERE p.applies;
+END $$;
+
+-- A stray bad event is a warning, since on_error has provided for it. It is an error while nothing of its type arrives.
+CREATE FUNCTION outbox._bad_event_problems(max_lag interval) RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY
+        SELECT CASE WHEN last.is_ongoing THEN 'error' ELSE 'warning' END, 'events_skipped',
+               s.name::text COLLATE "default",
+               concat(format('stream "%s" skipped an event at %s', s.name, outbox._utc_text(last.noted_at)),
+                      CASE WHEN last.is_ongoing THEN ', and has delivered none of its type since' END,
+                      ': ', last.cause),
+               format(E'-- Remove the cause, and outbox.replay() sends the retained rows again. To accept the loss:\n'
+                      'SELECT outbox.resume_stream(%L);', s.name),
+               s.owner::oid
+        FROM outbox._last_bad_events last JOIN outbox._streams s ON s.name = last.stream
+        WHERE last.on_error = 'skip' AND (last.is_ongoing OR clock_timestamp() - last.noted_at < 10 * max_lag);
 
     RETURN QUERY
-        SELECT 'warning', 'dead_letters', s.name::text COLLATE "default",
-               format('stream "%s" has %s dead letter%s', s.name, count(*), CASE WHEN count(*) > 1 THEN 's' END),
+        SELECT CASE WHEN last.is_ongoing THEN 'error' ELSE 'warning' END, 'dead_letters',
+               s.name::text COLLATE "default",
+               concat(format('stream "%s" has %s dead letter%s', s.name, letters.count,
+                             CASE WHEN letters.count > 1 THEN 's' END),
+                      CASE WHEN last.is_ongoing
+                           THEN ', and has delivered no event of the last one''s type since: ' || last.cause END),
                format(E'-- outbox.dead_letters says why. Remove the cause, or call outbox.discard_dead_letters().\n'
                       'SELECT outbox.redrive(%L);', s.name),
                s.owner::oid
-        FROM outbox._dead_letters d JOIN outbox._streams s ON s.name = d.stream GROUP BY s.name;
+        FROM (SELECT stream, count(*) FROM outbox._dead_letters GROUP BY stream) letters
+        JOIN outbox._streams s ON s.name = letters.stream
+        LEFT JOIN outbox._last_bad_events last ON (last.stream, last.on_error) = (s.name, 'dead_letter');
+END $$;
+
+-- A stream may be declared ahead of its outboxes. A mistake is likelier once it carries none of those that exist, or
+-- one of them has no stream.
+CREATE FUNCTION outbox._pattern_problems() RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY
+        SELECT CASE WHEN (SELECT bool_and(NOT outbox._may_hold(o, s.event_types))
+                                 OR bool_or(NOT EXISTS (SELECT FROM outbox._streams other
+                                                        WHERE outbox._may_hold(o, other.event_types)))
+                          FROM outbox._outboxes o) THEN 'error' ELSE 'warning' END,
+               'unmatched_pattern', s.name::text COLLATE "default",
+               format('stream "%s" waits for events that no outbox has: nothing matches %s', s.name, u.patterns),
+               CASE WHEN EXISTS (TABLE outbox._outboxes) THEN
+                        format(E'-- Create the outbox, or correct the patterns. This guess may send other events:\n'
+                               'SELECT outbox.alter_stream(%L, event_types => %L);', s.name,
+                               ARRAY(SELECT DISTINCT CASE WHEN pattern = ANY (u.patterns)
+                                                          THEN coalesce(outbox._nearest_pattern(pattern), pattern)
+                                                          ELSE pattern END
+                                     FROM unnest(s.event_types) pattern ORDER BY 1))
+                    ELSE '-- Create the outbox, for example with outbox.capture() or outbox.create_event_type().' END,
+               s.owner::oid
+        FROM (SELECT stream, array_agg(pattern ORDER BY pattern) AS patterns
+              FROM outbox._unmatched_patterns GROUP BY stream) u
+        JOIN outbox._streams s ON s.name = u.stream;
 END $$;
 
 CREATE FUNCTION outbox._wal_problems() RETURNS SETOF outbox._problem
@@ -100,6 +154,14 @@ BEGIN
           AND CASE WHEN pg_is_in_recovery()
                    THEN NOT slot_is_ready OR settled_to - slot.confirmed_flush_lsn > outbox._max_retained_wal() / 2
                    ELSE need.reason IS NOT NULL END;
+
+    RETURN QUERY
+        SELECT 'error', 'client_slot_lost', slot_name::text COLLATE "default",
+               format('the server has invalidated replication slot "%s", so its client gets no more events', slot_name),
+               format(E'-- A new slot has only what commits after it is made.\n'
+                      'SELECT pg_catalog.pg_drop_replication_slot(%L);', slot_name),
+               NULL::oid
+        FROM outbox._client_slots JOIN pg_replication_slots USING (slot_name) WHERE wal_status = 'lost';
 END $$;
 
 -- Transactions that have written, in any database. A slot waits for them, and keeps their WAL.

@@ -24,6 +24,13 @@ BEGIN
         format('SELECT outbox.create_stream(%L, %L, %L);', stream_name, coalesce(sink_name, 'bus'), ARRAY[pattern]));
 END $$;
 
+-- Whether the stream's settings for single outboxes leave out every event of this one.
+CREATE FUNCTION outbox._drops_all(s outbox._streams, relation regclass) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN coalesce((SELECT overrides @> '{"filter": "false"}' FROM outbox._stream_tables t
+                 WHERE (t.stream, t.outbox) = ((s).name, relation)),
+                (s).options @> '{"unlisted_tables": "drop"}');
+
 CREATE FUNCTION outbox._table_problems() RETURNS SETOF outbox._problem
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -34,9 +41,11 @@ BEGIN
                outbox._stream_suggestion(o), c.relowner
         FROM outbox._outboxes o JOIN pg_class c ON c.oid = o.relation
         WHERE NOT EXISTS (TABLE outbox._client_slots)
-          AND NOT EXISTS (SELECT FROM outbox._horizons h WHERE h.outbox = o.relation AND h.status <> 'left')
+          AND NOT EXISTS (SELECT FROM outbox._horizons h JOIN outbox._streams s ON s.name = h.stream
+                          WHERE h.outbox = o.relation AND h.status <> 'left' AND NOT outbox._drops_all(s, o.relation))
           AND NOT EXISTS (SELECT FROM outbox._streams s
-                          WHERE outbox._may_hold(o, s.event_types) AND outbox._may_read(s.owner, o.relation));
+                          WHERE outbox._may_hold(o, s.event_types) AND outbox._may_read(s.owner, o.relation)
+                            AND NOT outbox._drops_all(s, o.relation));
 
     -- Whoever lists the columns, or gives a query, has chosen to leave out the others.
     RETURN QUERY
@@ -93,6 +102,18 @@ BEGIN
         GROUP BY c.oid, c.relowner
         HAVING bool_or(t.tgqual IS NULL AND NOT t.tgname LIKE '%:truncate');
 
+    -- A subscription applies changes with session_replication_role = replica.
+    RETURN QUERY
+        SELECT 'error', 'disabled_trigger', c.oid::regclass::text,
+               format('a subscription writes to table %s, but its capture triggers do not fire for that', c.oid::regclass),
+               format('ALTER TABLE %s %s;', c.oid::regclass,
+                      string_agg(format('ENABLE ALWAYS TRIGGER %I', t.tgname), ', ' ORDER BY t.tgname)),
+               c.relowner
+        FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
+        WHERE starts_with(t.tgname, outbox._trigger_prefix()) AND t.tgenabled = 'O' AND t.tgqual IS NULL
+          AND t.tgname <> outbox._keeping_trigger() AND c.oid IN (SELECT srrelid FROM pg_subscription_rel)
+        GROUP BY c.oid, c.relowner;
+
     -- A partition gets the trigger from its outbox, and is named only if the outbox's own is in order.
     RETURN QUERY
         SELECT 'error', 'disabled_trigger', c.oid::regclass::text,
@@ -129,5 +150,6 @@ BEGIN
                '-- Restore them. To do without, call outbox.alter_event_type() or outbox.alter_table() on any outbox.',
                c.relowner
         FROM outbox._outboxes o JOIN pg_class c ON c.oid = o.relation
-        WHERE o.retention IS NOT NULL AND NOT outbox._has_all_streams();
+        WHERE o.retention IS NOT NULL AND NOT outbox._has_all_streams()
+          AND (o.purge_uncovered OR EXISTS (TABLE outbox._streams));
 END $$;

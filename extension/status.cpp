@@ -8,6 +8,7 @@
 #include "pg/guard.hpp"
 #include "pg/settings.hpp"
 #include "pg/shared_state.hpp"
+#include "pg/time.hpp"
 
 extern "C" {
 #include "access/xlog.h"
@@ -36,6 +37,16 @@ std::vector<Activity> activities_of_this_database() {
         if (stream.database == MyDatabaseId)
             activities.push_back(stream.activity);
     return activities;
+}
+
+// A relay that hangs while it has nothing to send would show no lag for ever.
+void note_if_relay_hangs(Activity& activity) {
+    constexpr int longest_silence_ms = 5000;
+    if (activity.relay.pid == 0 || activity.behind_since != 0 ||
+        !TimestampDifferenceExceeds(activity.reported_at, GetCurrentTimestamp(), longest_silence_ms))
+        return;
+    activity.behind_since = activity.reported_at;
+    activity.trouble.assign("its relay has done nothing since " + pg::utc_text(activity.reported_at));
 }
 
 void add_row(const ReturnSetInfo& result, const Activity& activity) {
@@ -108,7 +119,8 @@ PG_OUTBOX_FUNCTION(outbox_activity) {
     // Another version's SQL may declare other columns, and none of its streams runs.
     if (!pg::extension_is_current())
         PG_RETURN_VOID();
-    const std::vector<Activity> activities = activities_of_this_database();
+    std::vector<Activity> activities = activities_of_this_database();
+    std::ranges::for_each(activities, note_if_relay_hangs);
     pg::call([&] {
         for (const Activity& activity : activities)
             if (has_privs_of_role(GetUserId(), ROLE_PG_MONITOR) ||

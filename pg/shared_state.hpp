@@ -57,6 +57,9 @@ struct Counters {
     std::uint64_t skipped = 0;
 };
 
+// As `behind_since` of a stream without a relay, for which 0 would mean that nobody has looked.
+inline constexpr TimestampTz nothing_waits = DT_NOEND;
+
 // What outbox.status shows of a stream. It outlasts the stream's relays.
 struct Activity {
     Text<NAMEDATALEN> slot_name;
@@ -70,6 +73,7 @@ struct Activity {
     XLogRecPtr settled_lsn = InvalidXLogRecPtr;
     bool awaits_sink = false;     // the relay has sent messages that are not answered yet
     TimestampTz behind_since = 0; // when the oldest unsettled event committed
+    TimestampTz reported_at = 0;  // by the relay, which does so every second while it has nothing to do
     Text<256> blocked_event_id;
     Text<1024> trouble; // what the relay is waiting out
     Text<1024> failure; // why the last relay ended, or none could start

@@ -2,7 +2,10 @@
 
 #include "pg/server.hpp"
 
+#include <array>
 #include <cstdint>
+#include <ctime>
+#include <string>
 
 extern "C" {
 #include "common/int.h"
@@ -23,6 +26,15 @@ inline std::int64_t to_unix_time(TimestampTz time) {
 
 inline TimestampTz from_unix_time(std::int64_t time) {
     return TIMESTAMP_NOT_FINITE(time) ? time : time - epoch_offset;
+}
+
+// For messages: 2024-05-17 09:30:00 UTC.
+inline std::string utc_text(TimestampTz time) {
+    const std::time_t seconds = to_unix_time(time) / USECS_PER_SEC;
+    std::tm parts{};
+    gmtime_r(&seconds, &parts);
+    std::array<char, 32> text{};
+    return {text.data(), std::strftime(text.data(), text.size(), "%F %T UTC", &parts)};
 }
 
 } // namespace outbox::pg

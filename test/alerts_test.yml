@@ -30,6 +30,18 @@ tests:
           - exp_labels: {severity: warning, database: d, stream: slow}
             exp_annotations: {summary: Stream slow in d is 1m 30s behind}
 
+  - name: a pause that keeps events waiting is an error
+    interval: 1m
+    input_series:
+      - {series: 'pg_outbox_problems{severity="error", problem="stream_paused", object="s"}', values: 1x6}
+      - {series: 'pg_outbox_problems{severity="error", problem="stream_blocked", object="t"}', values: 1x6}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: OutboxError
+        exp_alerts:
+          - exp_labels: {severity: critical, problem: stream_paused, object: s}
+            exp_annotations: {summary: "stream_paused: s. pg_outbox status shows the fix"}
+
   - name: a server that does not answer alerts once
     interval: 1m
     input_series:

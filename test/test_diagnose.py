@@ -96,10 +96,36 @@ def test_an_outbox_without_a_stream(db, folder):
     db.execute(f"CREATE TABLE {ODD_TABLE} (id int PRIMARY KEY)")
     call(db, "capture", ODD_TABLE, "order.{op}")
     assert "create_sink" in find(db, "no_stream")["fix"]
+    call(db, "create_event_type", "other")
     other = FileStream(db, folder, "{other}", name="order")
     cure(db, "no_stream")
     db.execute(f"INSERT INTO {ODD_TABLE} VALUES (1)")
     assert wait_until(other.written)[0]["type"] == "order.created"
+
+
+def test_an_outbox_that_its_only_stream_drops(db, stream):
+    call(db, "alter_stream", "s", options={"tables.a_outbox.filter": "false"})
+    assert find(db, "no_stream")["object"] == "public.a_outbox"
+
+
+def test_a_mistyped_pattern(db, stream):
+    call(db, "create_event_type", "order.paid")
+    call(db, "alter_stream", "s", event_types=["a", "odrer.*"])
+    cure(db, "unmatched_pattern")
+    emit_numbers(db, "order.paid", 1, 1)
+    assert stream.numbers() == [1]
+
+
+def test_a_client_that_has_lost_its_slot(make_cluster):
+    db = make_cluster({"max_slot_wal_keep_size": 0}, plugins=["pg_outbox"]).create_database()
+    db.execute("SELECT pg_create_logical_replication_slot('client', 'pg_outbox')")
+    for statement in [
+        "SELECT pg_logical_emit_message(true, '', '')",
+        "SELECT pg_switch_wal()",
+        "CHECKPOINT",
+    ] * 2:
+        db.execute(statement)
+    assert cure(db, "client_slot_lost")["object"] == "client"
 
 
 def test_retention_that_cannot_delete(make_cluster):

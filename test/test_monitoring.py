@@ -95,7 +95,7 @@ def test_status_shows_every_database(scene):
     assert re.search(r"paused +\[#{5}\.{15}\] +25\.0% +2 +8$", result.stdout, re.MULTILINE)
     assert re.search(r"^bad +daily +retrying +0 +2020-01-01 00:00:00 ", result.stdout, re.MULTILINE)
     assert "    SELECT outbox.skip_event('stuck', " in result.stdout
-    assert result.stdout.endswith("Unhealthy: 2 streams in 2 databases, 2 errors.\n")
+    assert result.stdout.endswith("Unhealthy: 2 streams in 2 databases, 2 errors, 1 warning.\n")
     assert "\\x1b[2J\\\\x0a" in result.stdout and "\x1b" not in result.stdout
 
 
@@ -104,7 +104,11 @@ def test_json_keeps_names_and_has_no_secret(scene, user):
     printed = run("status", *as_watcher(scene)[:-1], user, "--json").stdout
     snapshot = json.loads(printed)
     assert snapshot["health"] == "error" and SECRET not in printed
-    assert [problem["problem"] for problem in snapshot["problems"]] == ["publisher_failing", "stream_blocked"]
+    assert [problem["problem"] for problem in snapshot["problems"]] == [
+        "publisher_failing",
+        "stream_blocked",
+        "backfill_paused",
+    ]
     assert snapshot["streams"][0]["sources"][0]["table"] == f"public.{ODD_TABLE}"
     assert "22P02" in snapshot["publishers"][0]["runs"][0]["error"]
 

@@ -33,6 +33,7 @@ const std::vector<Family>& families() {
          {{"delivered", "delivered_total", "Events that the sink has acknowledged."},
           {"filtered", "filtered_total", "Events that a filter has dropped."},
           {"dead_lettered", "dead_lettered_total", "Events that were set aside."},
+          {"dead_letters", "dead_letters", "Dead letters that wait to be redriven or discarded."},
           {"skipped", "skipped_total", "Bad events that were dropped."},
           {"lag_seconds", "lag_seconds", "The age of the oldest commit that is not settled."},
           {"lag_bytes", "lag_bytes", "WAL that the slot has not confirmed."},

@@ -23,10 +23,15 @@ constexpr const char* give_up_privileges = R"(
     WHERE pg_has_role('pg_monitor', CASE WHEN current_setting('server_version_num')::int < 160000
                                          THEN 'MEMBER' ELSE 'SET' END))";
 
+// A database's slots and workers show from outside it.
 constexpr const char* other_databases = R"(
-    SELECT datname FROM pg_database
-    WHERE datallowconn AND NOT datistemplate AND datconnlimit <> -2 AND has_database_privilege(oid, 'CONNECT')
-      AND datname <> current_database()
+    SELECT datname,
+           datallowconn AND NOT datistemplate AND has_database_privilege(session_user, oid, 'CONNECT') AS is_open,
+           oid IN (SELECT datoid FROM pg_replication_slots WHERE plugin = 'pg_outbox'
+                   UNION ALL
+                   SELECT datid FROM pg_stat_activity
+                   WHERE backend_type LIKE 'pg_outbox %' AND backend_start < now() - interval '1s') AS is_at_work
+    FROM pg_database WHERE datconnlimit <> -2 AND datname <> current_database()
     ORDER BY datname)";
 
 // Columns are named one by one: filters, queries and conditions may hold values.
@@ -38,6 +43,7 @@ constexpr const char* everything = R"(
         'streams', ARRAY(SELECT to_json(r) FROM (
             SELECT current_database() AS database, t.stream, t.state, t.sink, k.kind AS sink_kind, s.format,
                    s.topic, t.slot_name, t.delivered, t.filtered, t.dead_lettered, t.skipped, NULL AS rate,
+                   to_json(t) -> 'dead_letters' AS dead_letters, -- which the SQL of 0.1.0 lacks
                    round(extract(epoch FROM t.lag), 3) AS lag_seconds, t.lag_bytes, t.retained_wal_bytes,
                    t.blocked_event_id, t.last_error,
                    ARRAY(SELECT json_build_object('table', e.relation, 'outbox', e.outbox, 'event_type', e.event_type)
@@ -115,6 +121,21 @@ void judge(Json& snapshot) {
     snapshot["problems"] = std::move(problems);
 }
 
+// A stream can be `streaming`, and yet carry nothing or skip all that it carries.
+void add_flowing(Json& snapshot) {
+    for (Json& stream : snapshot["streams"]) {
+        const auto is_its_error = [&](const Json& problem) {
+            return problem["severity"] == "error" && problem["database"] == stream["database"] &&
+                   problem["object"] == stream["stream"] &&
+                   !text_of(problem["problem"]).starts_with("publisher_");
+        };
+        const bool is_running = stream["state"] == "streaming" || stream["state"] == "catching_up";
+        const bool is_flowing = is_running && !stream["sources"].empty() &&
+                                std::ranges::none_of(snapshot["problems"], is_its_error);
+        stream["flowing"] = is_flowing;
+    }
+}
+
 void check_max_lag(Connection& connection, const std::string& max_lag) {
     try {
         if (connection.query("SELECT $1::interval BETWEEN '0' AND '1 year'", {max_lag}).is_true())
@@ -144,6 +165,7 @@ Json Observer::observe() {
     }
     add_rates(snapshot["streams"]);
     judge(snapshot);
+    add_flowing(snapshot);
     return snapshot;
 }
 
@@ -165,37 +187,52 @@ Connection Observer::first_connection() {
     }
 }
 
+// One that is closed to this role is none of its business, unless it is known to have the extension.
+std::vector<Observer::Database> Observer::list_other_databases(Connection& connection) {
+    connection.begin(Connection::Access::read_only);
+    connection.query(give_up_privileges);
+    const Result rows = connection.query(other_databases);
+    connection.query("COMMIT");
+
+    std::erase_if(without_extension_, [](const auto& entry) { return entry.second < Clock::now(); });
+    std::vector<Database> databases;
+    for (int row = 0; row < rows.rows(); ++row) {
+        const Database database = {.name = rows.text(row), .is_at_work = rows.is_true(row, 2)};
+        const bool is_open = rows.is_true(row, 1);
+        if (database.is_at_work || with_extension_.contains(database.name) ||
+            (is_open && !without_extension_.contains(database.name)))
+            databases.push_back(database);
+    }
+    return databases;
+}
+
 void Observer::observe_server(Json& snapshot) {
-    const auto guarded = [&](const std::string& name, const auto& look) {
+    const auto guarded = [&](const Database& database, const auto& look) {
         try {
             look();
         } catch (const ServerError& error) {
             // One that we may not enter need not have the extension at all.
-            add_problem(snapshot, name, with_extension_.contains(name) ? "error" : "warning", "not_observed",
-                        "cannot look into database \"" + name + "\": " + explained(error));
+            const bool has_extension = database.is_at_work || with_extension_.contains(database.name);
+            add_problem(snapshot, database.name, has_extension ? "error" : "warning", "not_observed",
+                        "cannot look into database \"" + database.name + "\": " + explained(error));
         }
     };
-    std::vector<std::string> others;
+    std::vector<Database> others;
     std::string searched = "any database that this role can connect to";
     {
         Connection first = first_connection();
         check_max_lag(first, max_lag_);
-        if (connector_.names_database()) {
+        if (connector_.names_database())
             searched = "database \"" + first.database() + "\"";
-        } else {
-            const Result names = first.query(other_databases);
-            for (int row = 0; row < names.rows(); ++row)
-                others.push_back(names.text(row));
-        }
-        guarded(first.database(), [&] { observe_database(first, snapshot); });
+        else
+            others = list_other_databases(first);
+        guarded({.name = first.database()}, [&] { observe_database(first, snapshot); });
     }
-    std::erase_if(without_extension_, [](const auto& entry) { return entry.second < Clock::now(); });
-    for (const std::string& name : others)
-        if (!without_extension_.contains(name))
-            guarded(name, [&] {
-                Connection connection = connector_.connect(name);
-                observe_database(connection, snapshot);
-            });
+    for (const Database& database : others)
+        guarded(database, [&] {
+            Connection connection = connector_.connect(database.name);
+            observe_database(connection, snapshot);
+        });
 
     const auto is_error = [](const Json& problem) { return problem["severity"] == "error"; };
     if (snapshot["databases"].empty() && std::ranges::none_of(snapshot["problems"], is_error)) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include <nlohmann/json.hpp>
 
@@ -30,7 +31,13 @@ private:
         double count;
     };
 
+    struct Database {
+        std::string name;
+        bool is_at_work = false; // it has a slot or a worker of pg_outbox
+    };
+
     Connection first_connection();
+    std::vector<Database> list_other_databases(Connection& connection);
     void observe_server(Json& snapshot);
     void observe_database(Connection& connection, Json& snapshot);
     void add_rates(Json& streams);

@@ -6,6 +6,9 @@ const TONES = {
   warning: "warn", paused: "warn", starting: "warn", cancelled: "quiet",
 };
 const tone = (state) => TONES[state] ?? "bad";
+// Running, but it carries nothing, or has an error.
+const isDry = (stream) => !stream.flowing && ["streaming", "catching_up"].includes(stream.state);
+const streamTone = (stream) => (isDry(stream) ? "bad" : tone(stream.state));
 const byId = (id) => document.getElementById(id);
 
 // make("div.a.b", ...children). Children that are false or null are left out.
@@ -110,10 +113,10 @@ function path(stream) {
 
 function streamRow(stream, state) {
   const figure = (text, label) => make("span", make("b", text), make("span.quiet", ` ${label}`));
-  const unusual = [["filtered", "filtered"], ["dead_lettered", "dead-lettered"], ["skipped", "skipped"]]
+  const unusual = [["filtered", "filtered"], ["dead_letters", "in dead letters"], ["skipped", "skipped"]]
     .filter(([member]) => stream[member] > 0).map(([member, label]) => figure(count(stream[member]), label));
   return make("article.stream",
-    make("div", heading(state, stream, stream.stream), path(stream),
+    make("div", heading(state, stream, stream.stream, isDry(stream) && badge("error", "not flowing")), path(stream),
       make("div.line", figure(count(stream.delivered), "delivered"), unusual,
            figure(size(stream.retained_wal_bytes), "of WAL kept")),
       cause(stream)),
@@ -174,8 +177,8 @@ function errorRow(error, state) {
 
 function totals({ streams }) {
   const tile = (label, value, tag = "b") => make("div.card", make("div", make("span.quiet", label), make(tag, value)));
-  const flowing = streams.filter((stream) => ["streaming", "catching_up"].includes(stream.state));
-  const isStuck = streams.some((stream) => tone(stream.state) === "bad");
+  const flowing = streams.filter((stream) => stream.flowing);
+  const isStuck = streams.some((stream) => streamTone(stream) === "bad");
   return [tile("Streams flowing", `${flowing.length} of ${streams.length}`, isStuck ? "b.bad" : "b"),
           tile("Events per second", streams.some((stream) => stream.rate != null) ? count(sum(streams, "rate")) : "–"),
           tile("Longest lag", duration(most(streams, "lag_seconds"))),
@@ -203,7 +206,7 @@ function render(state) {
   byId("updated").textContent = `as of ${moment(state.time)}`;
   byId("totals").replaceChildren(...(databases.length > 0 ? totals(state) : []));
 
-  const urgency = (stream) => ["bad", "warn", "busy", "good"].indexOf(tone(stream.state));
+  const urgency = (stream) => ["bad", "warn", "busy", "good"].indexOf(streamTone(stream));
   state.streams.sort((a, b) => urgency(a) - urgency(b));
   const lists = { problems: problemRow, streams: streamRow, backfills: backfillRow, publishers: publisherRow, errors: errorRow };
   for (const [list, row] of Object.entries(lists)) {

@@ -137,9 +137,11 @@ private:
                                        {"STATE", "state"},
                                        {"SINK", "sink"},
                                        {"DELIVERED", "delivered", count, true},
-                                       {"DEAD", "dead_lettered", count, true},
+                                       {"DEAD", "dead_letters", count, true},
                                        {"LAG", "lag_seconds", duration, true},
                                        {"WAL KEPT", "retained_wal_bytes", size, true}};
+        if (std::ranges::any_of(snapshot_["streams"], [](const Json& row) { return row["skipped"] > 0; }))
+            columns.insert(columns.begin() + 5, Column{"SKIPPED", "skipped", count, true});
         if (style_.rates)
             columns.insert(columns.begin() + 4, Column{"EVENTS/S", "rate", count, true});
         add_table(snapshot_["streams"], columns);

@@ -43,9 +43,11 @@ groups:
         annotations:
           summary: "Stream {{ $labels.stream }} in {{ $labels.database }} has dropped bad events"
 
-      # The rest of outbox.diagnose(): dead letters, disabled triggers, failing publishers and so on.
+      # The rest of outbox.diagnose(): long pauses, dead letters, disabled triggers, failing publishers and so on.
       - alert: OutboxError
-        expr: pg_outbox_problems{severity="error", problem!~"stream_.*|slot_waiting|unreachable"}
+        expr: |
+          pg_outbox_problems{severity="error",
+                             problem!~"stream_(stopped|blocked|retrying|failing|lagging)|slot_waiting|unreachable"}
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -36,6 +36,13 @@ class MockKafka(Kafka):
     def add_topic(self, name: str, partitions: int = 1) -> None:
         _library.rd_kafka_mock_topic_create(self._cluster, name.encode(), partitions, 1)
 
+    def fail_topic(self, name: str, error: int) -> None:
+        """Metadata gives this error code for the topic."""
+        _library.rd_kafka_mock_topic_set_error(self._cluster, name.encode(), error)
+
+    def delay_answers(self, seconds: float) -> None:
+        _library.rd_kafka_mock_broker_set_rtt(self._cluster, 1, int(1000 * seconds))
+
     def set_leader(self, topic: str, partition: int, broker: int) -> None:
         """Brokers count from 1, and -1 is none."""
         _library.rd_kafka_mock_partition_set_leader(self._cluster, topic.encode(), partition, broker)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import html
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -66,3 +68,8 @@ def browse(url: str, *options: str) -> str:
             *(f"--user-data-dir={profile}", "--virtual-time-budget=900", "--dump-dom", *options, url),
             timeout=120,
         )
+
+
+def text_of_page(page: str) -> str:
+    """What a reader sees of the result of `browse`."""
+    return html.unescape(re.sub(r'(?s)<(script|style)>.*?</\1>|<(?:[^>"]|"[^"]*")*>', "", page))
