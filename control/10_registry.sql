@@ -37,7 +37,8 @@ ALTER TABLE outbox._outboxes
     ALTER key_columns SET STORAGE PLAIN,
     ALTER renamed_columns SET STORAGE PLAIN;
 
-SELECT pg_extension_config_dump('outbox._outboxes', '');
+-- This table and the next two reach a subscriber as rows (89_replication.sql), but a dump as labels (46_labels.sql).
+SELECT pg_extension_config_dump('outbox._outboxes', 'WHERE false');
 
 CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._outboxes
     EXECUTE FUNCTION outbox._invalidate_caches();
@@ -61,9 +62,10 @@ CREATE TABLE outbox._captures (
     include_before boolean NOT NULL,
     aggregate      boolean NOT NULL, -- made by capture_aggregate
     query          name,             -- an aggregate's, in outbox._queries
+    dropped_members jsonb,           -- the last name of each dropped column, with its name in the payload
     PRIMARY KEY (relation, event_type)
 );
-SELECT pg_extension_config_dump('outbox._captures', '');
+SELECT pg_extension_config_dump('outbox._captures', 'WHERE false');
 
 CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._captures
     EXECUTE FUNCTION outbox._invalidate_caches();
@@ -83,9 +85,10 @@ CREATE TABLE outbox._aggregate_children (
     link_columns   name[] NOT NULL,   -- of the foreign key, which itself may be dropped
     parent_columns name[] NOT NULL,
     order_columns  name[] NOT NULL,
+    dropped_members jsonb,
     PRIMARY KEY (relation, event_type, child)
 );
-SELECT pg_extension_config_dump('outbox._aggregate_children', '');
+SELECT pg_extension_config_dump('outbox._aggregate_children', 'WHERE false');
 
 CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._aggregate_children
     EXECUTE FUNCTION outbox._invalidate_caches();

@@ -10,13 +10,19 @@ BEGIN ATOMIC
     SELECT member::regclass FROM family;
 END;
 
--- The table's family and its ancestors.
-CREATE FUNCTION outbox._relatives(relation regclass) RETURNS SETOF regclass
+-- The table with those that it is a partition or child of, at any depth.
+CREATE FUNCTION outbox._ancestors(relation regclass) RETURNS SETOF regclass
 LANGUAGE sql STABLE ROWS 3
 BEGIN ATOMIC
     WITH RECURSIVE line (member) AS (
         SELECT relation::oid UNION SELECT inhparent FROM pg_inherits JOIN line ON inhrelid = member)
-    SELECT member::regclass FROM line UNION SELECT * FROM outbox._family(relation);
+    SELECT member::regclass FROM line;
+END;
+
+CREATE FUNCTION outbox._relatives(relation regclass) RETURNS SETOF regclass
+LANGUAGE sql STABLE ROWS 3
+BEGIN ATOMIC
+    SELECT * FROM outbox._ancestors(relation) UNION SELECT * FROM outbox._family(relation);
 END;
 
 CREATE FUNCTION outbox._columns(relation regclass) RETURNS SETOF pg_attribute
@@ -208,6 +214,10 @@ BEGIN
       AND NOT EXISTS (SELECT FROM outbox._columns($1)
                       WHERE attname = 'payload_before' AND atttypid = 'json'::regtype AND attgenerated = '')
     UNION ALL
+    SELECT 'column "seq" must keep its default, since one sequence orders all events'
+    FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+    WHERE adrelid = relation AND attname = 'seq' AND pg_get_expr(adbin, adrelid) <> $d$nextval('outbox._seq'::regclass)$d$
+    UNION ALL
     SELECT 'it cannot have deferrable triggers or constraints'
     FROM pg_trigger WHERE tgrelid = relation AND tgdeferrable AND tgtype & on_insert <> 0
     UNION ALL
@@ -227,7 +237,9 @@ BEGIN
     IF entry.generated THEN
         PERFORM outbox._check_generated_outbox(entry.relation);
     ELSIF entry.cdc THEN
-        PERFORM outbox._check_cdc(entry);
+        -- A dump registers the table before it adds its key.
+        PERFORM outbox._check_cdc(entry)
+        WHERE NOT outbox._is_restoring() OR outbox._natural_key(entry.relation) IS NOT NULL;
     ELSE
         PERFORM outbox._check_outbox_columns(entry);
     END IF;
@@ -250,15 +262,24 @@ RETURN (SELECT CASE
         FROM outbox._outboxes o LEFT JOIN outbox._captures c ON c.outbox = o.relation WHERE o.relation = $1);
 
 -- Adds or replaces a row of the registry. The caller holds outbox._lock_configuration().
-CREATE FUNCTION outbox._save_outbox(entry outbox._outboxes) RETURNS void
+CREATE FUNCTION outbox._store_outbox(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM outbox._check_outbox(entry);
     PERFORM outbox._check_streams_of(entry);
+    -- Creating the trigger would adopt a label that is waiting for it, with the extension's rights.
+    PERFORM outbox._write_label(entry.relation);
     PERFORM outbox._keep_deleted_rows(entry);
     DELETE FROM outbox._outboxes WHERE relation = entry.relation;
     INSERT INTO outbox._outboxes SELECT entry.*;
     PERFORM outbox._check_latest(format('_check_fired_triggers(%L)', entry.relation::oid));
+END $$;
+
+-- The same, with all that follows from it.
+CREATE FUNCTION outbox._save_outbox(entry outbox._outboxes) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._store_outbox(entry);
     PERFORM outbox._count_streams();
     PERFORM outbox._outboxes_changed();
 END $$;
@@ -271,6 +292,7 @@ BEGIN
     END IF;
     PERFORM outbox._lock_own_table(relation, 'AccessExclusiveLock');
     DELETE FROM outbox._outboxes o WHERE o.relation = $1;
+    DELETE FROM outbox._unsent_changes u WHERE u.relation = $1 AND event_type IS NULL;
     PERFORM outbox._outboxes_changed();
     PERFORM outbox._drop_trigger(relation, outbox._keeping_trigger());
 END $$;

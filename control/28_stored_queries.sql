@@ -7,7 +7,14 @@ CREATE TABLE outbox._queries (
     hint    text NOT NULL,    -- how to change or remove it
     role    regrole NOT NULL  -- that it runs as; an aggregate's follows the owner of its table
 );
-SELECT pg_extension_config_dump('outbox._queries', '');
+-- An aggregate's travels in its label.
+SELECT pg_extension_config_dump('outbox._queries', $$WHERE NOT pg_catalog.starts_with(used_by, 'aggregate ')$$);
+
+-- A schema-only dump has the function of a publisher's query, but not the publisher.
+CREATE VIEW outbox._stray_queries AS
+    SELECT proname FROM pg_proc
+    WHERE pronamespace = 'outbox'::regnamespace AND proname LIKE 'query of %'
+      AND proname NOT IN (SELECT name FROM outbox._queries);
 
 CREATE FUNCTION outbox._create_query_function(name name, role regrole, parameters regtype[], query text)
 RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_create_query_function';
@@ -53,6 +60,7 @@ DECLARE
                         left(gen_random_uuid()::text, 8));
 BEGIN
     PERFORM outbox._check_given('query', query);
+    PERFORM outbox._drop_query(proname) FROM outbox._stray_queries WHERE left(proname, -8) = left(name, -8);
     BEGIN
         PERFORM outbox._create_query_function(name, role, parameters, query);
         PERFORM outbox._refuse_temporary_objects('pg_proc', outbox._query_function(name));

@@ -1,6 +1,8 @@
 -- DDL either keeps outboxes and captures working, or is refused when it is run, so that it never shows up
--- as a failure of the application's writes. A restore runs DDL too, with the configuration loaded and the
+-- as a failure of the application's writes. A restore runs DDL too, with the configuration loaded and some
 -- triggers still to come.
+--
+-- A function for the start of a command may return calls, which are made at its end (extension/ddl_events.cpp).
 --
 -- These functions run for everyone's DDL, so they keep their plans: planning would be most of their cost.
 
@@ -11,7 +13,7 @@ RETURN NOT current_setting('check_function_bodies')::boolean AND current_setting
 
 -- Whether a stream has yet to send an outbox's rows can only be asked while the table is there.
 -- `kind` is table, schema or owner. Nothing is locked for a role that the command itself will refuse.
-CREATE FUNCTION outbox._before_drop(kind text, object oid, role oid) RETURNS void
+CREATE FUNCTION outbox._before_drop(kind text, object oid, role oid) RETURNS SETOF text
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     named regclass[];
@@ -35,6 +37,7 @@ BEGIN
         PERFORM outbox._lock_configuration();
         PERFORM outbox._release_outboxes(doomed);
     END IF;
+    RETURN QUERY SELECT outbox._before_partition_drop(named);
 END $$;
 
 CREATE FUNCTION outbox._before_detach(parent oid, part oid, is_concurrent boolean, role oid) RETURNS void
@@ -48,11 +51,8 @@ END $$;
 CREATE FUNCTION outbox._before_column_change(changed regclass, name name, actor oid) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
-    PERFORM outbox._fail('2BP01', format('column "%s" of table %s is used by %s', name, attrelid::regclass, what), hint)
-    FROM pg_attribute
-    JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum
-    JOIN outbox._stored_code USING (classid, objid)
-    WHERE attrelid = ANY (ARRAY(SELECT * FROM outbox._family(changed))) AND attname = name;
+    PERFORM outbox._fail('2BP01', format('column "%s" of table %s is used by %s', name, changed, what), hint)
+    FROM outbox._code_using(changed, name);
     PERFORM outbox._before_key_change(changed, name, actor);
 END $$;
 
@@ -80,9 +80,11 @@ END $$;
 CREATE FUNCTION outbox._before_ddl() RETURNS event_trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_before_ddl';
 
+-- It has each tag of outbox_after_alter. For SECURITY LABEL it loads the library, which provides the label.
 CREATE EVENT TRIGGER outbox_before_ddl ON ddl_command_start
     WHEN TAG IN ('ALTER TABLE', 'ALTER TRIGGER', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED', 'DROP FUNCTION',
-                 'DROP ROUTINE', 'DROP EXTENSION')
+                 'DROP ROUTINE', 'DROP EXTENSION', 'ALTER SCHEMA', 'ALTER INDEX', 'ALTER TYPE', 'SECURITY LABEL',
+                 'CREATE TRIGGER', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE')
     EXECUTE FUNCTION outbox._before_ddl();
 
 CREATE FUNCTION outbox._used_columns(entry outbox._outboxes) RETURNS name[]
@@ -142,9 +144,10 @@ END $$;
 CREATE FUNCTION outbox._after_alter() RETURNS event_trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_after_alter';
 
--- Any of these commands can rename a table's column. Triggers fire by name: this one before outbox_validate.
+-- ALTER of any kind of relation can rename a table's column. Triggers fire by name: this one before outbox_validate.
 CREATE EVENT TRIGGER outbox_after_alter ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE')
+    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE',
+                 'ALTER SCHEMA', 'ALTER INDEX', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED', 'SECURITY LABEL', 'CREATE TRIGGER')
     EXECUTE FUNCTION outbox._after_alter();
 
 CREATE FUNCTION outbox._tables_dropped(tables oid[]) RETURNS void
@@ -157,6 +160,10 @@ BEGIN
         RETURN;
     END IF;
     PERFORM outbox._lock_configuration();
+    PERFORM outbox._give_up_name(objid, schema_name, object_name) FROM pg_event_trigger_dropped_objects()
+    WHERE object_type = 'table' AND objid = ANY (tables);
+    DELETE FROM outbox._former_names WHERE relation = ANY (tables) AND column_number > 0;
+    DELETE FROM outbox._unsent_changes WHERE relation = ANY (tables);
     PERFORM outbox._remove_capture(c) FROM outbox._captures c WHERE relation = ANY (tables);
     PERFORM outbox._children_dropped(tables);
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
@@ -181,6 +188,7 @@ BEGIN
     PERFORM outbox._fail('2BP01', format('column "%s" is in the key of %s', name, outbox._capture_name(c)),
                          format('First call outbox.drop_aggregate(%L, %L).', changed, event_type))
     FROM outbox._captures c WHERE relation = changed AND aggregate AND name = ANY (key_columns);
+    PERFORM outbox._column_leaving(changed, name);
     PERFORM outbox._child_column_dropped(changed, name);
     PERFORM outbox._check_filters_without(changed, name);
 
@@ -189,7 +197,6 @@ BEGIN
                changed, event_type))
     FROM outbox._captures WHERE relation = changed AND name = ANY (key_columns);
 
-    -- A later column of the same name is a different one, and stays private.
     UPDATE outbox._captures
     SET columns = array_remove(columns, name),
         payload_names = array_remove(payload_names, payload_names[array_position(columns, name)])

@@ -25,6 +25,7 @@ PGDLLEXPORT void _PG_init() {
         install_truncate_hook();
         install_log_hook();
         install_utility_hook();
+        install_label_provider();
         // pg_upgrade starts both clusters, and neither may publish or write.
         if (!process_shared_preload_libraries_in_progress || IsBinaryUpgrade)
             return;

@@ -97,27 +97,9 @@ def test_a_partition_that_pg_restore_loads_late_adds_no_event(db):
     db.execute(load)
     assert db.value("SELECT count(*) FROM shop.orders_order_op_outbox") == 0
     db.execute(f"SET ROLE clerk; {load}; RESET ROLE")
-    assert db.value("SELECT count(*) FROM shop.orders_order_op_outbox") == db.value(
+    assert db.value("SELECT count(*) FROM shop.orders_order_op_outbox WHERE op = 'create'") == db.value(
         "SELECT count(*) FROM kept"
     )
-
-
-def test_after_a_schema_only_dump_writes_warn_until_captured_again(db, target, folder):
-    db.execute(SHOP)
-    restore_plain(db, target, folder, "--schema-only")
-    target.execute("INSERT INTO shop.orders VALUES (1, 'placed')")
-    assert "belongs to no capture" in target.notices[-1]
-
-    assert target.value("SELECT outbox.capture('shop.orders', 'order.{op}')") == "shop.orders_order_op_outbox"
-    target.execute("INSERT INTO shop.orders VALUES (2, 'draft')")
-    assert target.column("SELECT key FROM shop.orders_order_op_outbox") == ["2"]
-    assert target.value("SELECT count(*) FROM pg_trigger WHERE tgname LIKE '%:condition'") == 0
-
-    target.execute("SELECT outbox.capture_aggregate('shop.carts', 'cart', '{shop.items}')")
-    target.notices.clear()
-    target.execute("INSERT INTO shop.carts VALUES (1); INSERT INTO shop.items VALUES (1)")
-    assert target.column("SELECT payload FROM shop.carts_cart_outbox") == [{"id": 1, "items": [{"cart": 1}]}]
-    assert target.notices == []
 
 
 def test_other_sessions_follow_changes_even_with_an_old_snapshot(db):

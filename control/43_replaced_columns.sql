@@ -1,0 +1,78 @@
+-- Migrations replace a column in steps: add b, copy, drop a, rename b to a. Or they rename a away first. In any order,
+-- the new column takes the old one's place in the payload. Any other new column stays private.
+
+-- Each table that has a fixed list of columns in a capture's or an aggregate's payload.
+CREATE VIEW outbox._payloads (relation, event_type, source, columns, payload_names, dropped_members, listed) AS
+    SELECT relation, event_type, relation, columns, payload_names, dropped_members,
+           outbox._text_array(arguments -> 'columns')::name[]
+    FROM outbox._captures WHERE columns IS NOT NULL
+    UNION ALL
+    SELECT relation, event_type, child, columns, payload_names, dropped_members, NULL FROM outbox._aggregate_children;
+
+CREATE FUNCTION outbox._save_payload(p outbox._payloads) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox._captures
+    SET (columns, payload_names, dropped_members) = (p.columns, p.payload_names, p.dropped_members)
+    WHERE (relation, event_type) = (p.relation, p.event_type) AND relation = p.source;
+    UPDATE outbox._aggregate_children
+    SET (columns, payload_names, dropped_members) = (p.columns, p.payload_names, p.dropped_members)
+    WHERE (relation, event_type, child) = (p.relation, p.event_type, p.source);
+END $$;
+
+CREATE FUNCTION outbox._could_publish(p outbox._payloads, name name) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN name <> ALL ((p).columns)
+   AND EXISTS (SELECT FROM outbox._columns((p).source) WHERE attname = name AND attgenerated <> 'v');
+
+-- From now on, the payload's `member` has the values of column `successor`.
+CREATE FUNCTION outbox._replace_member(p outbox._payloads, member name, successor name) RETURNS void
+LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    place int := coalesce(array_position(p.payload_names, member), cardinality(p.columns) + 1);
+BEGIN
+    p.columns[place] := successor;
+    p.payload_names[place] := member;
+    p.dropped_members := (SELECT jsonb_object_agg(key, value) FROM jsonb_each_text(p.dropped_members)
+                          WHERE value <> member);
+    PERFORM outbox._save_payload(p);
+    PERFORM outbox._note_unsent(m, 'warning',
+        format('column %I of table %s has replaced the one that was published as "%s"', successor, p.source, member))
+    FROM outbox._mirrored m
+    WHERE (m.relation, m.event_type, m.source) = (p.relation, p.event_type, p.source) AND NOT m.is_cdc
+      AND 'update' = ANY (m.operations) AND outbox._has_rows(p.source);
+END $$;
+
+-- A column has been given `name`. One that is added under the name of a dropped one may mean anything, so it
+-- counts only where the capture's `columns` lists that name.
+CREATE FUNCTION outbox._column_arrived(changed regclass, name name, is_renamed boolean) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    PERFORM outbox._replace_member(p, CASE
+        WHEN name = ANY (payload_names) THEN CASE WHEN is_renamed THEN name END
+        WHEN name = ANY (listed) THEN name
+        WHEN is_renamed THEN (SELECT value::name FROM jsonb_each_text(dropped_members)
+                              WHERE name IN (key, value) AND value <> ALL (payload_names)
+                                AND (listed IS NULL OR value = ANY (listed))
+                              ORDER BY value = name DESC LIMIT 1) END, name)
+    FROM outbox._payloads p
+    WHERE source = ANY (ARRAY(SELECT outbox._family(changed))) AND outbox._could_publish(p, name);
+END $$;
+
+-- Before a dropped column is taken out of the lists.
+CREATE FUNCTION outbox._column_leaving(changed regclass, name name) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    p outbox._payloads;
+    member name;
+BEGIN
+    FOR p IN SELECT * FROM outbox._payloads WHERE source = changed AND name = ANY (columns) LOOP
+        member := p.payload_names[array_position(p.columns, name)];
+        IF member <> name AND outbox._could_publish(p, member) THEN
+            PERFORM outbox._replace_member(p, member, member);
+        ELSE
+            p.dropped_members := coalesce(p.dropped_members, '{}') || jsonb_build_object(name, member);
+            PERFORM outbox._save_payload(p);
+        END IF;
+    END LOOP;
+END $$;

@@ -1,0 +1,207 @@
+-- Captures, registrations and queries follow a table through a rename, while the application goes by its name. So
+-- when a migration puts another table under that name, the events would end unnoticed. The same goes for a column.
+--
+-- Each name that is given up is noted with what it was used for. If something else has that name and is not used
+-- so, the transaction that gave it up cannot commit. After later transactions, outbox.diagnose() has an error.
+
+CREATE TABLE outbox._former_names (
+    relation      oid NOT NULL,      -- may be gone
+    column_number smallint NOT NULL, -- 0 for the table itself
+    schema_name   name,              -- of a table
+    name          name NOT NULL,
+    purpose       text NOT NULL,
+    fix           text NOT NULL,
+    given_up_by   xid8 NOT NULL DEFAULT pg_current_xact_id()
+);
+ALTER TABLE outbox._former_names REPLICA IDENTITY FULL; -- see outbox._configuration
+
+-- Named arguments for a creating call, from an object of settings.
+CREATE FUNCTION outbox._argument_list(settings jsonb) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT string_agg(format(', %I => %L', key, CASE jsonb_typeof(value) WHEN 'array' THEN outbox._text_array(value)::text
+                                                                             ELSE value #>> '{}' END), '' ORDER BY key)
+        FROM jsonb_each(settings) WHERE value <> 'null');
+
+-- Its columns are listed, so that one which was private stays so.
+CREATE FUNCTION outbox._capturing_call(c outbox._captures, table_name text) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('SELECT outbox.capture%s(%L, %L%s);', CASE WHEN (c).aggregate THEN '_aggregate' END, table_name, (c).event_type,
+              outbox._argument_list((c).arguments || jsonb_strip_nulls(jsonb_build_object(
+                  'columns', (c).columns,
+                  'backfill', (c).key_columns <> '{}' AND (c).arguments ->> 'key_columns' IS NULL))));
+
+CREATE FUNCTION outbox._registering_call(o outbox._outboxes, table_name text) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE
+    WHEN (o).generated THEN
+        format(E'-- Drop the former outbox first, which stays in use until then.\nSELECT outbox.create_event_type(%L);',
+               (o).event_type)
+    WHEN (o).cdc THEN
+        format('SELECT outbox.register_cdc(%L%s);', table_name, outbox._argument_list(jsonb_build_object(
+            'event_type', (o).event_type, 'operations', (o).operations, 'key_columns', (o).key_columns)))
+    ELSE format('SELECT outbox.register_table(%L%s%s);', table_name,
+                CASE WHEN (o).payload_column IS NULL THEN ', payload_column => NULL' END,
+                outbox._argument_list(outbox._table_settings(
+                    (o).event_type, (o).id_column, (o).payload_column, (o).key_column, (o).type_column, (o).time_column,
+                    (o).order_column, (o).header_columns::text[], (o).operations, (o).append_only, (o).retention,
+                    (o).purge_uncovered))) END;
+
+-- The predicates and queries that name a table, with each column that they use and 0 for the table. A fix gives
+-- their text again, as it was first given.
+CREATE FUNCTION outbox._uses_by_code(used regclass) RETURNS TABLE (column_number smallint, purpose text, fix text)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+        SELECT DISTINCT number::smallint, code.purpose, code.fix
+        FROM pg_depend d
+        LEFT JOIN pg_trigger t ON (classid, objid) = (t.tableoid, t.oid)
+        LEFT JOIN pg_proc f ON (classid, objid) = (f.tableoid, f.oid) AND pronamespace = 'outbox'::regnamespace,
+             LATERAL (
+                 SELECT format('the %s of %s "%s"', setting, kind, event_type),
+                        format('SELECT outbox.alter_%s(%L, %L, %I => %L);', kind, relation, event_type, setting,
+                               arguments ->> setting)
+                 FROM outbox._captures, unnest(predicates || '{query}') setting,
+                      LATERAL (SELECT CASE WHEN aggregate THEN 'aggregate' ELSE 'capture' END) k (kind)
+                 WHERE (relation, trigger_name || ':' || setting) = (t.tgrelid, t.tgname)
+                    OR setting = 'query' AND query = f.proname
+                 UNION ALL
+                 SELECT format('the query of publisher "%s"', name),
+                        format('SELECT outbox.alter_publisher(%L, query => %L);', name, query)
+                 FROM outbox._publishers WHERE stored_query = f.proname) code (purpose, fix),
+             unnest(ARRAY[refobjsubid, CASE WHEN f.oid IS NOT NULL THEN 0 END]) number
+        WHERE refclassid = 'pg_class'::regclass AND refobjid = used AND (t.oid IS NOT NULL OR f.oid IS NOT NULL)
+          AND (number > 0 OR number = 0 AND f.oid IS NOT NULL);
+END $$;
+
+-- What pg_outbox uses a table and its columns for, and how to use a table called `table_name` for the same. The
+-- columns of a payload are left to 43_replaced_columns.sql.
+CREATE FUNCTION outbox._uses(used regclass, table_name text DEFAULT NULL)
+RETURNS TABLE (column_number smallint, purpose text, fix text)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+        SELECT 0::smallint, format('%s "%s"', CASE WHEN aggregate THEN 'aggregate' ELSE 'capture' END, event_type),
+               outbox._capturing_call(c, table_name)
+        FROM outbox._captures c WHERE relation = used
+        UNION ALL
+        SELECT 0::smallint, format('the children of aggregate "%s"', event_type),
+               format('SELECT outbox.alter_aggregate(%L, %L, children => %L);', relation, event_type,
+                      outbox._text_array(arguments -> 'children'))
+        FROM outbox._aggregate_children JOIN outbox._captures USING (relation, event_type) WHERE child = used
+        UNION ALL
+        SELECT 0::smallint, CASE WHEN cdc THEN 'CDC' ELSE 'an outbox' END, outbox._registering_call(o, table_name)
+        FROM outbox._outboxes o WHERE relation = used
+        UNION ALL
+        SELECT 0::smallint, format('the table options of stream "%s"', stream),
+               '-- The stream''s owner gives its options again, with outbox.alter_stream().'
+        FROM outbox._stream_tables t JOIN outbox._outboxes ON relation = t.outbox WHERE relation = used
+        UNION ALL
+        SELECT attnum, format('the key of capture "%s"', event_type),
+               format('SELECT outbox.alter_capture(%L, %L, key_columns => %L);', relation, event_type, key_columns)
+        FROM outbox._captures JOIN pg_attribute ON attrelid = relation AND attname = ANY (key_columns)
+        WHERE relation = used AND NOT aggregate
+        UNION ALL
+        SELECT attnum, format('the key of aggregate "%s"', event_type),
+               format('SELECT outbox.drop_aggregate(%L, %L);', c.relation, event_type)
+               || E'\n' || outbox._capturing_call(c, c.relation::text)
+        FROM (SELECT relation, event_type, key_columns FROM outbox._captures WHERE relation = used AND aggregate
+              UNION ALL
+              SELECT relation, event_type, link_columns FROM outbox._aggregate_children WHERE child = used) keys
+        JOIN outbox._captures c USING (relation, event_type)
+        JOIN pg_attribute ON attrelid = used AND attname = ANY (keys.key_columns)
+        UNION ALL
+        SELECT attnum, format('the %s of an outbox', key),
+               format('SELECT outbox.alter_%s(%L%s);', CASE WHEN cdc THEN 'cdc' ELSE 'table' END, relation,
+                      outbox._argument_list(jsonb_build_object(key, value)))
+        FROM outbox._outboxes o CROSS JOIN jsonb_each(to_jsonb(o))
+        JOIN pg_attribute ON attrelid = used AND value ? attname
+        WHERE relation = used AND NOT generated AND key ~ '_columns?$'
+        UNION ALL
+        SELECT * FROM outbox._uses_by_code(used);
+END $$;
+
+-- Each former name that something has again. `successor` is that table, or the column's.
+CREATE VIEW outbox._swaps AS
+    SELECT f.ctid AS location, f.*, s.successor::regclass,
+           CASE column_number WHEN 0 THEN format('table %s', s.successor::regclass)
+                              ELSE format('column %I of table %s', name, s.successor::regclass) END AS title,
+           -- The successor is used in the same way, or someone has ended the use of the former one.
+           EXISTS (SELECT FROM outbox._ancestors(s.successor) ancestor, outbox._uses(ancestor) u
+                   WHERE (u.column_number, u.purpose) = (s.number, f.purpose))
+           OR outbox._owner(relation) IS NOT NULL
+              AND (column_number, purpose) NOT IN (SELECT u.column_number, u.purpose FROM outbox._uses(relation) u)
+               AS is_settled
+    FROM outbox._former_names f,
+         LATERAL (SELECT c.oid, 0 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                  WHERE (nspname, relname) = (schema_name, name) AND relkind IN ('r', 'p')
+                  UNION ALL
+                  SELECT attrelid, attnum FROM pg_attribute
+                  WHERE column_number > 0 AND (attrelid, attname) = (relation, name)) s (successor, number);
+
+-- Has outbox._check_swaps() called before this transaction commits or is prepared.
+CREATE FUNCTION outbox._check_swaps_at_commit() RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_check_swaps_at_commit';
+
+CREATE FUNCTION outbox._check_swaps() RETURNS void
+LANGUAGE plpgsql SET jit = off AS $$
+BEGIN
+    PERFORM outbox._fail('55000', format('%s has replaced one that was used for %s', title, purpose),
+        format(E'Before the transaction commits, either run:\n%s\nor do without: SELECT outbox.dismiss(%L);', fix, successor))
+    FROM outbox._swaps WHERE given_up_by = pg_current_xact_id_if_assigned() AND NOT is_settled ORDER BY title, purpose;
+
+    DELETE FROM outbox._former_names
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM outbox._former_names
+                            WHERE ctid = ANY (ARRAY(SELECT location FROM outbox._swaps WHERE is_settled))
+                            FOR UPDATE SKIP LOCKED));
+END $$;
+
+-- A change of configuration may have settled a swap, which then stays settled.
+CREATE FUNCTION outbox._review_swaps() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox._check_swaps_at_commit() WHERE EXISTS (TABLE outbox._former_names);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER review_swaps AFTER INSERT ON outbox._outboxes EXECUTE FUNCTION outbox._review_swaps();
+CREATE TRIGGER review_swaps AFTER INSERT OR UPDATE ON outbox._captures EXECUTE FUNCTION outbox._review_swaps();
+CREATE TRIGGER review_swaps AFTER INSERT ON outbox._queries EXECUTE FUNCTION outbox._review_swaps();
+CREATE TRIGGER review_swaps AFTER INSERT ON outbox._stream_tables EXECUTE FUNCTION outbox._review_swaps();
+
+-- Before a rename. Or after a drop, while the configuration still has the table.
+CREATE FUNCTION outbox._give_up_name(changed regclass, schema_name name, table_name name) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    DELETE FROM outbox._former_names f
+    WHERE relation = changed AND (f.column_number = 0 AND (f.schema_name, f.name) = ($2, $3)
+        OR (f.column_number, f.purpose) NOT IN (SELECT u.column_number, u.purpose FROM outbox._uses(changed) u));
+    INSERT INTO outbox._former_names
+    SELECT changed, 0, $2, $3, purpose, fix FROM outbox._uses(changed, format('%I.%I', $2, $3)) WHERE column_number = 0;
+    PERFORM outbox._check_swaps_at_commit() WHERE FOUND;
+END $$;
+
+-- `kind` is table or schema. Returns the calls for the end of the command.
+CREATE FUNCTION outbox._before_rename(kind text, object oid) RETURNS SETOF text
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    tables oid[] := ARRAY(
+        SELECT object WHERE kind = 'table'
+        UNION ALL
+        SELECT oid FROM pg_class
+        WHERE kind = 'schema' AND relnamespace = object AND relkind IN ('r', 'p') AND object <> 'outbox'::regnamespace);
+BEGIN
+    PERFORM outbox._give_up_name(c.oid, nspname, relname)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE c.oid = ANY (tables) AND relkind IN ('r', 'p') AND relpersistence <> 't';
+    RETURN QUERY SELECT format('_write_labels_naming(%L)', tables) WHERE tables <> '{}';
+END $$;
+
+CREATE FUNCTION outbox._before_column_rename(changed regclass, old_name name) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    INSERT INTO outbox._former_names
+    SELECT member, attnum, NULL, old_name, purpose, fix
+    FROM outbox._family(changed) member JOIN pg_attribute ON (attrelid, attname) = (member, old_name),
+         outbox._uses(member) WHERE column_number = attnum;
+    PERFORM outbox._check_swaps_at_commit() WHERE FOUND;
+END $$;

@@ -1,0 +1,144 @@
+"""Declarations travel in DDL: a schema-only dump has working outboxes, and nothing that sends."""
+
+import psycopg
+import pytest
+
+from harness import machine
+from harness.streams import FileStream, call
+
+SHOP = """
+    CREATE ROLE keeper LOGIN;
+    SELECT outbox.grant_admin('keeper');
+    ALTER DATABASE {name} OWNER TO keeper;
+    CREATE SCHEMA draft AUTHORIZATION keeper;
+    SET ROLE keeper;
+    SET search_path = draft;
+    CREATE TABLE purchases (id int PRIMARY KEY, state text, note text);
+    CREATE TABLE items (purchase int PRIMARY KEY REFERENCES purchases);
+    CREATE TABLE mail (id int, body jsonb);
+    CREATE TABLE stock (id int PRIMARY KEY) PARTITION BY HASH (id);
+    CREATE TABLE stock0 PARTITION OF stock FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+    SELECT outbox.capture('purchases', 'placed', condition => $$ state = 'placed' $$),
+           outbox.capture_aggregate('purchases', 'whole', '{{items}}'),
+           outbox.capture_aggregate('purchases', 'count', '{{items}}',
+                                    'SELECT to_json(count(*)) FROM items WHERE purchase = $1'),
+           outbox.register_table('mail', payload_column => 'body'),
+           outbox.register_cdc('stock', 'stock'),
+           outbox.create_event_type('note');
+    SELECT outbox.alter_event_type('note', retention => '3 days 4 hours');
+    ALTER TABLE purchases ADD private text DEFAULT 'x';
+    ALTER TABLE purchases RENAME note TO remark;
+    ALTER TABLE purchases RENAME TO orders;
+    ALTER TABLE items SET SCHEMA public;
+    ALTER SCHEMA draft RENAME TO shop;
+    INSERT INTO shop.orders VALUES (1, 'placed');
+    RESET ROLE;
+    RESET search_path;
+"""
+DECLARATIONS = [
+    f"SELECT * FROM outbox.{view} ORDER BY event_type" for view in ("event_types", "captures", "aggregates")
+]
+
+
+@pytest.fixture
+def db(db):
+    db.execute(SHOP.format(name=db.name))
+    return db
+
+
+@pytest.fixture
+def target(db, admin):
+    admin.execute("CREATE DATABASE restored")
+    with db.cluster.database("restored") as restored:
+        yield restored
+
+
+def dump(source, *options):
+    return machine.run(machine.program("pg_dump"), "-d", source.dsn, *options)
+
+
+def load(target, script):
+    machine.run(machine.program("psql"), "-X", "-v", "ON_ERROR_STOP=1", "-d", target.dsn, input=script)
+
+
+def problems(db, severity="error"):
+    return db.column("SELECT problem FROM outbox.diagnose() WHERE severity = %s", [severity])
+
+
+def test_the_owner_of_a_database_dumps_its_declarations_and_no_sink(db, target, folder):
+    FileStream(db, folder)
+    call(db, "create_publisher", "p", "note", "SELECT 1 AS key, '1' AS payload", "2999-01-01", "1 day")
+    schema = dump(db, "-U", "keeper", "--schema-only", "--no-owner", "--no-privileges", "--no-comments")
+    assert str(folder) not in schema
+    load(target, schema)
+
+    assert [target.rows(query) for query in DECLARATIONS] == [db.rows(query) for query in DECLARATIONS]
+    assert target.rows("SELECT name FROM outbox.sinks UNION SELECT name FROM outbox.streams") == []
+    target.execute("INSERT INTO shop.orders VALUES (2, 'placed'), (3, 'new'); INSERT INTO items VALUES (2)")
+    call(target, "emit", "note", {"n": 1})
+    assert target.column("SELECT payload FROM shop.purchases_placed_outbox") == [
+        {"id": 2, "state": "placed", "note": None}
+    ]
+    assert target.column("SELECT payload -> 'items' FROM shop.purchases_whole_outbox ORDER BY key") == [
+        [{"purchase": 2}],
+        [],
+    ]
+    assert target.column("SELECT payload FROM shop.purchases_count_outbox ORDER BY key") == [1, 0]
+    assert (target.notices, problems(target)) == ([], [])
+
+    assert "stray_query" in problems(target, "warning")
+    call(target, "create_publisher", "p", "note", "SELECT 1 AS key, '1' AS payload", "2999-01-01", "1 day")
+    assert "stray_query" not in problems(target, "warning")
+
+
+@pytest.mark.parametrize("option", [None, "--disable-triggers"])
+def test_the_data_is_loaded_afterwards(db, target, folder, option):
+    FileStream(db, folder, options={"tables": {"shop.mail": {"on_error": "skip"}}})
+    load(target, dump(db, "--schema-only"))
+    load(
+        target,
+        dump(db, "--data-only", option)
+        if option
+        else "SET session_replication_role = replica;\n" + dump(db, "--data-only"),
+    )
+    for query in [*DECLARATIONS, "TABLE shop.purchases_placed_outbox", "SELECT options FROM outbox.streams"]:
+        assert target.rows(query) == db.rows(query), query
+    assert target.status("s")["state"] == "stopped"
+    target.execute("INSERT INTO shop.orders VALUES (2, 'placed')")
+    assert target.column("SELECT key FROM shop.purchases_placed_outbox ORDER BY seq") == ["1", "2"]
+
+
+def test_a_restore_that_lacks_a_part_is_an_error(db, target):
+    load(target, dump(db, "--schema-only", "--exclude-table=shop.purchases_placed_outbox"))
+    assert problems(target) == ["stray_trigger"]
+    target.execute("SELECT outbox.capture('shop.orders', 'placed')")
+    assert problems(target) == []
+
+    outbox = dump(db, "--schema-only", "--table=shop.purchases_placed_outbox")
+    db.execute("SELECT outbox.drop_capture('shop.orders', 'placed'), outbox.drop_event_type('placed')")
+    load(db, outbox)
+    assert set(problems(db)) == {"missing_trigger"}
+
+
+def test_a_label_declares_only_what_its_author_could(db):
+    label = "SELECT label FROM pg_seclabel WHERE objoid = %s::regclass"
+    of_stock, of_capture = (
+        db.value(label, [name]) for name in ("shop.stock", "shop.purchases_placed_outbox")
+    )
+    before = [db.rows(query) for query in DECLARATIONS]
+    db.execute(
+        "CREATE ROLE clerk LOGIN; CREATE TABLE own (id int PRIMARY KEY); ALTER TABLE own OWNER TO clerk"
+    )
+    clerk = db.connect("clerk")
+    clerk.execute(f"SECURITY LABEL FOR pg_outbox ON TABLE own IS $label${of_stock}$label$")
+    call(db, "grant_admin", "clerk")
+    clerk.execute(f"SECURITY LABEL FOR pg_outbox ON TABLE own IS $label${of_capture}$label$")
+    assert ["may not declare it" in notice for notice in clerk.notices] == [True, True]
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="not a declaration"):
+        clerk.execute("SECURITY LABEL FOR pg_outbox ON TABLE own IS 'secret'")
+    db.execute("SECURITY LABEL FOR pg_outbox ON TABLE shop.stock IS NULL")
+    assert (db.column(label, ["own"]), db.value(label, ["shop.stock"])) == ([], of_stock)
+    assert [db.rows(query) for query in DECLARATIONS] == before
+
+    db.execute("DROP EXTENSION pg_outbox CASCADE")
+    assert db.rows("TABLE pg_seclabel") == []
