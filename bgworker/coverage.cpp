@@ -82,7 +82,6 @@ bool Coverage::reload() {
 }
 
 bool Coverage::note_change(const OutboxTable& table, pg::FullXid transaction, pg::FullXid next_xid) {
-    former_types_ = nullptr;
     if (!carries(table.outbox))
         return false;
     const auto found = leaves_.find(table.leaf);
@@ -94,12 +93,19 @@ bool Coverage::note_change(const OutboxTable& table, pg::FullXid transaction, pg
     const Leaf& known = found->second;
     if (!known.has_left)
         behind_[table.leaf] = next_xid;
-    if (known.widened_at && known.widened_at->committed_before(transaction))
-        former_types_ = &known.former_types;
     return known.is_in_wal(transaction);
 }
 
-void Coverage::store_horizon(pg::FullXid horizon) {
+bool Coverage::was_replayed(const StoredEvent& event) const {
+    const auto found = leaves_.find(event.leaf);
+    if (found == leaves_.end())
+        return false;
+    const Leaf& leaf = found->second;
+    return leaf.widened_at && leaf.widened_at->committed_before(event.source.transaction_id) &&
+           !leaf.former_types.match(event.type);
+}
+
+void Coverage::store_horizon(pg::FullXid horizon, const std::string* boundary) {
     std::vector<std::uint64_t> advanced;
     std::vector<std::uint64_t> departed;
     for (const auto& [oid, enough] : behind_) {
@@ -110,8 +116,10 @@ void Coverage::store_horizon(pg::FullXid horizon) {
             departed.push_back(leaf.admission);
     }
     std::unordered_set<std::uint64_t> passed_over;
-    for (const pg::Row& row : pg::query("SELECT outbox._store_horizon($1::xid8, $2::bigint[], $3::bigint[])",
-                                        {horizon, pg::array_text(advanced), pg::array_text(departed)}))
+    for (const pg::Row& row :
+         pg::query("SELECT outbox._store_horizon($1::xid8, $2::bigint[], $3::bigint[], $4)",
+                   {horizon, pg::array_text(advanced), pg::array_text(departed),
+                    boundary != nullptr ? pg::Value(*boundary) : std::nullopt}))
         passed_over.insert(row.first().number());
     std::erase_if(behind_, [&](const auto& entry) {
         return horizon >= entry.second && !passed_over.contains(leaves_.at(entry.first).admission);

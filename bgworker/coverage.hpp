@@ -38,15 +38,13 @@ public:
     // `next_xid` is from after the transaction ended.
     bool note_change(const OutboxTable& table, pg::FullXid transaction, pg::FullXid next_xid);
 
-    // Whether a replay has sent that change's event, because the stream has since gained its type.
-    bool was_replayed(const StoredEvent& event) const {
-        return former_types_ != nullptr && !former_types_->match(event.type);
-    }
+    // Whether a replay has sent this event of the WAL, because the stream has since gained its type.
+    bool was_replayed(const StoredEvent& event) const;
 
     // Storing a horizon is a transaction too, so a quiet table must not ask for another.
     bool has_horizons_behind() const { return !behind_.empty(); }
-    // Inside a transaction: every transaction below `horizon` is delivered.
-    void store_horizon(pg::FullXid horizon);
+    // Inside a transaction: all that committed before `boundary` is delivered, and so all below `horizon`.
+    void store_horizon(pg::FullXid horizon, const std::string* boundary = nullptr);
 
 private:
     struct Leaf {
@@ -72,7 +70,6 @@ private:
     std::vector<std::uint64_t> deferred_;         // admissions, sorted
     XLogRecPtr deferred_until_ = InvalidXLogRecPtr;
     bool is_deferring_ = false;
-    const EventTypePatterns* former_types_ = nullptr; // if the last change noted was before a widening
 };
 
 } // namespace outbox

@@ -24,9 +24,13 @@ bool may_be_before(const pg::Boundary& boundary, Oid file_then, const Candidate&
 // A row of a CDC table that has changed since the boundary is left to the WAL, or its snapshot would be
 // followed by older versions. It is only sent if the WAL may not have all of it.
 bool needs_snapshot(const pg::Boundary& boundary, Oid file_then, const Candidate& candidate) {
+    // A row that takes the place of one with the same values may give no event: see decoder/key_visits.hpp.
+    const KeyCheck key_check = candidate.table.layout ? candidate.table.layout->key_check : KeyCheck::at_once;
+    if (key_check == KeyCheck::deferrable)
+        return true;
     // Today's replica identity says nothing of the one that an update was logged under.
-    const bool is_wholly_logged =
-        candidate.table.publishes(Op::update) && !HeapTupleHasExternal(candidate.tuple);
+    const bool is_wholly_logged = key_check == KeyCheck::at_once && candidate.table.publishes(Op::update) &&
+                                  !HeapTupleHasExternal(candidate.tuple);
     if (!is_wholly_logged || candidate.relation->rd_rel->relfilenode != file_then)
         return may_be_before(boundary, file_then, candidate);
     return boundary.written_before(candidate.tuple->t_data, candidate.next_xid);
@@ -120,13 +124,15 @@ Groups load_groups(const std::vector<pg::Row>& rows) {
 
 } // namespace
 
-TableScan::Plan plan_catch_up(const StreamConfig& config) {
+TableScan::Plan plan_catch_up(const StreamConfig& config, XLogRecPtr read_to) {
     return {load_groups<Undelivered>(config.take_work(
                 "SELECT *, outbox._has_snapshot(leaf) AS has_snapshot FROM outbox._begin_catch_up($1)",
                 {config.slot_name})),
             "UPDATE outbox._horizons SET cursor = decode($2, 'hex') WHERE admission = $1::bigint",
             "SELECT outbox._finish_catch_up($1::bigint[])",
-            "SELECT outbox._void_catch_up_if_rewritten($1::bigint[]) AS is_void"};
+            "SELECT outbox._void_catch_up_if_rewritten($1::bigint[]) AS is_void",
+            false,
+            read_to};
 }
 
 TableScan::Plan plan_replay(const StreamConfig& config, XLogRecPtr read_to) {
@@ -134,7 +140,10 @@ TableScan::Plan plan_replay(const StreamConfig& config, XLogRecPtr read_to) {
                                                 "FROM outbox._next_replay($1, '0/0'::pg_lsn + $2::numeric)",
                                                 {config.slot_name, read_to})),
             "UPDATE outbox._replays SET cursor = decode($2, 'hex') WHERE token = $1::bigint",
-            "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])", nullptr, true};
+            "DELETE FROM outbox._replays WHERE token = ANY ($1::bigint[])",
+            nullptr,
+            true,
+            read_to};
 }
 
 } // namespace outbox

@@ -7,7 +7,7 @@ namespace outbox {
 
 // For each table that awaits it: the rows that are not known to be delivered, and that the slot will
 // not decode.
-TableScan::Plan plan_catch_up(const StreamConfig& config);
+TableScan::Plan plan_catch_up(const StreamConfig& config, XLogRecPtr read_to = InvalidXLogRecPtr);
 
 // For the oldest replay() that was called before that position in the WAL: the retained rows from its time
 // on.

@@ -144,6 +144,27 @@ bool TableScan::send_rows(SortedRows& rows, Clock::time_point end) {
     }
 }
 
+// A row does not say where in the WAL it committed, so its event gets a position that ranks it truly against
+// the other events of its key.
+Position TableScan::position_of(const SortedRows::Row& row) const {
+    const std::uint64_t ordinal = first_ordinal + ordinal_ + 1;
+    // A snapshot is the row as it is now, so it follows every change that has been sent.
+    if (row.table.cdc)
+        return {std::max(plan_.read_to, slot::confirmed()), ordinal};
+    // A catch-up sends what follows the delivered events, and precedes those that are left to the WAL.
+    if (!plan_.is_replay)
+        return {slot::confirmed(), ordinal};
+    // A replay ranks below both. By `seq`, its events also keep their order against those of another replay.
+    if (!row.table.generated || !row.table.order)
+        return {0, ordinal};
+    const Datum seq = pg::call([&] {
+        bool is_null = false;
+        return heap_getattr(row.tuple, row.table.order->index + 1, row.descriptor, &is_null);
+    });
+    const std::uint64_t rank = std::max<std::int64_t>(DatumGetInt64(seq), 0);
+    return {rank / first_ordinal, first_ordinal + rank % first_ordinal};
+}
+
 const StoredEvent& TableScan::read(const SortedRows::Row& row) {
     const OutboxRow source{.table = row.table,
                            .descriptor = row.descriptor,
@@ -151,7 +172,8 @@ const StoredEvent& TableScan::read(const SortedRows::Row& row) {
                            .change = row.change,
                            .commit_time = pg::to_unix_time(pass_time_),
                            .transaction_id = row.place.version.xmin,
-                           .position = {slot::confirmed(), first_ordinal + ordinal_ + 1}};
+                           .position = position_of(row),
+                           .is_replayed = plan_.is_replay};
     if (!row.table.cdc)
         return reader_.read(source);
     version_.clear();

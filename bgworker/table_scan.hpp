@@ -21,6 +21,7 @@ public:
         // Optional: a query that takes the same array, and says whether it has voided the plan.
         const char* void_if_rewritten = nullptr;
         bool is_replay = false;
+        XLogRecPtr read_to = InvalidXLogRecPtr; // how far the relay has sent the WAL's events
     };
 
     TableScan(Plan plan, const std::string& slot_name, Delivery& delivery);
@@ -47,6 +48,7 @@ private:
     Pass run_pass(std::span<ScanLeaf> group);
     bool send_rows(SortedRows& rows, worker::Clock::time_point end);
     bool send_row(SortedRows::Row& row);
+    Position position_of(const SortedRows::Row& row) const;
     const StoredEvent& read(const SortedRows::Row& row);
     void send_leftover();
     void advance_cursors();

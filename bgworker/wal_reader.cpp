@@ -73,18 +73,19 @@ void WalReader::extend() {
 std::optional<WalReader::Record> WalReader::next() {
     if (!has_more())
         return std::nullopt;
-    return pg::call([&]() -> std::optional<Record> {
+    const bool has_record = pg::call([&] {
         char* problem = nullptr;
         if (XLogReadRecord(context_->reader, &problem) != nullptr)
-            return inspect(context_->reader);
+            return true;
         if (!reached_end_)
             ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
                     errmsg("could not read WAL at %X/%X: %s", static_cast<uint32>(position_ >> 32),
                            static_cast<uint32>(position_), problem != nullptr ? problem : "no record"));
         // Only part of the record is there yet.
         XLogBeginRead(context_->reader, position_);
-        return std::nullopt;
+        return false;
     });
+    return has_record ? std::optional(inspect(context_->reader)) : std::nullopt;
 }
 
 void WalReader::decode() {
@@ -115,7 +116,10 @@ WalReader::Record WalReader::inspect(XLogReaderState* reader) {
     const uint8 info = XLogRecGetInfo(reader);
     if (XLogRecGetRmid(reader) == RM_STANDBY_ID && (info & ~XLR_INFO_MASK) == XLOG_RUNNING_XACTS) {
         const auto* running = reinterpret_cast<xl_running_xacts*>(XLogRecGetData(reader));
-        record.oldest_running = pg::widen(running->oldestRunningXid, pg::next_xid());
+        if (const std::optional<pg::Boundary> boundary = running_.note_list(*running)) {
+            record.boundary = std::make_shared<const std::string>(boundary->text());
+            record.oldest_running = boundary->oldest_running();
+        }
     }
 
     const uint8 action = info & XLOG_XACT_OPMASK;
@@ -125,8 +129,9 @@ WalReader::Record WalReader::inspect(XLogReaderState* reader) {
     ParseCommitRecord(info, reinterpret_cast<xl_xact_commit*>(XLogRecGetData(reader)), &commit_);
     record.commit_time = commit_.xact_time;
     committed_ = action == XLOG_XACT_COMMIT ? XLogRecGetXid(reader) : commit_.twophase_xid;
+    running_.note_commit(committed_, commit_);
     if (commit_.nmsgs > 0)
-        note_early_catalog_change(context_, committed_, commit_);
+        pg::call([&] { note_early_catalog_change(context_, committed_, commit_); });
     for (int i = 0; i < commit_.nmsgs; ++i) {
         const SharedInvalidationMessage& message = commit_.msgs[i];
         if (message.id == SHAREDINVALRELCACHE_ID && message.rc.dbId == MyDatabaseId &&

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "bgworker/foreign_wal.hpp"
+#include "bgworker/running_transactions.hpp"
 #include "bgworker/worker.hpp"
 #include "pg/boundary.hpp"
 
@@ -21,8 +22,11 @@ public:
         XLogRecPtr end = InvalidXLogRecPtr;
         TimestampTz commit_time = 0; // of a commit
         TransactionId reconfigured_by =
-            InvalidTransactionId;       // a commit that changed pg_outbox's configuration
-        pg::FullXid oldest_running = 0; // of a list of running transactions
+            InvalidTransactionId; // a commit that changed pg_outbox's configuration
+        // A list of running transactions can give a boundary, before which all has committed earlier in the
+        // WAL.
+        std::shared_ptr<const std::string> boundary;
+        pg::FullXid oldest_running = 0; // of that boundary
     };
 
     // `registry` is the table whose invalidation announces a change of configuration.
@@ -53,6 +57,7 @@ private:
     Oid registry_;
     bool is_skipping_;
     std::optional<ForeignWal> foreign_wal_;
+    RunningTransactions running_;
     xl_xact_parsed_commit commit_{};
     TransactionId committed_ = InvalidTransactionId; // if the record is a commit
     LogicalDecodingContext* context_ = nullptr;

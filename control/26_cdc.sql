@@ -124,15 +124,19 @@ BEGIN
     wanted := outbox._with_cdc_settings(wanted, jsonb_build_object(
         'event_type', event_type, 'operations', operations, 'key_columns', key_columns,
         'cdc', true, 'generated', false, 'append_only', false, 'purge_uncovered', false));
+    -- A repeated call may differ in `truncate`, which 0.1.0 left out by default and its update adds.
     IF stored.relation IS NOT NULL AND replace IS NOT TRUE THEN
-        PERFORM outbox._check_same(format('CDC of table %s', relation), to_jsonb(stored), to_jsonb(wanted));
-    ELSIF to_jsonb(stored) IS DISTINCT FROM to_jsonb(wanted) THEN
+        PERFORM outbox._check_same(format('CDC of table %s', relation),
+            to_jsonb(stored) || jsonb_build_object('operations', array_remove(stored.operations, 'truncate')),
+            to_jsonb(wanted) || jsonb_build_object('operations', array_remove(wanted.operations, 'truncate')));
+    END IF;
+    IF to_jsonb(stored) IS DISTINCT FROM to_jsonb(wanted) THEN
         PERFORM outbox._save_cdc(wanted);
     END IF;
 END $$;
 
 CREATE FUNCTION outbox.register_cdc(
-    relation regclass, event_type text, operations text[] DEFAULT '{insert,update,delete}',
+    relation regclass, event_type text, operations text[] DEFAULT '{insert,update,delete,truncate}',
     key_columns text[] DEFAULT NULL, replace boolean DEFAULT false)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.register_cdc IS 'Makes each change to a table an event, without a trigger or an outbox';
@@ -146,7 +150,7 @@ BEGIN
     PERFORM outbox._check_kind(stored, true);
     PERFORM outbox._save_cdc(outbox._with_cdc_settings(stored, outbox._alterations(
         jsonb_build_object('event_type', event_type, 'operations', operations, 'key_columns', key_columns),
-        reset, '{"operations": ["insert", "update", "delete"]}')));
+        reset, '{"operations": ["insert", "update", "delete", "truncate"]}')));
 END $$;
 
 CREATE FUNCTION outbox.alter_cdc(

@@ -86,23 +86,31 @@ BEGIN
     RETURN FOUND;
 END $$;
 
+-- A horizon moves together with `started_at`, the boundary at which it was the oldest running transaction. All that
+-- committed before is delivered or not wanted. Ids are not in commit order, so by the horizon alone a catch-up could
+-- repeat a key's older event without its newer one, whose transaction has the lower id.
 CREATE FUNCTION outbox._finish_catch_up(admissions bigint[]) RETURNS void
 LANGUAGE sql
 BEGIN ATOMIC
     UPDATE outbox._horizons
     SET pending = false, cursor = NULL,
+        started_at = CASE WHEN outbox._oldest_running(slot_created_at)
+                               > greatest(horizon, outbox._oldest_running(joined_at), '0') THEN slot_created_at
+                          WHEN outbox._oldest_running(joined_at) > coalesce(horizon, '0') THEN joined_at
+                          ELSE started_at END,
         horizon = greatest(horizon, outbox._oldest_running(joined_at), outbox._oldest_running(slot_created_at))
     WHERE admission = ANY (admissions);
 END;
 
 -- Returns the rows that a user's transaction is changing, which are left for next time.
-CREATE FUNCTION outbox._store_horizon(reached xid8, advanced bigint[], departed bigint[]) RETURNS SETOF bigint
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION outbox._store_horizon(reached xid8, advanced bigint[], departed bigint[], boundary text)
+RETURNS SETOF bigint LANGUAGE plpgsql AS $$
 DECLARE
     locked bigint[] := ARRAY(SELECT admission FROM outbox._horizons
                              WHERE admission = ANY (advanced || departed) FOR UPDATE SKIP LOCKED);
+    kept text := CASE WHEN boundary IS NOT NULL THEN outbox._keep_boundary(boundary) END;
 BEGIN
-    UPDATE outbox._horizons SET horizon = reached
+    UPDATE outbox._horizons SET horizon = reached, started_at = coalesce(kept, started_at)
     WHERE admission = ANY (locked) AND admission = ANY (advanced) AND status = 'covered'
       AND NOT pending AND NOT must_repeat AND (horizon IS NULL OR horizon < reached);
     DELETE FROM outbox._horizons WHERE admission = ANY (locked) AND admission = ANY (departed) AND status = 'left';

@@ -4,7 +4,6 @@
 #include "common/json_text.hpp"
 #include "common/text.hpp"
 #include "decoder/column_shape.hpp"
-#include "pg/encoding.hpp"
 
 extern "C" {
 #include "utils/lsyscache.h"
@@ -47,9 +46,11 @@ void ChangeReader::start(const OutboxRow& row, Op op) {
     event_.source = {table.database_name, table.schema_name, table.table_name, row.transaction_id};
     event_.position = row.position;
     event_.outbox = table.outbox;
+    event_.leaf = table.leaf;
     event_.payload_kind = PayloadKind::json;
     change_ = row.context();
     defect_ = table.defect;
+    step_.reset();
     for (Buffer* each : {&id_, &headers_, &payload_, &exact_, &old_values_, &old_exact_})
         each->clear();
     if (table.layout) {
@@ -132,18 +133,46 @@ void ChangeReader::add_header(std::string_view name) {
     headers_.append(':');
 }
 
+// So that a consumer knows which of its rows the truncate of a partition removes.
+void ChangeReader::name_partition(const OutboxTable& table) {
+    if (table.leaf == table.outbox || !table.publishes(Op::truncate))
+        return;
+    add_header("storedin");
+    headers_.append('"' + std::to_string(table.leaf) + '"');
+}
+
+void ChangeReader::note_step(const OutboxRow& row, const RowLayout& layout) {
+    if (layout.key_check == KeyCheck::at_once || !change_.key)
+        return;
+    RowStep step;
+    if (event_.op != Op::remove)
+        step.after = layout.fingerprint(new_row_, row.descriptor);
+    if (event_.op != Op::create)
+        step.before = row.old_tuple != nullptr ? layout.fingerprint(old_row_, row.descriptor) : step.after;
+    // Without a constraint, a row that is inserted and deleted may well be a message rather than a state.
+    step.may_be_a_guest =
+        event_.op == Op::create && (changes_key_ || layout.key_check == KeyCheck::deferrable);
+    step_ = step;
+}
+
 const StoredEvent& ChangeReader::read(const OutboxRow& row) {
     start(row, row.change);
     guarded(row, row.change == Op::remove ? old_row_ : new_row_, [&](const RowLayout& layout) {
         if (row.change == Op::remove) {
             change_.key = old_key_;
+            note_step(row, layout);
             write_payload(layout, old_row_);
             return;
         }
         change_.key = new_key_;
         if (changes_key_ && row.table.publishes(Op::create))
             event_.op = Op::create;
+        // Under the new key, a consumer has no earlier value to keep.
+        if (changes_key_)
+            new_row_.fetch_absent(row.tuple, row.descriptor);
+        note_step(row, layout);
         write_payload(layout, new_row_);
+        name_partition(row.table);
         if (changes_key_ && old_key_) {
             change_.other_key = old_key_;
             add_header("oldkey");
@@ -167,6 +196,7 @@ const StoredEvent* ChangeReader::read_removal(const OutboxRow& row) {
             return;
         change_.key = old_key_;
         change_.other_key = new_key_;
+        note_step(row, layout);
         write_payload(layout, old_row_);
         if (new_key_) {
             add_header("newkey");
@@ -184,11 +214,13 @@ const StoredEvent& ChangeReader::read_snapshot(const OutboxRow& row, std::string
     guarded(row, new_row_, [&](const RowLayout& layout) {
         change_.key = new_key_;
         write_payload(layout, new_row_);
+        name_partition(row.table);
     });
     return finish(row);
 }
 
-const StoredEvent& ChangeReader::read_truncate(const OutboxRow& row, Relation partition) {
+const StoredEvent& ChangeReader::read_truncate(const OutboxRow& row, Relation partition,
+                                               std::span<const Oid> emptied) {
     start(row, Op::truncate);
     if (partition == nullptr) {
         payload_.append("{}");
@@ -200,13 +232,14 @@ const StoredEvent& ChangeReader::read_truncate(const OutboxRow& row, Relation pa
     payload_.append(R"(,"table":)");
     json::write_string(payload_, RelationGetRelationName(partition));
     payload_.append("}}");
-    // Under the table's own name, a consumer would empty its whole copy.
+    add_header("emptied");
+    headers_.append('[');
+    for (const Oid& leaf : emptied)
+        headers_.append((&leaf == emptied.data() ? "\"" : ",\"") + std::to_string(leaf) + '"');
+    headers_.append(']');
     if (event_.change != nullptr) {
         try {
-            RowShape shape = RowShape::parse(change_.shape);
-            shape.schema = pg::utf8_copy(schema);
-            shape.table = pg::utf8_copy(RelationGetRelationName(partition));
-            partition_shape_ = shape.bytes();
+            partition_shape_ = shape_for_truncate(change_.shape, payload_.view());
             change_.shape = partition_shape_;
         } catch (const BadEvent& problem) {
             defect_ = problem.what();

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+
+#include "decoder/key_visits.hpp"
 #include "decoder/row_reader.hpp"
 
 namespace outbox {
@@ -15,8 +18,11 @@ public:
     const StoredEvent* read_removal(const OutboxRow& row);
     // `version` tells this version of the row from any other.
     const StoredEvent& read_snapshot(const OutboxRow& row, std::string_view version, SnapshotMark mark);
-    // `partition` is nullptr if the whole table was truncated.
-    const StoredEvent& read_truncate(const OutboxRow& row, Relation partition);
+    // `partition` is nullptr if the whole table was truncated. Otherwise `emptied` has its leaves.
+    const StoredEvent& read_truncate(const OutboxRow& row, Relation partition, std::span<const Oid> emptied);
+
+    // What the last event of read() or read_removal() did, if its table's key can be shared.
+    const std::optional<RowStep>& step() const { return step_; }
 
 private:
     void start(const OutboxRow& row, Op op);
@@ -26,12 +32,15 @@ private:
     void load(const OutboxRow& row);
     void write_payload(const RowLayout& layout, const DeformedRow& row);
     void add_header(std::string_view name);
+    void name_partition(const OutboxTable& table);
+    void note_step(const OutboxRow& row, const RowLayout& layout);
 
     DeformedRow new_row_;
     DeformedRow old_row_;
     std::optional<std::string_view> new_key_;
     std::optional<std::string_view> old_key_;
     bool changes_key_ = false;
+    std::optional<RowStep> step_;
 
     StoredEvent event_;
     RowChange change_;

@@ -1,5 +1,7 @@
 #include "decoder/deformed_row.hpp"
 
+#include "pg/surviving_toast.hpp"
+
 extern "C" {
 #include "utils/lsyscache.h"
 }
@@ -23,6 +25,17 @@ void DeformedRow::deform(HeapTuple tuple, TupleDesc descriptor, bool from_wal, H
         if (nulls[i])
             absent.push_back(i);
     }
+}
+
+void DeformedRow::fetch_absent(HeapTuple tuple, TupleDesc descriptor) {
+    for (const int i : absent) {
+        bool is_null = false;
+        const std::optional<Datum> value =
+            pg::fetch_surviving_toast(heap_getattr(tuple, i + 1, descriptor, &is_null));
+        values[i] = value.value_or(0);
+        nulls[i] = !value;
+    }
+    std::erase_if(absent, [&](int i) { return !nulls[i]; });
 }
 
 void DeformedRow::print(Buffer& out, TupleDesc descriptor, std::optional<int> only) const {

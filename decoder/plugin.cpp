@@ -5,8 +5,10 @@
 
 #include "decoder/change_reader.hpp"
 #include "decoder/client_output.hpp"
+#include "decoder/held_events.hpp"
 #include "decoder/table_cache.hpp"
 #include "pg/compat.hpp"
+#include "pg/partitions.hpp"
 #include "pg/time.hpp"
 
 extern "C" {
@@ -30,6 +32,20 @@ Op op_of(const ReorderBufferChange& change) {
     return change.action == REORDER_BUFFER_CHANGE_TRUNCATE ? Op::truncate : Op::remove;
 }
 
+// The tables with rows among `relations` that are the partition, or part of it.
+std::vector<Oid> leaves_of(Oid partition, std::span<const Relation> relations) {
+    std::vector<Oid> leaves;
+    for (const Relation relation : relations) {
+        const Oid oid = RelationGetRelid(relation);
+        if (relation->rd_rel->relkind == RELKIND_RELATION &&
+            (oid == partition || (relation->rd_rel->relispartition && pg::call([&] {
+                                      return list_member_oid(pg::partition_ancestors(oid), partition);
+                                  }))))
+            leaves.push_back(oid);
+    }
+    return leaves;
+}
+
 class Decoder {
 public:
     explicit Decoder(LogicalDecodingContext* context)
@@ -39,6 +55,7 @@ public:
     void begin() {
         ordinal_ = 0;
         transaction_id_ = 0;
+        held_.clear();
         // What the server allocates next orders the changes, and must outlast a waypoint's transactions.
         if (!client_) {
             MemoryContextReset(replay_memory_.get());
@@ -68,6 +85,8 @@ public:
             return;
         const bool wanted = note_change(transaction, *table);
         const Op op = op_of(change);
+        if (table->cdc) [[unlikely]]
+            held_.note_definition(*table);
         if (!table->publishes(op))
             return;
         if (table->layout) [[unlikely]]
@@ -85,7 +104,7 @@ public:
         row.position = position;
         if (op == Op::remove && relation->rd_rel->relreplident == REPLICA_IDENTITY_FULL)
             row.tuple = row.old_tuple;
-        consumer_.consume(rows_.read(row));
+        hand_over(rows_.read(row));
     }
 
     void decode_truncate(const ReorderBufferTXN& transaction, std::span<const Relation> relations,
@@ -96,7 +115,10 @@ public:
         for (const Relation relation : relations) {
             const pg::Scratch scratch(memory_);
             const OutboxTable* table = tables_.find(relation);
-            if (table == nullptr || !table->publishes(Op::truncate))
+            if (table == nullptr)
+                continue;
+            held_.note_truncate(*table);
+            if (!table->publishes(Op::truncate))
                 continue;
             const bool is_partition = table->leaf != table->outbox;
             if (is_partition &&
@@ -106,13 +128,19 @@ public:
             OutboxRow row = row_of(transaction, *table, relation, change);
             row.position = {transaction.end_lsn, ++ordinal_};
             note_place(transaction, change);
-            if (wanted && consumer_.wants(row.position))
-                consumer_.consume(changes().read_truncate(row, is_partition ? relation : nullptr));
+            if (!wanted || !consumer_.wants(row.position))
+                continue;
+            if (is_partition)
+                hand_over(changes().read_truncate(row, relation, leaves_of(table->leaf, relations)));
+            else
+                hand_over(changes().read_truncate(row, nullptr, {}));
         }
     }
 
     // Says whether the transaction had events.
     bool commit(const ReorderBufferTXN& transaction) {
+        if (!held_.is_empty()) [[unlikely]]
+            release_held_events();
         if (ordinal_ > 0)
             place_.previous_commit = transaction.end_lsn;
         return ordinal_ > 0;
@@ -155,16 +183,50 @@ private:
     }
 
     void decode_change(OutboxRow row, bool wanted) {
+        // The order of a shared key's events depends on all of them, also on those that the consumer has had.
+        const bool may_share_key = row.table.layout && row.table.layout->key_check != KeyCheck::at_once;
+        const auto is_needed = [&] { return wanted && (may_share_key || consumer_.wants(row.position)); };
         // The update may have changed the key, and then deletes the old one first.
         if (row.change == Op::update && row.old_tuple != nullptr) {
             row.position.ordinal = ++ordinal_;
-            if (wanted && row.table.publishes(Op::remove) && consumer_.wants(row.position))
+            if (row.table.publishes(Op::remove) && is_needed())
                 if (const StoredEvent* removal = changes().read_removal(row))
-                    consumer_.consume(*removal);
+                    hand_over_change(*removal, row.table);
         }
         row.position.ordinal = ++ordinal_;
-        if (wanted && consumer_.wants(row.position))
-            consumer_.consume(changes().read(row));
+        if (is_needed())
+            hand_over_change(changes().read(row), row.table);
+    }
+
+    void hand_over_change(const StoredEvent& event, const OutboxTable& table) {
+        const std::optional<RowStep>& step = changes().step();
+        if (step && (step->before == 0 || !held_.is_empty()))
+            held_.add(event, table, *step);
+        else if (consumer_.wants(event.position))
+            hand_over(event);
+    }
+
+    void hand_over(const StoredEvent& event) {
+        if (held_.is_empty()) [[likely]]
+            consumer_.consume(event);
+        else
+            held_.add(event);
+    }
+
+    void release_held_events() {
+        held_.arrange([&] { keep_client_alive(); });
+        while (const StoredEvent* event = held_.next()) {
+            keep_client_alive();
+            if (consumer_.wants(event->position)) {
+                const pg::Scratch scratch(memory_);
+                consumer_.consume(*event);
+            }
+            pg::call([&] {
+                CHECK_FOR_INTERRUPTS();
+                pass({});
+            });
+        }
+        held_.clear();
     }
 
     ChangeReader& changes() {
@@ -188,6 +250,7 @@ private:
     TableCache tables_;
     RowReader rows_;
     std::unique_ptr<ChangeReader> changes_reader_;
+    HeldEvents held_;
     RowChange place_;
     pg::FullXid transaction_id_ = 0;
     std::uint64_t ordinal_ = 0;
@@ -230,7 +293,7 @@ void on_truncate(LogicalDecodingContext* context, ReorderBufferTXN* transaction,
 }
 
 void on_commit(LogicalDecodingContext* context, ReorderBufferTXN* transaction, XLogRecPtr /*lsn*/) {
-    OutputPluginUpdateProgress(context, !decoder_of(context).commit(*transaction));
+    OutputPluginUpdateProgress(context, !pg::entry([&] { return decoder_of(context).commit(*transaction); }));
 }
 
 } // namespace

@@ -4,6 +4,7 @@
 
 #include "common/json_text.hpp"
 #include "decoder/column_shape.hpp"
+#include "decoder/fingerprint.hpp"
 #include "pg/datum.hpp"
 #include "pg/encoding.hpp"
 #include "pg/guard.hpp"
@@ -86,6 +87,29 @@ Names identity_columns(Relation leaf) {
 
 bool has(const Names& names, std::string_view name) {
     return std::ranges::find(names, name) != names.end();
+}
+
+KeyCheck check_of(Relation table, const Names& key) {
+    const auto is_within_key = [&](const FormData_pg_index& index) {
+        return std::all_of(
+            &index.indkey.values[0], &index.indkey.values[index.indnkeyatts], [&](int16 number) {
+                return number > 0 &&
+                       has(key, NameStr(TupleDescAttr(RelationGetDescr(table), number - 1)->attname));
+            });
+    };
+    return pg::call([&] {
+        KeyCheck check = KeyCheck::never;
+        List* indexes = RelationGetIndexList(table);
+        for (int i = 0; i < list_length(indexes); ++i) {
+            HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(list_nth_oid(indexes, i)));
+            if (tuple == nullptr || !heap_attisnull(tuple, Anum_pg_index_indpred, nullptr))
+                continue;
+            const auto& index = *reinterpret_cast<Form_pg_index>(GETSTRUCT(tuple));
+            if (index.indisunique && index.indisvalid && is_within_key(index))
+                check = std::min(check, index.indimmediate ? KeyCheck::at_once : KeyCheck::deferrable);
+        }
+        return check;
+    });
 }
 
 int index_of(TupleDesc descriptor, std::string_view name) {
@@ -203,6 +227,35 @@ void RowLayout::describe_rows(Relation leaf, Relation table, const pg::Registrat
         logs_key &= columns_[key_.back()].is_logged;
     }
     shape = row.bytes();
+
+    if (registration.cdc && registration.inserts && registration.updates && registration.deletes &&
+        logs_key && !key_.empty())
+        key_check = check_of(table, key);
+    Fingerprint parts;
+    parts.add(leaf->rd_rel->relfilenode).add(static_cast<std::uint64_t>(key_check));
+    for (const Column& column : columns_)
+        parts.add(column.is_logged ? column.index + 1 : 0);
+    for (const std::size_t at : key_)
+        parts.add(at);
+    definition = parts.value();
+}
+
+std::uint64_t RowLayout::fingerprint(const DeformedRow& row, TupleDesc descriptor) const {
+    Fingerprint values;
+    for (const Column& column : columns_) {
+        if (!column.is_logged || row.nulls[column.index])
+            continue;
+        const FormData_pg_attribute* attribute = TupleDescAttr(descriptor, column.index);
+        const Datum value = row.values[column.index];
+        values.add(column.index);
+        if (attribute->attbyval)
+            values.add(value);
+        else if (attribute->attlen > 0)
+            values.add({DatumGetPointer(value), static_cast<std::size_t>(attribute->attlen)});
+        else
+            values.add(pg::varlena_bytes(value));
+    }
+    return values.value();
 }
 
 void RowLayout::write_row(const DeformedRow& row, Buffer& values, Buffer& exact, bool with_payload) const {

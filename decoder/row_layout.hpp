@@ -12,6 +12,9 @@ extern "C" {
 
 namespace outbox {
 
+// When the server makes sure that no two rows have one key.
+enum class KeyCheck : std::uint8_t { at_once, deferrable, never };
+
 // How the rows of one leaf table become a RowChange. It holds for one version of the table's definition.
 // The methods that write run inside pg::call().
 class RowLayout {
@@ -28,12 +31,18 @@ public:
     // For an old tuple, in which the columns outside the replica identity only seem NULL.
     void hide_unlogged(DeformedRow& row) const;
 
+    // A hash of the columns that an old tuple has, which is all that the WAL tells rows apart by.
+    std::uint64_t fingerprint(const DeformedRow& row, TupleDesc descriptor) const;
+
     std::string shape;
     Oid described = InvalidOid; // the registered table, or the one that it captures
     bool is_captured = false;   // then only `shape` and `described` are set
     bool lacks_key = false;     // it should have one
     bool logs_key = false;      // an old tuple has the key
     bool logs_whole_row = false;
+    // Also at_once where events cannot rebuild the table anyway, for lack of a key or of an operation.
+    KeyCheck key_check = KeyCheck::at_once;
+    std::uint64_t definition = 0; // a hash that changes whenever an unchanged row's key or fingerprint may
 
 private:
     struct Column {

@@ -3,6 +3,7 @@
 #include "common/error.hpp"
 #include "common/json_text.hpp"
 #include "pg/datum.hpp"
+#include "pg/encoding.hpp"
 #include "pg/time.hpp"
 
 extern "C" {
@@ -19,7 +20,29 @@ bool is_text(Oid type) {
     return type == TEXTOID || type == VARCHAROID || type == BPCHAROID;
 }
 
+std::string_view member_of(std::string_view object, std::string_view quoted_name) {
+    if (!json::is_object(object))
+        return {};
+    json::Members members(object);
+    while (const std::optional<json::Member> member = members.next())
+        if (member->name == quoted_name)
+            return member->value;
+    return {};
+}
+
 } // namespace
+
+std::string shape_for_truncate(std::string_view shape, std::string_view payload) {
+    const std::string partition = pg::utf8_copy(member_of(payload, R"("partition")"));
+    const std::string_view schema = member_of(partition, R"("schema")");
+    const std::string_view table = member_of(partition, R"("table")");
+    RowShape named = RowShape::parse(shape);
+    if (schema.starts_with('"') && table.starts_with('"')) {
+        named.schema = json::unescaped(schema);
+        named.table = json::unescaped(table);
+    }
+    return named.bytes();
+}
 
 RowChange OutboxRow::context() const {
     if (wal != nullptr)
@@ -38,6 +61,7 @@ const StoredEvent& RowReader::read(const OutboxRow& row) {
     event_.source = {table.database_name, table.schema_name, table.table_name, row.transaction_id};
     event_.position = row.position;
     event_.outbox = table.outbox;
+    event_.leaf = table.leaf;
     defect_ = table.defect;
 
     try {
@@ -173,10 +197,15 @@ void RowReader::describe(const OutboxRow& row) {
     const RowLayout& layout = *table.layout;
     change_ = row.context();
     change_.shape = layout.shape;
+    // A scan does not know when the row was committed. Its own time would make a replayed row look new.
+    if (!row.from_wal && (layout.is_captured || row.is_replayed))
+        change_.commit_time = event_.time;
     if (layout.is_captured) {
         change_.key = event_.key;
-        // A scan does not know when the row was committed, but does when it changed.
-        change_.commit_time = row.from_wal ? row.commit_time : event_.time;
+        if (event_.op == Op::truncate) {
+            partition_shape_ = shape_for_truncate(layout.shape, event_.payload);
+            change_.shape = partition_shape_;
+        }
         if (has(table.payload_before))
             if (const auto before = pg::varlena_bytes(row_.values[table.payload_before->index]);
                 json::is_object(before))

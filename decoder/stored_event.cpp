@@ -20,6 +20,7 @@ void write(Buffer& out, const StoredEvent& event) {
     put(out, event.position.lsn);
     put(out, event.position.ordinal);
     put(out, event.outbox);
+    put(out, event.leaf);
     put(out, static_cast<std::uint8_t>(event.change != nullptr));
     if (event.change != nullptr)
         write(out, *event.change);
@@ -38,6 +39,7 @@ void read(fields::Reader& in, StoredEvent& event, RowChange& change) {
     event.source = {in.text(), in.text(), in.text(), in.integer<std::uint64_t>()};
     event.position = {in.integer<std::uint64_t>(), in.integer<std::uint64_t>()};
     event.outbox = in.integer<std::uint32_t>();
+    event.leaf = in.integer<std::uint32_t>();
     event.change = in.flag() ? &change : nullptr;
     if (event.change != nullptr)
         read(in, change);

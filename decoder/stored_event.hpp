@@ -26,6 +26,7 @@ struct StoredEvent {
     Source source;
     Position position;
     std::uint32_t outbox = 0; // the registered table's OID
+    std::uint32_t leaf = 0;   // that of the table or partition with the row; 0 for a dead letter
     const RowChange* change = nullptr;
     std::string_view defect; // why the row gives no event, if so
 };

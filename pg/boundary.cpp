@@ -110,6 +110,15 @@ Boundary Boundary::after(FullXid oldest_running, std::vector<FullXid> committed)
     return boundary;
 }
 
+Boundary Boundary::while_running(FullXid oldest_running, FullXid next, std::vector<FullXid> running) {
+    std::sort(running.begin(), running.end());
+    Boundary boundary;
+    boundary.xmin_ = oldest_running;
+    boundary.xmax_ = next;
+    boundary.running_ = share(std::move(running));
+    return boundary;
+}
+
 std::string Boundary::text() const {
     std::ostringstream out;
     out << xmin_ << ' ' << xmax_;

@@ -31,8 +31,11 @@ public:
     static Boundary now();
     // When all below `oldest_running` had ended, and of the others just these had committed.
     static Boundary after(FullXid oldest_running, std::vector<FullXid> committed);
+    // When `next` was the next id to be given out, and just these were running, subtransactions included.
+    static Boundary while_running(FullXid oldest_running, FullXid next, std::vector<FullXid> running);
     static Boundary parse(std::string_view text);
     std::string text() const;
+    FullXid oldest_running() const { return xmin_; }
 
     // For a transaction known to have committed.
     bool committed_before(FullXid xid) const;

@@ -1,0 +1,5 @@
+-- A table of register_cdc with the former default operations gets the present ones, so that its consumers hear of a
+-- TRUNCATE.
+UPDATE outbox._outboxes SET operations = '{insert,update,delete,truncate}'
+WHERE cdc AND operations = '{insert,update,delete}';
+SELECT outbox._review_coverage();
