@@ -44,7 +44,7 @@ RETURN outbox._owner(candidate) = owner
    AND NOT EXISTS (SELECT FROM outbox._outboxes o
                    WHERE relation = candidate AND NOT (generated AND source IS NULL AND o.event_type = $2));
 
-CREATE FUNCTION outbox._create_outbox_table(event_type text, source regclass) RETURNS regclass
+CREATE FUNCTION outbox._create_outbox_table(event_type text, source regclass, is_private boolean) RETURNS regclass
 LANGUAGE plpgsql AS $$
 DECLARE
     schema regnamespace := coalesce((SELECT relnamespace FROM pg_class WHERE oid = source), outbox._caller_schema());
@@ -78,6 +78,9 @@ BEGIN
     PERFORM outbox._run_as(outbox._caller(), format('ALTER TABLE %s OWNER TO %s', name, owner));
     -- The schema's owner could have made the name mean another table by now.
     PERFORM outbox._require_owner(name::regclass);
+    IF is_private THEN
+        PERFORM outbox._revoke_all(name::regclass);
+    END IF;
     RETURN name::regclass;
 END $$;
 
@@ -92,7 +95,9 @@ BEGIN
       AND NOT pg_has_role(outbox._caller()::oid, outbox._owner(relation)::oid, 'USAGE');
 END $$;
 
-CREATE FUNCTION outbox._create_outbox(event_type text, source regclass, retention interval, purge_uncovered boolean)
+-- A private outbox takes nothing from ALTER DEFAULT PRIVILEGES, since it will hold copies of other tables' rows.
+CREATE FUNCTION outbox._create_outbox(event_type text, source regclass, retention interval, purge_uncovered boolean,
+                                      is_private boolean DEFAULT true)
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
     entry outbox._outboxes := jsonb_populate_record(NULL::outbox._outboxes, '{
@@ -101,7 +106,7 @@ DECLARE
         "operations": ["insert"], "append_only": true}');
 BEGIN
     PERFORM outbox._refuse_if_taken(event_type);
-    entry.relation := outbox._create_outbox_table(event_type, source);
+    entry.relation := outbox._create_outbox_table(event_type, source, is_private);
     entry.event_type := event_type;
     entry.source := source;
     entry.retention := retention;
@@ -144,7 +149,7 @@ BEGIN
 
     entry := outbox._existing_outbox(event_type, relation);
     IF entry.relation IS NULL THEN
-        RETURN outbox._create_outbox(event_type, relation, retention, purge_uncovered);
+        RETURN outbox._create_outbox(event_type, relation, retention, purge_uncovered, is_private => false);
     ELSIF replace THEN
         PERFORM outbox._save_outbox(jsonb_populate_record(entry, wanted));
     ELSE

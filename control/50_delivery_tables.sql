@@ -17,8 +17,9 @@ INSERT INTO outbox._configuration VALUES (NULL, outbox._copied_at());
 CREATE TABLE outbox._sinks (
     name           text COLLATE "C" PRIMARY KEY,
     kind           text NOT NULL,
+    -- Both have their secrets masked, once a trigger has moved them out of the first. See 61_sink_secrets.sql.
     options        jsonb NOT NULL,
-    public_options jsonb NOT NULL -- without secrets
+    public_options jsonb NOT NULL
 );
 
 CREATE TABLE outbox._sink_grants (
@@ -238,6 +239,21 @@ CREATE VIEW outbox._sink_users AS
     WHERE r.rolsuper OR EXISTS (SELECT FROM outbox._sink_grants g
                                 WHERE g.sink = s.name AND pg_has_role(r.oid, g.role::oid, 'USAGE'));
 
+-- The names of the options in which something is masked.
+CREATE FUNCTION outbox._masked_options(options jsonb) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT key FROM jsonb_each_text(options) WHERE strpos(value, '********') > 0 ORDER BY key COLLATE "C");
+
+-- The sinks that have come without their secrets, by a dump or a subscription.
+CREATE VIEW outbox._missing_secrets AS
+    SELECT k.name AS sink, array_agg(option ORDER BY option COLLATE "C") AS options
+    FROM outbox._sinks k, unnest(outbox._masked_options(k.options)) option
+    WHERE NOT EXISTS (SELECT FROM pg_user_mapping JOIN pg_foreign_server s ON s.oid = umserver,
+                                  pg_options_to_table(umoptions)
+                      WHERE srvname = 'pg_outbox' AND umuser = 0 AND option_name = k.name
+                        AND option_value::jsonb ? option)
+    GROUP BY k.name;
+
 -- Each stream with its state, and why it must not run, if there is a reason beyond a pause.
 CREATE VIEW outbox._stream_overview AS
     SELECT s.*, t.slot_name, t.skip_id, t.skip_reason, t.delivered, t.filtered, t.dead_lettered, t.skipped,
@@ -256,6 +272,9 @@ CREATE VIEW outbox._stream_overview AS
                 WHEN NOT EXISTS (SELECT FROM outbox._sink_users u WHERE u.sink = s.sink AND u.role = s.owner) THEN
                     format('its owner may not use its sink. A superuser can run SELECT outbox.grant_sink(%L, %L)',
                            s.sink, s.owner)
+                ELSE (SELECT format('its sink was restored without the secret of %s. A superuser can give it with '
+                                    'outbox.alter_sink(%L, ...)', array_to_string(m.options, ', '), s.sink)
+                      FROM outbox._missing_secrets m WHERE m.sink = s.sink)
            END AS stop_reason
     FROM outbox._streams s LEFT JOIN outbox._live_states t ON t.stream = s.name;
 

@@ -21,7 +21,7 @@ RETURN (entry).type_column IS NOT NULL
     OR outbox._matches(outbox._expand_event_type((entry).event_type, 'update'), patterns)
     OR outbox._matches(outbox._expand_event_type((entry).event_type, 'delete'), patterns)
     OR outbox._matches(outbox._expand_event_type((entry).event_type, 'snapshot'), patterns)
-    OR 'truncate' = ANY ((entry).operations)
+    OR ((entry).generated OR 'truncate' = ANY ((entry).operations))
        AND outbox._matches(outbox._expand_event_type((entry).event_type, 'truncate'), patterns);
 
 -- Decoding knows no row security, so a role that is subject to it may not stream the table.
@@ -29,8 +29,7 @@ CREATE VIEW outbox._readers AS
     SELECT r.oid AS role, c.oid AS outbox
     FROM pg_roles r, pg_class c
     WHERE has_table_privilege(r.oid, c.oid, 'SELECT') AND has_schema_privilege(r.oid, c.relnamespace, 'USAGE')
-      AND (NOT c.relrowsecurity OR r.rolsuper OR r.rolbypassrls
-           OR NOT c.relforcerowsecurity AND pg_has_role(r.oid, c.relowner, 'USAGE'));
+      AND (NOT c.relrowsecurity OR outbox._sees_every_row(r.oid, c.oid));
 
 CREATE FUNCTION outbox._may_read(role regrole, outbox oid) RETURNS boolean
 LANGUAGE sql STABLE
@@ -158,7 +157,10 @@ BEGIN
     INSERT INTO outbox._leaves SELECT * FROM outbox._current_leaves WHERE leaf = ANY (new_leaves);
     DELETE FROM outbox._stream_tables t
     WHERE NOT EXISTS (SELECT FROM outbox._outboxes o WHERE o.relation = t.outbox)
-      AND NOT EXISTS (SELECT FROM outbox._horizons h WHERE h.stream = t.stream AND h.outbox = t.outbox);
+      AND NOT EXISTS (SELECT FROM outbox._horizons h WHERE h.stream = t.stream AND h.outbox = t.outbox)
+      -- A restore loads streams before it registers their tables.
+      AND NOT EXISTS (SELECT FROM pg_seclabel
+                      WHERE (objoid, classoid, provider) = (t.outbox, 'pg_class'::regclass, 'pg_outbox'));
     PERFORM outbox._announce_change();
     -- A restore may have left an outbox without its trigger. This is DDL, so it comes when all else is in order.
     PERFORM outbox._keep_deleted_rows(o) FROM outbox._outboxes o JOIN unnest(joined) leaf ON leaf = o.relation;

@@ -29,8 +29,12 @@ END $$;
 
 CREATE FUNCTION outbox._store_sink(sink_name text, new_kind text, new_options jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    shown jsonb := outbox._check_sink(new_kind, new_options);
 BEGIN
-    INSERT INTO outbox._sinks VALUES (sink_name, new_kind, new_options, outbox._check_sink(new_kind, new_options))
+    PERFORM outbox._refuse_masks(sink_name, ARRAY(SELECT option FROM unnest(outbox._masked_options(shown)) option
+                                                  WHERE new_options -> option = shown -> option));
+    INSERT INTO outbox._sinks VALUES (sink_name, new_kind, new_options, shown)
     ON CONFLICT (name) DO UPDATE
     SET (kind, options, public_options) = (excluded.kind, excluded.options, excluded.public_options);
     PERFORM outbox._check_stream(outbox._stream_settings(name)) FROM outbox._streams WHERE sink = sink_name;
@@ -51,9 +55,14 @@ BEGIN
     options := outbox._merge(NULL, options);
 
     SELECT * INTO existing FROM outbox._sinks s WHERE s.name = $1;
+    existing.options := outbox._sink_options(name);
     IF (existing.kind, existing.options) = (kind, options) THEN
         RETURN;
-    ELSIF FOUND AND replace IS NOT TRUE THEN
+    ELSIF existing.kind = kind AND EXISTS (SELECT FROM outbox._missing_secrets WHERE sink = $1) THEN
+        -- Repeating the call that made a restored sink gives it its secrets.
+        replace := replace OR outbox._check_sink(kind, options) = existing.public_options;
+    END IF;
+    IF existing.name IS NOT NULL AND replace IS NOT TRUE THEN
         PERFORM outbox._check_same(format('sink "%s"', name), jsonb_build_object('kind', existing.kind),
                                    jsonb_build_object('kind', kind));
         PERFORM outbox._fail('42710',
@@ -77,6 +86,7 @@ BEGIN
     PERFORM outbox._start_managing_sinks('alter a sink');
     PERFORM outbox._hide_statement();
     sink := outbox._find_sink(name);
+    sink.options := outbox._sink_options(name);
     PERFORM outbox._check_object('options', coalesce(options, '{}'));
     PERFORM outbox._check_names('option', reset, ARRAY(SELECT jsonb_object_keys(sink.options)));
     kept := sink.options - coalesce(reset, '{}');
@@ -87,6 +97,8 @@ BEGIN
     END IF;
     options := outbox._merge(kept, options);
     IF options <> sink.options THEN
+        PERFORM outbox._refuse_masks(name, ARRAY(SELECT unnest(m.options) FROM outbox._missing_secrets m WHERE m.sink = $1
+                                                 INTERSECT SELECT unnest(outbox._masked_options($2))));
         PERFORM outbox._store_sink(name, sink.kind, options);
     END IF;
 END $$;

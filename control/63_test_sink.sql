@@ -18,7 +18,12 @@ BEGIN
         PERFORM outbox._fail('22023', format('invalid topic "%s"', left(topic, 100)),
                              'Use 1 to 1000 bytes, or leave it out.');
     END IF;
-    answer := outbox._try_sink(sink.kind, sink.options::text, coalesce(topic, ''),
+    SELECT false, format('the sink was restored without the secret of %s', array_to_string(m.options, ', '))
+    INTO ok, message FROM outbox._missing_secrets m WHERE m.sink = $1;
+    IF FOUND THEN
+        RETURN;
+    END IF;
+    answer := outbox._try_sink(sink.kind, outbox._sink_options(name)::text, coalesce(topic, ''),
                                (1000 * extract(epoch FROM timeout))::integer);
     ok := coalesce((answer -> 'ok')::boolean, false);
     message := coalesce(answer ->> 'message', format('no answer within %s s', trim_scale(extract(epoch FROM timeout))));

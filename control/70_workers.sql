@@ -32,7 +32,7 @@ CREATE VIEW outbox._assignments AS
     FROM outbox._stream_overview s JOIN outbox._stream_states t ON t.slot_name = s.slot_name;
 
 CREATE VIEW outbox._relay_settings AS
-    SELECT s.name AS stream, s.slot_name, s.revision, k.kind AS sink_kind, k.options AS sink_options,
+    SELECT s.name AS stream, s.slot_name, s.revision, k.kind AS sink_kind, outbox._sink_options(k.name) AS sink_options,
            s.options ->> 'batch_size' AS batch_size, array_to_string(s.event_types, ',') AS event_types,
            coalesce(s.format, outbox._default_format(k.kind)) AS format,
            s.options - outbox._stream_option_names() AS format_options,

@@ -99,13 +99,26 @@ CREATE TABLE outbox._jobs (
 CREATE FUNCTION outbox._this_database() RETURNS oid
 LANGUAGE sql STABLE RETURN (SELECT oid FROM pg_database WHERE datname = current_database());
 
+-- An error from a user's SQL may quote a value. Those about privileges, resources, locks and time limits do not.
+CREATE FUNCTION outbox._failure_text(failure outbox._failure, owner regrole) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE WHEN (failure).code = '42501' OR left((failure).code, 2) IN ('53', '55', '57')
+                 OR pg_has_role(owner::oid, 'USAGE')
+            THEN (failure).message
+            ELSE 'error ' || (failure).code || ', whose message only the owner may read' END;
+
+-- pg_read_all_data reads it past the table's row security, so it has of a failure only what the reader may see.
 CREATE VIEW outbox._live_jobs AS
-    SELECT j.*, coalesce('publisher ' || j.publisher, format('backfill %s of %s', j.event_type, j.relation)) AS title,
+    SELECT j.id, j.due_at, j.worker_pid, j.failures, j.publisher, j.watermark, j.relation, j.event_type,
+           ROW((j.failure).code, outbox._failure_text(j.failure, coalesce(p.owner, c.relowner)))::outbox._failure
+               AS failure,
+           coalesce('publisher ' || j.publisher, format('backfill %s of %s', j.event_type, j.relation)) AS title,
            CASE WHEN j.is_blocked THEN 'a lock'
                 WHEN j.worker_pid IS NULL AND j.due_at < clock_timestamp() - interval '2s'
                     THEN 'a worker: see outbox.max_job_workers and max_worker_processes'
            END AS waiting_for
     FROM outbox._jobs j LEFT JOIN outbox._publishers p ON p.name = j.publisher
+    LEFT JOIN pg_class c ON c.oid = j.relation
     WHERE j.database = outbox._this_database() AND (p.name IS NULL OR p.owner::oid IN (SELECT oid FROM pg_roles));
 
 CREATE FUNCTION outbox._job_obstacle() RETURNS text
@@ -114,14 +127,6 @@ RETURN CASE WHEN outbox._obstacle() ~ 'shared_preload_libraries|ALTER EXTENSION'
             WHEN pg_is_in_recovery() THEN 'this server is a standby: publishers and backfills run once it is promoted'
             WHEN NOT current_setting('outbox.enabled')::boolean
                 THEN 'outbox.enabled is off: turn it on and reload the configuration' END;
-
--- An error from a user's SQL may quote a value. Those about privileges, resources, locks and time limits do not.
-CREATE FUNCTION outbox._failure_text(failure outbox._failure, owner regrole) RETURNS text
-LANGUAGE sql STABLE
-RETURN CASE WHEN (failure).code = '42501' OR left((failure).code, 2) IN ('53', '55', '57')
-                 OR pg_has_role(owner::oid, 'USAGE')
-            THEN (failure).message
-            ELSE 'error ' || (failure).code || ', whose message only the owner may read' END;
 
 CREATE FUNCTION outbox._announce_job(what text) RETURNS void
 LANGUAGE plpgsql AS $$

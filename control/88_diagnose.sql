@@ -23,6 +23,7 @@ BEGIN
                CASE WHEN is_monitor OR p.owner IS NOT NULL THEN outbox._pasteable(p.fix)
                     ELSE '-- Ask a superuser, to whom outbox.diagnose() shows the fix.' END
         FROM (SELECT * FROM outbox._installation_problems()
+              UNION ALL SELECT * FROM outbox._privilege_problems()
               UNION ALL SELECT * FROM outbox._setting_problems()
               UNION ALL SELECT * FROM outbox._capacity_problems()
               UNION ALL SELECT * FROM outbox._table_problems()

@@ -2,7 +2,9 @@
 GRANT USAGE ON SEQUENCE outbox._seq TO PUBLIC;
 
 -- Whatever ALTER DEFAULT PRIVILEGES says, these run with a writer's or an owner's rights.
-GRANT EXECUTE ON FUNCTION outbox.uuid_v7, outbox.check_event, outbox.capture_change, outbox.keep_deleted_row TO PUBLIC;
+GRANT EXECUTE ON FUNCTION outbox.uuid_v7, outbox.check_event, outbox.capture_change, outbox.keep_deleted_row,
+    outbox.is_granted
+TO PUBLIC;
 GRANT USAGE ON TYPE outbox.message TO PUBLIC;
 
 -- Views call it with their reader's rights.

@@ -1,9 +1,13 @@
 // A secret given as a literal is part of the statement's text, which the server logs with any error,
 // and under log_statement or log_min_duration_statement.
+#include "common/sink_calls.hpp"
+#include "extension/caller.hpp"
 #include "extension/hooks.hpp"
-#include "pg/server.hpp"
+#include "pg/guard.hpp"
 
 extern "C" {
+#include "access/xact.h"
+#include "pgstat.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 }
@@ -13,19 +17,15 @@ namespace {
 
 emit_log_hook_type next_hook = nullptr;
 
-// Where the arguments of the first such call start, or nullptr.
-char* find_sink_call(const char* text) {
-    for (const char* at = text; at != nullptr && (at = strcasestr(at, "_sink")) != nullptr; ++at) {
-        const auto follows = [&](std::string_view verb) {
-            return static_cast<std::size_t>(at - text) >= verb.size() &&
-                   pg_strncasecmp(at - verb.size(), verb.data(), verb.size()) == 0;
-        };
-        const char* after = at + strlen("_sink");
-        after += strspn(after, "\" \t\r\n");
-        if ((follows("create") || follows("alter")) && *after == '(' && after[1] != ')')
-            return const_cast<char*>(after + 1);
-    }
-    return nullptr;
+// The start of the last statement that got as far as setting a sink's options, perhaps in a superuser's
+// SECURITY DEFINER function.
+TimestampTz setting_options_since = 0;
+
+// Only a superuser can set a sink's options, so nobody else gets to hide a statement by mentioning one.
+std::optional<std::size_t> secrets_in(const char* text) {
+    if (text == nullptr || strcmp(GetConfigOption("is_superuser", false, false), "on") != 0)
+        return std::nullopt;
+    return find_sink_arguments(text);
 }
 
 void cut_at(char* rest) {
@@ -33,24 +33,34 @@ void cut_at(char* rest) {
         strlcpy(rest, "...", strlen(rest) + 1);
 }
 
-void hide_secrets(ErrorData* report) {
-    // Statement logging puts the text in the message. Only a superuser can set a sink's options, so
-    // nobody else gets to hide a statement from it by mentioning one.
-    char* logged_arguments = report->hide_stmt ? find_sink_call(report->message) : nullptr;
-    if (logged_arguments != nullptr && strcmp(GetConfigOption("is_superuser", false, false), "on") == 0)
-        cut_at(logged_arguments);
+// The client still gets the detail and the context, which quote parameters, inner statements and malformed
+// JSON.
+void hide_secrets(ErrorData& report) {
+    // Statement logging puts the text in the message.
+    const std::optional<std::size_t> in_message =
+        report.hide_stmt ? secrets_in(report.message) : std::nullopt;
+    const std::optional<std::size_t> in_statement = secrets_in(debug_query_string);
+    const bool has_set_options =
+        setting_options_since != 0 && setting_options_since == GetCurrentStatementStartTimestamp();
+    if (!in_message && !in_statement && !has_set_options)
+        return;
 
-    if (logged_arguments != nullptr || find_sink_call(debug_query_string) != nullptr ||
-        find_sink_call(report->context) != nullptr) {
-        // These quote parameters, inner statements and malformed JSON. The client still gets the first two.
-        if (report->detail != nullptr)
-            report->detail_log = pstrdup("Left out, because it may quote a secret.");
-        report->hide_ctx = true;
-        report->hide_stmt = true;
-        report->internalquery = nullptr;
-        if (report->sqlerrcode == ERRCODE_SYNTAX_ERROR && report->message != nullptr)
-            cut_at(strchr(report->message, '"'));
-    }
+    if (in_message)
+        cut_at(report.message + *in_message);
+    if (in_statement && !report.hide_stmt && report.elevel >= log_min_error_statement)
+        report.detail_log = psprintf("The statement, up to where it may hold a secret: %.*s...",
+                                     static_cast<int>(*in_statement), debug_query_string);
+    else if (report.detail != nullptr)
+        report.detail_log = pstrdup("Left out, because it may quote a secret.");
+    report.hide_ctx = true;
+    report.hide_stmt = true;
+    report.internalquery = nullptr;
+    if (report.sqlerrcode == ERRCODE_SYNTAX_ERROR && report.message != nullptr)
+        cut_at(strchr(report.message, '"'));
+}
+
+void before_logging(ErrorData* report) {
+    hide_secrets(*report);
     if (next_hook != nullptr)
         next_hook(report);
 }
@@ -58,7 +68,15 @@ void hide_secrets(ErrorData* report) {
 } // namespace
 
 void install_log_hook() {
-    next_hook = std::exchange(emit_log_hook, hide_secrets);
+    next_hook = std::exchange(emit_log_hook, before_logging);
 }
 
 } // namespace outbox
+
+// pg_monitor can read a session's latest statement for as long as the session then idles.
+PG_OUTBOX_FUNCTION(outbox_hide_statement) {
+    outbox::require_superuser(fcinfo);
+    outbox::setting_options_since = GetCurrentStatementStartTimestamp();
+    pgstat_report_activity(STATE_RUNNING, "<a statement that sets the options of a pg_outbox sink>");
+    PG_RETURN_VOID();
+}

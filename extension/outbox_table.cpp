@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 
 #include "common/error.hpp"
 #include "common/json_text.hpp"
 #include "common/limits.hpp"
 #include "common/spelling.hpp"
 #include "common/text.hpp"
+#include "extension/column_defaults.hpp"
 #include "extension/configuration.hpp"
 #include "pg/extension_version.hpp"
 #include "pg/run_as.hpp"
@@ -22,12 +24,16 @@ extern "C" {
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "nodes/primnodes.h"
 #include "tcop/utility.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/rls.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 }
 
@@ -127,10 +133,29 @@ bool has_only_plain_indexes(Relation outbox) {
     return plain;
 }
 
+// The columns that an event may leave to a default.
+constexpr std::array<std::pair<Column, const char*>, 4> optional_columns = {
+    {{id_column, "id"}, {key_column, "key"}, {time_column, "occurred_at"}, {headers_column, "headers"}}};
+
+using ColumnSet = std::bitset<columns>;
+
+ColumnSet columns_with_own_defaults(Relation outbox, Oid schema) {
+    std::array<Oid, columns> standard{};
+    standard[id_column] =
+        GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("uuid_v7"),
+                        PointerGetDatum(buildoidvector(nullptr, 0)), ObjectIdGetDatum(schema));
+    standard[time_column] = F_CLOCK_TIMESTAMP;
+    ColumnSet found;
+    for (const auto& [column, name] : optional_columns)
+        found[column] = has_own_default(outbox, name, standard[column]);
+    return found;
+}
+
 struct Layout {
     Oid sequence;
     bool has_before;
-    // Nothing was added to the table that only the executor would honour.
+    ColumnSet own_defaults;
+    // Nothing was added to the table that only the executor would honour, row security aside.
     bool plain;
 };
 
@@ -144,9 +169,10 @@ bool has_insert_triggers(Relation outbox) {
 Layout read_layout(Relation outbox) {
     const Oid schema = get_namespace_oid("outbox", false);
     const FormData_pg_class& table = *outbox->rd_rel;
-    return {get_relname_relid("_seq", schema), has_before_column(RelationGetDescr(outbox)),
+    const ColumnSet own_defaults = columns_with_own_defaults(outbox, schema);
+    return {get_relname_relid("_seq", schema), has_before_column(RelationGetDescr(outbox)), own_defaults,
             table.relkind == RELKIND_RELATION && table.relam == HEAP_TABLE_AM_OID && !table.relispartition &&
-                !table.relrowsecurity && !has_insert_triggers(outbox) && outbox->rd_rules == nullptr &&
+                own_defaults.none() && !has_insert_triggers(outbox) && outbox->rd_rules == nullptr &&
                 has_standard_columns(RelationGetDescr(outbox)) &&
                 has_only_standard_check(RelationGetDescr(outbox)->constr, schema) &&
                 has_only_plain_indexes(outbox)};
@@ -165,6 +191,17 @@ void insert_with_executor(Relation outbox, Row& row, bool with_before) {
     SPI_connect();
     SPI_execute_with_args(statement, columns, types.data(), row.values.data(), nulls.data(), false, 0);
     SPI_finish();
+}
+
+void apply_defaults(Relation outbox, ColumnSet wanted, Row& row) {
+    for (const auto& [column, name] : optional_columns)
+        if (wanted[column])
+            row.set(column, evaluate_default(outbox, name));
+}
+
+bool has_row_security_for(Relation outbox, Oid role) {
+    return outbox->rd_rel->relrowsecurity &&
+           check_enable_rls(RelationGetRelid(outbox), role, true) == RLS_ENABLED;
 }
 
 const Layout& layout_of(Relation outbox) {
@@ -205,8 +242,14 @@ Datum insert_event(Relation outbox, const NewEvent& event, Oid role, CatalogInde
     row.set(payload_column, event.payload);
     row.set(before_column, event.payload_before);
 
-    if (!layout.plain) {
-        pg::run_as(role, [&] { insert_with_executor(outbox, row, layout.has_before); });
+    if (!layout.plain || has_row_security_for(outbox, role)) {
+        ColumnSet left_open;
+        left_open.set(id_column, event.id.isnull).set(key_column, event.key.isnull).set(time_column);
+        left_open.set(headers_column, event.headers.isnull);
+        pg::run_as(role, [&] {
+            apply_defaults(outbox, layout.own_defaults & left_open, row);
+            insert_with_executor(outbox, row, layout.has_before);
+        });
         return row.values[id_column];
     }
     // Despite their names, these are the server's way to add a tuple to any heap with plain indexes.

@@ -13,7 +13,6 @@
 #include "pg/value_writer.hpp"
 
 extern "C" {
-#include "pgstat.h"
 #include "storage/latch.h"
 #include "utils/jsonb.h"
 #include "utils/wait_event.h"
@@ -103,10 +102,4 @@ PG_OUTBOX_FUNCTION(outbox_try_sink) {
     if (!answer)
         PG_RETURN_NULL();
     return pg::call([&] { return pg::text_datum(*answer); });
-}
-
-// pg_monitor can read a session's latest statement for as long as the session then idles.
-PG_OUTBOX_FUNCTION(outbox_hide_statement) {
-    pgstat_report_activity(STATE_RUNNING, "<a statement that sets the options of a pg_outbox sink>");
-    PG_RETURN_VOID();
 }

@@ -2,17 +2,21 @@
 
 #include <algorithm>
 
+#include "common/error.hpp"
 #include "common/json_text.hpp"
+#include "common/jsonb_stand_ins.hpp"
 #include "common/text.hpp"
 #include "extension/emit.hpp"
 #include "extension/predicate.hpp"
 #include "extension/stored_query.hpp"
+#include "pg/encoding.hpp"
 
 extern "C" {
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
+#include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -75,6 +79,24 @@ NullableDatum field(TupleTableSlot* message, Field which) {
     return {message->tts_values[which], message->tts_isnull[which]};
 }
 
+// Whether jsonb takes the escape of a character beyond ASCII.
+bool encoding_has(std::string_view utf8) {
+    try {
+        Buffer scratch;
+        pg::from_utf8(utf8, scratch);
+        return GetDatabaseEncoding() != PG_SQL_ASCII;
+    } catch (const BadEvent&) {
+        return false;
+    }
+}
+
+NullableDatum payload_text(Datum jsonb, bool has_stand_ins) {
+    const NullableDatum text = written([&](Buffer& out) { pg::write_jsonb(out, jsonb); });
+    if (!has_stand_ins)
+        return text;
+    return written([&](Buffer& out) { json::write_without_stand_ins(out, pg::varlena_bytes(text.value)); });
+}
+
 } // namespace
 
 Transform::Transform(const Capture& capture, Relation table)
@@ -114,7 +136,11 @@ Datum Transform::describe(const char* op, ChangedRow change) const {
         write_integer(out, transaction);
         out.append("}}");
     });
-    return DirectFunctionCall1(jsonb_in, CStringGetDatum(TextDatumGetCString(object.value)));
+    const NullableDatum holdable = written([&](Buffer& out) {
+        has_stand_ins_ = json::write_with_stand_ins(out, pg::varlena_bytes(object.value), encoding_has);
+    });
+    const char* held = TextDatumGetCString(has_stand_ins_ ? holdable.value : object.value);
+    return DirectFunctionCall1(jsonb_in, CStringGetDatum(held));
 }
 
 void Transform::add_message(TupleTableSlot* message, const char* op, ChangedRow change,
@@ -122,7 +148,7 @@ void Transform::add_message(TupleTableSlot* message, const char* op, ChangedRow 
     NewEvent event{op, field(message, payload_field), field(message, key_field),
                    field(message, headers_field)};
     if (!event.payload.isnull)
-        event.payload = written([&](Buffer& out) { pg::write_jsonb(out, event.payload.value); });
+        event.payload = payload_text(event.payload.value, has_stand_ins_);
     if (event.key.isnull)
         event.key = capture_->key(change.latest());
 

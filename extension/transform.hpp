@@ -28,6 +28,7 @@ private:
     MemoryContext arguments_;
     SetExprState* call_;
     TupleTableSlot* message_;
+    mutable bool has_stand_ins_ = false; // of the latest change; see common/jsonb_stand_ins.hpp
 };
 
 } // namespace outbox

@@ -16,6 +16,7 @@ CREATE TABLE events2 (LIKE events);
 SELECT outbox.capture('orders', 'order.{op}', condition => 'id > 0');
 
 -- The TRIGGER privilege is not enough on an outbox
+GRANT TRIGGER ON orders_order_op_outbox TO regress_other;
 SET ROLE regress_other;
 CREATE TRIGGER early AFTER DELETE ON events1 EXECUTE FUNCTION theirs();
 CREATE TRIGGER early AFTER DELETE ON events2 FOR EACH ROW WHEN (OLD.id > 0) EXECUTE FUNCTION ours();

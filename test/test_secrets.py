@@ -5,10 +5,13 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from harness.streams import call, emit_numbers
+from harness import machine
+from harness.releases import ReleasedCluster
+from harness.streams import call, emit_numbers, refusal
 from harness.web import Receiver, Reply
 
 SECRET = "s3cr3t-t0ken"
+KEY = "5e" * 32
 
 
 def everything_visible(db):
@@ -60,11 +63,101 @@ def test_no_secret_in_views_logs_errors_or_ps(make_cluster):
         assert SECRET not in visible
 
 
-def test_mentioning_a_sink_hides_no_statement_of_an_ordinary_role(make_cluster):
-    cluster = make_cluster({"log_statement": "all"})
-    cluster.create_database("shop").execute("CREATE ROLE app LOGIN")
-    cluster.database("shop", "app").execute("/* create_sink(x) */ SELECT 'audited'")
-    assert "SELECT 'audited'" in cluster.log()
+def test_mentioning_a_sink_hides_no_statement(db):
+    db.execute("CREATE ROLE app LOGIN; ALTER ROLE app SET log_statement = 'all'")
+    for role, statement in [
+        ("app", "SELECT 1/0 /* create_sink(x) */"),
+        ("app", "SELECT 2/0, 'create_sink(x)'"),
+        ("postgres", "SELECT 3/0 /* create_sink(x) */"),
+    ]:
+        with pytest.raises(psycopg.errors.DivisionByZero):
+            db.connect(role).execute(statement)
+        assert f"STATEMENT:  {statement}" in db.cluster.log()
+    db.connect("app").execute("SELECT 'create_sink(x)', 'audited'")
+    assert "statement: SELECT 'create_sink(x)', 'audited'" in db.cluster.log()
+
+    with pytest.raises(psycopg.errors.InvalidName):
+        call(db, "create_sink", "bad name", "http", {"token": SECRET})
+    assert 'may hold a secret: SELECT "outbox"."create_sink"(...' in db.cluster.log()
+
+
+def test_a_logical_consumer_of_all_tables_sees_no_secret(db):
+    db.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    db.execute("SELECT pg_create_logical_replication_slot('theirs', 'pgoutput', temporary => true)")
+    options = {"url": f"http://127.0.0.1:1/?key={SECRET}", "headers": {"X-Key": SECRET}}
+    call(db, "create_sink", "hook", "http", options)
+    call(db, "alter_sink", "hook", {"token": SECRET, "encryption_keys": {"a": KEY}})
+    call(db, "create_sink", "bus", "http", {"url": "http://127.0.0.1:1", "token": SECRET})
+    call(db, "drop_sink", "hook")
+    changes = b"".join(
+        db.column("""SELECT data FROM pg_logical_slot_get_binary_changes(
+                         'theirs', NULL, NULL, 'proto_version', '1', 'publication_names', 'everything')""")
+    ).decode("latin1")
+    assert '"token": "********"' in changes
+    assert SECRET not in changes
+    assert KEY not in changes
+    assert db.column("SELECT option_name FROM pg_user_mappings, pg_options_to_table(umoptions)") == ["bus"]
+    db.execute("DROP EXTENSION pg_outbox")
+
+
+def restore(source, admin):
+    """Returns the dump, and a database that has it."""
+    dump = machine.run(machine.program("pg_dump"), "-d", source.dsn)
+    admin.execute("CREATE DATABASE restored")
+    restored = admin.cluster.database("restored")
+    machine.run(machine.program("psql"), "-X", "-v", "ON_ERROR_STOP=1", "-d", restored.dsn, input=dump)
+    return dump, restored
+
+
+def assert_sends_the_secret(db, receiver):
+    emit_numbers(db, "e", 1, 1)
+    db.wait_for_delivery("s")
+    assert receiver.requests[-1].headers["Authorization"] == f"Bearer {SECRET}"
+
+
+def test_a_restored_sink_says_which_secrets_it_lacks(db, admin, receiver):
+    options = {"url": receiver.url, "token": SECRET, "headers": {"X-Key": SECRET}}
+    call(db, "create_event_type", "e")
+    call(db, "create_sink", "hook", "http", options)
+    call(db, "create_sink", "other", "http", options)
+    call(db, "create_stream", "s", "hook", ["e"])
+    dump, restored = restore(db, admin)
+    assert SECRET not in dump
+    with restored:
+        call(restored, "resume_stream", "s")
+        lack = "restored without the secret of headers, token"
+        assert restored.status("s")["state"] == "stopped"
+        assert lack in restored.status("s")["last_error"]
+        assert lack in call(restored, "test_sink", "hook")[1]
+        fixes = restored.column("SELECT fix FROM outbox.diagnose() WHERE problem = 'missing_secret'")
+        assert "lacks the secret" in refusal(restored, fixes[0])
+        assert "of headers" in refusal(restored, """SELECT outbox.alter_sink('other', '{"token": "t"}')""")
+
+        call(restored, "alter_sink", "other", {"token": "t"}, reset=["headers"])
+        call(restored, "create_sink", "hook", "http", options)
+        assert_sends_the_secret(restored, receiver)
+        assert restored.rows("SELECT * FROM outbox.diagnose() WHERE problem = 'missing_secret'") == []
+
+
+@pytest.mark.timeout(900)  # it may have to build the release
+def test_secrets_of_the_first_release_are_moved(receiver):
+    with ReleasedCluster("0.1.0") as cluster, cluster.create_database() as db, cluster.database() as admin:
+        call(db, "create_event_type", "e")
+        call(db, "create_sink", "hook", "http", {"url": receiver.url, "token": SECRET})
+        call(db, "create_stream", "s", "hook", ["e"])
+        db.execute("ANALYZE outbox._sinks")
+        cluster.install_new_files()
+        cluster.restart()
+        dump, restored = restore(db, admin)
+        assert SECRET in dump
+
+        db.execute("ALTER EXTENSION pg_outbox UPDATE")
+        assert any("rotate the secrets of these sinks: hook" in notice for notice in db.notices)
+        with restored:
+            call(restored, "resume_stream", "s")
+            for each in (db, restored):
+                assert SECRET not in str(each.rows("TABLE outbox._sinks"))
+                assert_sends_the_secret(each, receiver)
 
 
 def test_a_rotated_secret_file_needs_no_restart(db, folder):
