@@ -77,6 +77,10 @@ std::string_view Result::column_name(int column) const {
     return PQfname(result_.get(), column);
 }
 
+unsigned Result::parameter_type(int parameter) const {
+    return PQparamtype(result_.get(), parameter);
+}
+
 bool Result::is_null(int row, int column) const {
     return PQgetisnull(result_.get(), row, column);
 }

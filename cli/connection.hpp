@@ -38,6 +38,8 @@ public:
     int rows() const;
     int columns() const;
     std::string_view column_name(int column) const;
+    // Of a statement that was described. 0 is $1.
+    unsigned parameter_type(int parameter) const;
     bool is_null(int row, int column) const;
     // Empty for NULL.
     std::string text(int row = 0, int column = 0) const;
@@ -65,7 +67,8 @@ public:
 
     // One statement. Outside a transaction, it gets a read-only one of its own.
     Result query(const std::string& sql, const Parameters& parameters = {});
-    // The columns of a statement, without running it. Inside a transaction.
+    // The columns and parameters of a statement, without running it. Inside a transaction.
+    // The server infers a type that is given as 0.
     Result describe(const std::string& sql, const std::vector<unsigned>& parameter_types);
 
     std::string database() const;

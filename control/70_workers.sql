@@ -36,7 +36,9 @@ CREATE VIEW outbox._relay_settings AS
            s.options ->> 'batch_size' AS batch_size, array_to_string(s.event_types, ',') AS event_types,
            coalesce(s.format, outbox._default_format(k.kind)) AS format,
            s.options - outbox._stream_option_names() AS format_options,
-           s.topic, s.filter, s.on_error, s.options ->> 'dead_letter_topic' AS dead_letter_topic,
+           -- For the outboxes that outbox._table_policies lacks.
+           s.topic, CASE s.options ->> 'unlisted_tables' WHEN 'drop' THEN 'false' ELSE s.filter END AS filter,
+           s.on_error, s.options ->> 'dead_letter_topic' AS dead_letter_topic,
            s.skip_id, s.skip_reason
     FROM outbox._stream_overview s JOIN outbox._sinks k ON k.name = s.sink
     JOIN outbox._stream_states t ON t.slot_name = s.slot_name

@@ -32,9 +32,11 @@ BEGIN
     IF is_fresh THEN
         mark.candidate := clock_timestamp() - outbox._watermark_margin();
         PERFORM pg_stat_clear_snapshot();
-        SELECT pid, began_at INTO oldest FROM outbox._possible_writers
-        WHERE began_at < mark.candidate ORDER BY began_at LIMIT 1;
-        mark.candidate := least(mark.candidate, oldest.began_at);
+        -- A column such as timestamp(0) rounds now(), so a row's time can be up to a second before its transaction.
+        SELECT pid, earliest_stamp INTO oldest
+        FROM outbox._possible_writers, date_trunc('second', began_at) earliest_stamp
+        WHERE earliest_stamp < mark.candidate ORDER BY began_at LIMIT 1;
+        mark.candidate := least(mark.candidate, oldest.earliest_stamp);
         mark.holder := 'the transaction of process ' || oldest.pid;
         mark.prepared := NULL;
         mark.sessions := ARRAY(SELECT virtualxid FROM outbox._possible_writers JOIN pg_locks USING (pid)

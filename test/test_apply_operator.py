@@ -201,6 +201,19 @@ def test_applications_that_share_an_event_type_send_only_their_tables(db, file):
     assert sorted(delivered(file, "a", "b")) == [("e", 1), ("e", 2)]
 
 
+def test_an_outbox_of_the_same_type_that_appears_later_is_not_sent(db, file):
+    text = entry(db, {"sales.pallets_outbox": "e"})
+    file.apply(text)
+    db.execute("""
+        CREATE TABLE theirs (id int, payload json); INSERT INTO theirs VALUES (1, '"old"');
+        SELECT outbox.register_table('theirs', 'e');
+        ALTER TABLE sales.pallets_outbox RENAME TO crates_outbox""")
+    db.wait_for_delivery("app")
+    db.execute("""INSERT INTO theirs VALUES (2, '"new"'); INSERT INTO sales.crates_outbox VALUES (1, '1')""")
+    assert delivered(file, "app") == [("e", 1)]
+    assert file.apply(text.replace("pallets", "crates")) == "No changes.\n"
+
+
 def test_prune_removes_only_what_this_source_made(db, file, sample, folder):
     db.execute("CREATE TABLE mine (id int, payload json); CREATE TABLE theirs (LIKE mine)")
     call(db, "register_table", "mine", "mine", key_column="id")

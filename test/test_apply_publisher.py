@@ -106,6 +106,80 @@ def test_rows_groups_and_batches(db, file):
     assert groups == [("1", [1, 3]), ("2", [2]), ("1", [4])]
 
 
+LOANS = """
+    SELECT * FROM (VALUES (1, 'a', 's1', '{1}'::int[]), (1, 'b', NULL, NULL), (2, 'c', 's3', '{2,3}'))
+        loans (loan, title, shelf, tags)
+    WHERE timestamp '2026-01-01' >= {{ .FetchFrom }} AND timestamp '2026-01-01' < {{ .FetchTo }}"""
+
+
+def test_a_definition_has_plain_columns_and_sections_at_any_depth(db, file):
+    def first_message(definition, *arrays):
+        shape = {"definition": definition, "arrayElements": arrays, "groupElements": ["loan"]}
+        file.apply(instance(shape | {"query": LOANS}))
+        first, _ = preview(db)
+        return first[1]
+
+    books = [{"title": "a"}, {"title": "b"}]
+    assert first_message(["loan", {"books": ["title"]}], "books") == {"loan": 1, "books": books}
+    assert list(first_message([{"z": ["title"]}, "loan", "tags"]).items()) == [
+        ("z", books[0]),
+        ("loan", 1),
+        ("tags", [1]),
+    ]
+    shelved = [{"books": ["title", {"place": ["shelf"]}]}]
+    assert first_message(shelved, "books") == {
+        "books": [{"title": "a", "place": {"shelf": "s1"}}, {"title": "b", "place": {"shelf": None}}]
+    }
+    assert first_message(shelved, "books", "place")["books"][0] == {"title": "a", "place": [{"shelf": "s1"}]}
+    deep = [{"card": ["loan", {"card": [{"books": ["title"]}]}]}]
+    assert first_message(deep, "books") == {"card": {"loan": 1, "card": {"books": books}}}
+    assert first_message(["shelf", "tags"], "shelf", "tags") == {"shelf": ["s1", None], "tags": [[1], None]}
+    assert first_message([{"title": ["title"]}], "title") == {"title": books}
+
+
+def test_a_definition_that_is_ambiguous_or_endless_is_a_mistake(file):
+    for definition, message in [
+        ('["loan", {"loan": ["title"]}]', '"loan" is defined twice'),
+        ('[{"books": [{"place": ["shelve"]}]}]', 'Did you mean "shelf"?'),
+        ('[{"books": [{"place": []}]}]', '"place" is empty'),
+        ('["loan", ["title"]]', "neither a column nor a section"),
+        ("{a: " * 40 + "loan" + "}" * 40, "more than 32 deep"),
+        (
+            "[{x: &0 [loan]}, "
+            + ", ".join(f"{{x{n}: &{n + 1} {{a: *{n}, b: *{n}}}}}" for n in range(30))
+            + "]",
+            "more than 10000",
+        ),
+    ]:
+        text = instance({"query": LOANS, "groupElements": ["loan"], "definition": "SHAPE"})
+        assert message in file.mistake(text.replace('"SHAPE"', definition)), definition
+
+
+def test_a_placeholder_has_the_type_that_a_literal_would(db, file):
+    for window in [
+        "tstzrange({{ .FetchFrom }}, {{ .FetchTo }}) @> paid_at",
+        "coalesce(paid_at, {{ .FetchTo }}) >= {{ .FetchFrom }} AND concat({{ .FetchTo }}) > '2026'",
+        "paid_at >= TIMESTAMP {{ .FetchFrom }} AND paid_at < timestamp(0) with time zone\n{{ .FetchTo }}",
+        "paid_at > {{ .FetchFrom }} - interval '1s' AND paid_at < to_timestamp({{ .FetchTo }}, 'YYYY-MM-DD')",
+        "paid_at::timestamp BETWEEN SYMMETRIC {{ .FetchTo }} AND {{ .FetchFrom }}",
+    ]:
+        file.apply(instance({"query": ROWS.replace(WINDOW, window)}))
+        assert [payload["payment_id"] for _, payload in preview(db)] == [1, 2, 3, 4], window
+    for window, message in [
+        (WINDOW.replace("paid_at", "amount"), "invalid input syntax for type numeric"),
+        (f"{WINDOW} AND amuont > 0", 'column "amuont" does not exist'),
+    ]:
+        assert message in file.mistake(instance({"query": ROWS.replace(WINDOW, window)}))
+
+
+def test_rows_with_only_a_date_are_sent_once_their_day_is_over(db, file):
+    steps = {"queryIncrementType": "hour", "queryIncrementValue": 12}
+    ending = {"endFetch": None, "endFetchValue": "2026-01-02"}
+    file.apply(instance({"query": ROWS.replace("paid_at", "paid_at::date")}, steps | ending))
+    finish(db)
+    assert db.column("SELECT rows FROM outbox.publisher_runs ORDER BY number") == [0, 4]
+
+
 def test_the_users_text_stays_text(db, file):
     odd = "a'b\"; --\\ $1"
     column = '"' + odd.replace('"', '""') + '"'

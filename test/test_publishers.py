@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import pytest
-from psycopg.errors import InsufficientPrivilege
+from psycopg.errors import InsufficientPrivilege, InvalidParameterValue
 
 from harness import machine
 from harness.cluster import Cluster
@@ -141,6 +141,38 @@ def test_a_transaction_that_commits_late_is_not_missed(stamped, kind):
     else:
         late.execute("INSERT INTO rows VALUES (1); COMMIT")
     wait_until(lambda: payloads(db) == [1, 2], explain=lambda: payloads(db))
+
+
+def test_a_late_row_whose_time_is_rounded_down_is_not_missed(stamped):
+    db, late = stamped, stamped.connect()
+    wait_for_row(db, "publishers", "published_until > start_at + '1s'")
+    late.execute("BEGIN")
+    began = late.value("SELECT now()")
+    wait_for_row(db, "publishers", f"waiting_for IS NOT NULL AND next_run_at > '{began}'::timestamptz + '2s'")
+    late.execute("INSERT INTO rows VALUES (1, date_trunc('second', now())); COMMIT")
+    db.execute("INSERT INTO rows VALUES (2)")
+    wait_until(lambda: 2 in payloads(db))
+    assert payloads(db) == [1, 2]
+
+
+def test_local_times_are_not_read_as_utc(db):
+    db.execute("""
+        SET TimeZone = 'America/New_York';
+        CREATE TABLE rows (n int, at timestamp DEFAULT '2020-01-01 00:30+00'::timestamptz);
+        INSERT INTO rows VALUES (1); INSERT INTO rows VALUES (2, '2020-01-01 00:30')""")
+    query = "SELECT n AS key, to_json(n) AS payload FROM rows WHERE at >= $1 AND at < $2"
+    with pytest.raises(InvalidParameterValue, match="add time_zone => 'America/New_York'"):
+        publish_hours(db, query)
+    publish_hours(db, query, "local", time_zone="America/New_York")
+    publish_hours(db, query.replace("$1", "$1 AT TIME ZONE 'UTC'").replace("$2", "$2 AT TIME ZONE 'UTC'"))
+    assert (finished(db, "local"), finished(db)) == ([1], [2])
+    with pytest.raises(InvalidParameterValue, match="as UTC"):
+        call(db, "alter_publisher", "local", reset=["time_zone"])
+
+
+def test_json_that_jsonb_cannot_hold_is_published(db):
+    publish_hours(db, r"""SELECT 'k' AS key, '"\u0000"'::json AS payload""")
+    assert finished(db) == ["\0"] * 3
 
 
 def test_overlapping_prepared_transactions_and_other_databases_do_not_stall_it(stamped, cluster):

@@ -177,6 +177,8 @@ void plan_operator_stream(Connector& connector, Connection& connection, const Op
     declared.line = stream.application.line;
     declared.names_database = true;
     declared.settings = {{"sink", options.sink}, {"batch_size", std::to_string(stream.batch_size)}};
+    // A stream takes every outbox of its event types, and a manifest lists tables.
+    declared.settings["unlisted_tables"] = "drop";
     declared.initial["start"] = options.start;
 
     std::set<std::string> event_types;

@@ -1,6 +1,7 @@
 #include "cli/apply/placeholders.hpp"
 
 #include <algorithm>
+#include <regex>
 
 #include "common/ascii.hpp"
 #include "common/spelling.hpp"
@@ -79,61 +80,73 @@ std::string parameter_for(std::string_view token, int line) {
     return {};
 }
 
-bool takes_comparand(std::string_view token) {
-    return token == "<" || token == ">" || token == "=" || ascii::equals_ignoring_case(token, "between") ||
-           ascii::equals_ignoring_case(token, "and");
+bool starts_with_sign(std::string_view sql) {
+    sql.remove_prefix(std::min(sql.find_first_not_of(" \t\n"), sql.size()));
+    return sql.starts_with('+') || (sql.starts_with('-') && !sql.starts_with("--"));
 }
 
-bool starts_with_comparison(std::string_view sql) {
-    const std::size_t first = sql.find_first_not_of(" \t\n");
-    return first != none && (sql[first] == '<' || sql[first] == '>');
+// The type's name if `sql` starts like `timestamp {{ .FetchFrom }}`, which is valid only with a literal.
+std::string_view literal_type(std::string_view sql) {
+    // The matcher recurses for each character.
+    constexpr std::size_t reach = 200;
+    static const std::regex typed(
+        R"((date|timestamp(tz)?\s*(\(\d\))?(\s*with(out)?\s+time\s+zone)?)\s*(?='?\{\{))", std::regex::icase);
+    sql = sql.substr(0, reach);
+    std::match_results<std::string_view::const_iterator> match;
+    return std::regex_search(sql.begin(), sql.end(), match, typed, std::regex_constants::match_continuous)
+               ? sql.substr(0, match.length())
+               : std::string_view();
 }
 
 } // namespace
 
-int WindowQuery::line_at(std::string_view text_before) const {
+std::string QueryTemplate::with(const std::vector<std::string>& expressions) const {
+    std::string sql = sql_before;
+    for (std::size_t i = 0; i < placeholders.size(); ++i)
+        sql += expressions[i] + placeholders[i].sql_after;
+    return sql;
+}
+
+int QueryTemplate::line_at(std::string_view text_before) const {
     return first_line + static_cast<int>(std::ranges::count(text_before, '\n'));
 }
 
-WindowQuery read_window_query(const Node& node) {
+QueryTemplate read_query_template(const Node& node) {
     const Text given = node.text();
-    WindowQuery query{"", "", given.line, node.scalar_line + given.value.ends_with('\n')};
-    std::string used;
-    std::string_view previous;
+    QueryTemplate query{"", {}, given.line, node.scalar_line + given.value.ends_with('\n')};
+    std::string* sql = &query.sql_before;
+    bool has_ended = false;
     int line = query.first_line;
     for (std::string_view rest = given.value; !rest.empty();) {
+        const std::string_view type = literal_type(rest);
+        rest.remove_prefix(type.size());
         const std::string_view token = first_token(rest);
         rest.remove_prefix(token.size());
-        const int breaks = static_cast<int>(std::ranges::count(token, '\n'));
         const std::string parameter = is_blank(token) ? "" : parameter_for(token, line);
-        if (previous == ";" && token != ";" && !is_blank(token))
+        if (has_ended && token != ";" && !is_blank(token))
             throw Mistake(line, "the query must be one statement");
+        if (!type.empty() && token.starts_with('\''))
+            throw Mistake(line, "a placeholder in quotes cannot follow the name of a type",
+                          "Take it out of the quotes.");
 
+        const auto breaks = std::ranges::count(token, '\n');
         if (!parameter.empty()) {
-            if (ascii::starts_with_ignoring_case(previous, "timestamp"))
-                throw Mistake(line, "a placeholder cannot follow the name of a type",
-                              "Write {{ .FetchFrom }}::timestamp.");
-            // Both bounds lose their fractions alike, so windows still meet.
-            const std::string text =
-                "pg_catalog.to_char(" + parameter + " AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS')";
-            query.with_text.append(text).append(breaks, '\n');
-            const bool is_compared = takes_comparand(previous) || starts_with_comparison(rest);
-            query.with_times.append(is_compared ? "(" + text + " || '+00')::timestamptz" : text)
-                .append(breaks, '\n');
-            used += parameter;
-        } else if (token != ";") {
-            query.with_text += token;
-            query.with_times += token;
+            *sql += type.empty() ? "" : "CAST(";
+            query.placeholders.push_back({parameter, type.empty() && starts_with_sign(rest),
+                                          type.empty() ? "" : " AS " + std::string(type) + ")"});
+            sql = &query.placeholders.back().sql_after.append(breaks, '\n');
+        } else if (token == ";") {
+            has_ended = true;
+        } else {
+            *sql += token;
         }
-        previous = is_blank(token) ? previous : token;
-        line += breaks;
+        line += static_cast<int>(breaks + std::ranges::count(type, '\n'));
     }
     for (const auto& [parameter, name] : {std::pair{"$1", "FetchFrom"}, std::pair{"$2", "FetchTo"}})
-        if (used.find(parameter) == none)
+        if (std::ranges::count(query.placeholders, parameter, &Placeholder::parameter) == 0)
             throw Mistake(query.line, std::string("the query does not use {{ .") + name + " }}",
                           "Without both bounds, windows would send the same rows again.");
-    for (std::string* text : {&query.with_text, &query.with_times})
-        text->erase(text->find_last_not_of(" \t\n") + 1);
+    sql->erase(sql->find_last_not_of(" \t\n") + 1);
     return query;
 }
 

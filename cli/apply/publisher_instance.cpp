@@ -42,8 +42,8 @@ Text moment(const Node& node) {
 }
 
 void read_windows(const Node& fetcher, PublisherInstance& instance, Warnings& warnings) {
-    Names known = {"queryIncrementType", "queryIncrementValue", "initialFetchValue", "endFetch",
-                   "fetchSkippedScheduledIntervals"};
+    Names known = {"queryIncrementType", "queryIncrementValue", "initialFetchValue",
+                   "endFetch",           "endFetchValue",       "fetchSkippedScheduledIntervals"};
     known.insert(known.end(), driver_settings.begin(), driver_settings.end());
     known.insert(known.end(), api_settings.begin(), api_settings.end());
     fetcher.allow_only(known);
@@ -58,38 +58,17 @@ void read_windows(const Node& fetcher, PublisherInstance& instance, Warnings& wa
                          std::string(unit),
                      count.line};
     instance.start_at = moment(fetcher["initialFetchValue"]);
-    instance.end_at = moment(fetcher["endFetch"]);
+    // Syntio's documents spell it both ways.
+    if (fetcher["endFetch"] && fetcher["endFetchValue"])
+        throw Mistake(fetcher["endFetchValue"].line, "\"endFetchValue\" is another name for \"endFetch\"",
+                      "Remove one.");
+    instance.end_at = moment(fetcher[fetcher["endFetch"] ? "endFetch" : "endFetchValue"]);
 
     const Node& catch_up = fetcher["fetchSkippedScheduledIntervals"];
     instance.catch_up = catch_up.boolean().value_or(false) || !instance.schedule;
     if (!instance.schedule && catch_up.boolean().value_or(false))
         throw Mistake(catch_up.line, "\"fetchSkippedScheduledIntervals\" needs a \"scheduleInterval\"",
                       "Without a schedule, a publisher always catches up.");
-}
-
-std::vector<Section> read_sections(const Node& object) {
-    constexpr std::size_t longest_name = 63;
-    std::vector<Section> sections;
-    std::vector<std::string> names;
-    for (const Node& item : object.required("definition").items()) {
-        for (const Node& member : item.members()) {
-            if (std::ranges::find(names, member.name) != names.end())
-                throw Mistake(member.line, "section " + in_quotes(member.name) + " is defined twice");
-            if (member.name.empty() || member.name.size() > longest_name)
-                throw Mistake(member.line, "the name of a section must have 1 to 63 bytes");
-            sections.push_back({{member.name, member.line}, item.required(member.name).texts(), false});
-            names.push_back(member.name);
-        }
-    }
-    if (sections.empty())
-        throw Mistake(object["definition"].line, "\"definition\" has no section");
-    for (const Text& array : object["arrayElements"].texts()) {
-        const auto found = std::ranges::find(names, array.value);
-        if (found == names.end())
-            throw Mistake(array.line, unknown_name("section", array.value, {names.begin(), names.end()}));
-        sections[found - names.begin()].is_array = true;
-    }
-    return sections;
 }
 
 void read_headers(const Node& settings, BusinessObject& object) {
@@ -114,7 +93,7 @@ BusinessObject read_business_object(const Node& settings, Warnings& warnings) {
                          "definition", "arrayElements", "groupElements", "keyElements", "idElements",
                          "query"});
     BusinessObject object;
-    object.query = read_window_query(settings.required("query"));
+    object.query = read_query_template(settings.required("query"));
     object.group_columns = settings["groupElements"].texts();
     object.key_columns = settings["keyElements"].texts();
     object.id_columns = settings["idElements"].texts();
@@ -122,7 +101,7 @@ BusinessObject read_business_object(const Node& settings, Warnings& warnings) {
         report_unused(settings, {"definition", "arrayElements"},
                       "has no effect without \"groupElements\": rows are sent as they are", warnings);
     else
-        object.sections = read_sections(settings);
+        object.definition = read_definition(settings);
 
     const std::string_view mode = settings["batchMode"].one_of({"MaxRowCount", "MaxEstimatedSizeInBytes"});
     if (mode.empty()) {

@@ -2,25 +2,19 @@
 
 #include <map>
 
-#include "cli/apply/node.hpp"
+#include "cli/apply/definition.hpp"
 #include "cli/apply/placeholders.hpp"
 
 // An instance of Dataphos Publisher.
 namespace outbox::cli {
 
-struct Section {
-    Text name;
-    std::vector<Text> columns;
-    bool is_array = false;
-};
-
 // How a window's rows become messages.
 struct BusinessObject {
     enum class Batches { none, by_rows, by_bytes };
 
-    WindowQuery query;
+    QueryTemplate query;
     std::vector<Text> group_columns;
-    std::vector<Section> sections;
+    std::vector<Element> definition;
     std::vector<Text> key_columns;
     std::vector<Text> id_columns;
     Batches batches = Batches::none;

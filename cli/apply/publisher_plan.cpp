@@ -7,9 +7,6 @@
 namespace outbox::cli {
 namespace {
 
-constexpr unsigned timestamptz_oid = 1184;
-constexpr std::string_view no_such_operator = "42883";
-
 // As the view outbox.publishers would show it.
 std::string canonical(Connection& connection, const Text& text, const std::string& type) {
     if (!text)
@@ -17,39 +14,6 @@ std::string canonical(Connection& connection, const Text& text, const std::strin
     return at_line(text.line, [&] {
         return connection.query("SELECT to_jsonb($1::" + type + ") #>> '{}'", {text.value}).text();
     });
-}
-
-std::string_view first_characters(std::string_view text, int count) {
-    std::size_t end = 0;
-    for (; end < text.size(); ++end)
-        if ((text[end] & 0xc0) != 0x80 && count-- == 0)
-            break;
-    return text.substr(0, end);
-}
-
-// That the server parses the user's query by itself also proves that it stays inside our parentheses.
-std::string compile(Connection& connection, const BusinessObject& object) {
-    const WindowQuery& query = object.query;
-    const UsersSearchPath path(connection);
-    connection.query("SAVEPOINT attempt");
-    for (const std::string* rows = &query.with_text;; rows = &query.with_times) {
-        try {
-            const Result shape = connection.describe(*rows, {timestamptz_oid, timestamptz_oid});
-            connection.query("RELEASE attempt");
-            std::vector<std::string> columns;
-            for (int column = 0; column < shape.columns(); ++column)
-                columns.emplace_back(shape.column_name(column));
-            return compile_query(object, *rows, columns);
-        } catch (const ConnectionError&) {
-            throw;
-        } catch (const ServerError& error) {
-            if (error.sqlstate != no_such_operator || rows == &query.with_times)
-                throw Mistake(error.position > 0 ? query.line_at(first_characters(*rows, error.position - 1))
-                                                 : query.line,
-                              error);
-            connection.query("ROLLBACK TO attempt");
-        }
-    }
 }
 
 // It only says where the first window starts. Moving a publisher would repeat or skip rows.
@@ -78,7 +42,8 @@ void plan_publisher(Connection& connection, const PublisherInstance& instance, c
     publisher.object = {Kind::publisher, instance.name.value};
     publisher.line = instance.name.line;
     publisher.settings["event_type"] = instance.name.value;
-    publisher.settings["query"] = compile(connection, instance.object);
+    publisher.settings["query"] =
+        compile_query(instance.object, fill_placeholders(connection, instance.object.query));
     publisher.settings["step"] = canonical(connection, instance.step, "interval");
     publisher.settings["schedule"] = instance.schedule.value;
     publisher.settings["catch_up"] = instance.catch_up ? "true" : "false";

@@ -28,10 +28,15 @@ std::string array_of(const std::string& value) {
     return "pg_catalog.array_to_json(pg_catalog.array_agg(" + value + " ORDER BY place))";
 }
 
+bool holds_array(const Element& element) {
+    return std::ranges::any_of(element.members,
+                               [](const Element& member) { return member.is_array || holds_array(member); });
+}
+
 class Compiler {
 public:
     Compiler(const BusinessObject& object, const std::vector<std::string>& columns)
-        : object_(object), columns_(columns) {}
+        : object_(object), columns_(columns), payload_(is_grouped() ? assemble(object.definition) : "body") {}
 
     std::string compile(const std::string& rows) const {
         std::string sql = select(row_values(), rows, "fetched");
@@ -41,7 +46,7 @@ public:
             sql = grouped(sql);
         else if (object_.batches != Batches::none)
             sql = batched(sql);
-        return select("key, " + payload() + " AS payload, id, " + headers() + " AS headers", sql,
+        return select("key, " + payload_ + " AS payload, id, " + headers() + " AS headers", sql,
                       "messages ORDER BY place");
     }
 
@@ -75,12 +80,30 @@ private:
         return text.empty() ? "NULL::text" : text;
     }
 
-    std::string section_object(const Section& section) const {
+    // SQL for a group's object of `elements`, whose parts it adds to parts_.
+    std::string assemble(const std::vector<Element>& elements) {
         std::string members;
-        for (const Text& name : section.columns) {
-            if (std::ranges::count(section.columns, name.value, &Text::value) > 1)
-                throw Mistake(name.line, in_quotes(name.value) + " is in this section twice");
-            append(members, column(name) + " AS " + sql_identifier(name.value));
+        for (const Element& element : elements) {
+            const bool is_part = element.is_array || !holds_array(element);
+            if (is_part)
+                parts_.push_back(&element);
+            append(members, (is_part ? part_name(parts_.size() - 1) : assemble(element.members)) + " AS " +
+                                sql_identifier(element.name.value));
+        }
+        return object_of(members);
+    }
+
+    static std::string part_name(std::size_t index) { return "section" + std::to_string(index + 1); }
+
+    // Within one row, an array has only that row's value.
+    std::string value_in_row(const Element& element) const {
+        if (!element.is_section())
+            return column(element.name);
+        std::string members;
+        for (const Element& member : element.members) {
+            const std::string value = value_in_row(member);
+            append(members, (member.is_array ? "pg_catalog.json_build_array(" + value + ")" : value) +
+                                " AS " + sql_identifier(member.name.value));
         }
         return object_of(members);
     }
@@ -94,8 +117,11 @@ private:
         add(joined(object_.id_columns), "id");
         for (std::size_t i = 0; i < object_.group_columns.size(); ++i)
             add(column(object_.group_columns[i]), "group" + std::to_string(i + 1));
-        for (std::size_t i = 0; i < object_.sections.size(); ++i)
-            add(section_object(object_.sections[i]), "section" + std::to_string(i + 1));
+        for (std::size_t i = 0; i < parts_.size(); ++i) {
+            // As JSON, since array_agg() would refuse a column of arrays that are NULL or of several lengths.
+            const std::string value = value_in_row(*parts_[i]);
+            add(parts_[i]->is_section() ? value : "pg_catalog.to_json(" + value + ")", part_name(i));
+        }
         if (!is_grouped())
             for (const std::string& name : columns_)
                 require_unique(name, object_.query.line);
@@ -115,9 +141,9 @@ private:
     std::string grouped(const std::string& rows) const {
         std::string list =
             "min(place) AS place, " + first_of("key") + " AS key, " + first_of("id") + " AS id";
-        for (std::size_t i = 0; i < object_.sections.size(); ++i) {
-            const std::string name = "section" + std::to_string(i + 1);
-            append(list, (object_.sections[i].is_array ? array_of(name) : first_of(name)) + " AS " + name,
+        for (std::size_t i = 0; i < parts_.size(); ++i) {
+            const std::string name = part_name(i);
+            append(list, (parts_[i]->is_array ? array_of(name) : first_of(name)) + " AS " + name,
                    ",\n       ");
         }
         std::string groups = object_.batches == Batches::none ? "" : "batch";
@@ -134,14 +160,6 @@ private:
         return select(list, rows, "members GROUP BY batch");
     }
 
-    std::string payload() const {
-        std::string members;
-        for (std::size_t i = 0; i < object_.sections.size(); ++i)
-            append(members, "section" + std::to_string(i + 1) + " AS " +
-                                sql_identifier(object_.sections[i].name.value));
-        return is_grouped() ? object_of(members) : "body";
-    }
-
     std::string headers() const {
         std::string sql;
         if (!object_.headers.empty())
@@ -153,13 +171,16 @@ private:
 
     const BusinessObject& object_;
     const std::vector<std::string>& columns_;
+    // The elements that are built for each row, and of which a group takes the first or all: arrays, and
+    // the largest elements that hold none.
+    std::vector<const Element*> parts_;
+    std::string payload_;
 };
 
 } // namespace
 
-std::string compile_query(const BusinessObject& object, const std::string& rows,
-                          const std::vector<std::string>& columns) {
-    return Compiler(object, columns).compile(rows);
+std::string compile_query(const BusinessObject& object, const WindowQuery& rows) {
+    return Compiler(object, rows.columns).compile(rows.sql);
 }
 
 } // namespace outbox::cli

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "cli/apply/publisher_instance.hpp"
+#include "cli/apply/window_query.hpp"
 
 namespace outbox::cli {
 
-// A publisher's query that makes the object's messages from `rows`, one SELECT that returns `columns`.
-std::string compile_query(const BusinessObject& object, const std::string& rows,
-                          const std::vector<std::string>& columns);
+// A publisher's query that makes the object's messages from `rows`.
+std::string compile_query(const BusinessObject& object, const WindowQuery& rows);
 
 } // namespace outbox::cli

@@ -9,6 +9,12 @@
 namespace outbox::cli {
 namespace {
 
+// A row for each outbox that a stream carries and does not drop as a whole.
+const std::string sent_outboxes = R"((
+    SELECT name AS stream, outbox FROM outbox.streams, unnest(outboxes) outbox
+    WHERE options #>> ARRAY['tables', outbox::text, 'filter'] IS DISTINCT FROM 'false'
+      AND (options ->> 'unlisted_tables' IS DISTINCT FROM 'drop' OR options -> 'tables' ? outbox::text)) sent)";
+
 bool declares(const Plan& plan, const Object& object) {
     return std::ranges::find(plan, object, &Declaration::object) != plan.end();
 }
@@ -45,10 +51,8 @@ void Reconciler::run(Plan plan, bool is_chosen) {
         succeeded_sources_.insert(source_of(connection_, declared.object).value_or(""));
     }
     prune(plan, is_chosen);
-    for (Declaration& declared : plan) {
+    for (const Declaration& declared : plan) {
         try {
-            if (!declared.outboxes.empty())
-                exclude_unlisted(declared);
             reconcile(declared);
         } catch (const ConnectionError&) {
             throw;
@@ -97,11 +101,10 @@ void Reconciler::warn_of_plain_copies(const Declaration& stream) {
 // A stream's settings apply to its backlog, so the events of a table or a type that it gives up would be
 // lost.
 void Reconciler::require_delivered(const Declaration& stream) {
-    const Result carried = connection_.query(R"(
-        SELECT outbox, event_type FROM outbox.streams JOIN outbox.event_types ON outbox = ANY (outboxes)
-        WHERE name = $1 AND options #>> ARRAY['tables', outbox::text, 'filter'] IS DISTINCT FROM 'false'
-        ORDER BY outbox)",
-                                             {stream.object.name});
+    const Result carried =
+        connection_.query("SELECT outbox, event_type FROM " + sent_outboxes +
+                              " JOIN outbox.event_types USING (outbox) WHERE stream = $1 ORDER BY outbox",
+                          {stream.object.name});
     for (int row = 0; row < carried.rows(); ++row) {
         const std::string outbox = carried.text(row, 0);
         const std::string event_type = carried.text(row, 1);
@@ -146,18 +149,6 @@ void Reconciler::prune(const Plan& plan, bool is_chosen) {
     }
 }
 
-// A stream takes every outbox of its event types, and a manifest lists tables.
-void Reconciler::exclude_unlisted(Declaration& stream) {
-    const Result candidates = connection_.query(R"(
-        SELECT DISTINCT outbox
-        FROM outbox.event_types, unnest('{created,updated,deleted,snapshot}'::text[]) op
-        WHERE type_column IS NOT NULL OR replace(event_type, '{op}', op) = ANY (string_to_array($1, ', ')))",
-                                                {stream.settings.at("event_types")});
-    for (const std::string& outbox : first_column(candidates))
-        if (!stream.outboxes.contains(outbox))
-            stream.settings["tables." + outbox + ".filter"] = "false";
-}
-
 void Reconciler::reconcile(const Declaration& declared) {
     if (std::optional<Settings> stored = stored_settings(connection_, declared.object))
         return update(declared, std::move(*stored));
@@ -182,6 +173,9 @@ void Reconciler::update(const Declaration& declared, Settings stored) {
     std::erase_if(changes, [&](const auto& change) { return stored[change.first] == change.second; });
 
     const std::optional<std::string> source = source_of(connection_, object);
+    // Whoever made a stream in SQL has chosen what it takes.
+    if (!source)
+        changes.erase("unlisted_tables");
     if (!source && !changes.empty()) {
         const auto& [name, value] = *changes.begin();
         const std::string values =
@@ -251,12 +245,8 @@ void Reconciler::warn_of_other_streams(const Declaration& table, const Plan& pla
 
 // Of other roles' streams, the view shows nothing unless the user has pg_monitor.
 std::vector<std::string> Reconciler::streams_carrying(const std::string& table) {
-    return first_column(connection_.query(R"(
-        SELECT name FROM outbox.streams
-        WHERE options #>> ARRAY['tables', $1, 'filter'] IS DISTINCT FROM 'false'
-          AND $1::regclass = ANY (outboxes)
-        ORDER BY name)",
-                                          {table}));
+    return first_column(connection_.query(
+        "SELECT stream FROM " + sent_outboxes + " WHERE outbox = $1::regclass ORDER BY stream", {table}));
 }
 
 void Reconciler::report_object(char sign, const Object& object) {

@@ -25,7 +25,6 @@ private:
     void require_carried(const Declaration& stream);
     void warn_of_plain_copies(const Declaration& stream);
     void prune(const Plan& plan, bool is_chosen);
-    void exclude_unlisted(Declaration& stream);
     void reconcile(const Declaration& declared);
     void update(const Declaration& declared, Settings stored);
     void refuse_to_strand_streams(const Declaration& table);
