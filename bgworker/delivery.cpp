@@ -97,13 +97,6 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
         !wait_until([&] { return courier_.is_described(topic); }, route.deadline))
         return std::nullopt;
 
-    // A truncate has no key to keep it in order, so it travels alone: after all earlier events are answered,
-    // and before any later one is sent.
-    const std::uint64_t first_unawaited = event.op == Op::truncate ? window().next_number() : after_truncate_;
-    const auto is_clear = [&] { return window().first_number() >= first_unawaited; };
-    if (!is_clear() && !wait_until(is_clear, route.deadline))
-        return std::nullopt;
-
     Message* message = nullptr;
     try {
         message = &encoder_.encode(event, topic);
@@ -116,15 +109,18 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
         if (route.origin == Origin::wal) {
             courier_.window().push_gap(stored.position, reading_from);
             failing_.note_gap();
+            truncates_.note_gap(stored.outbox, event.op, window());
             return window().next_number() - 1;
         }
         if (!wait_until([&] { return !failing_.is_closed(*message); }, route.deadline))
             return std::nullopt;
     }
+    if (!is_forward && !await_turn(stored.outbox, event.op, route.deadline))
+        return std::nullopt;
 
     hand_over(stored, *message, route, false);
-    if (event.op == Op::truncate)
-        after_truncate_ = message->number + 1;
+    if (!is_forward)
+        truncates_.note_message(stored.outbox, event.op, message->number);
     // Nothing waits between the two, so a restart cannot part them.
     if (encoder_.format().tombstones_on_delete && event.op == Op::remove && message->key && message->body &&
         !is_forward) {
@@ -132,6 +128,15 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
         hand_over(stored, *message, route, true);
     }
     return message->number;
+}
+
+bool Delivery::await_turn(Oid outbox, Op op, Clock::time_point deadline) {
+    for (const std::uint64_t number : truncates_.predecessors(outbox, op, window())) {
+        const auto has_passed = [&] { return window().unanswered(number) == nullptr; };
+        if (!has_passed() && !wait_until(has_passed, deadline))
+            return false;
+    }
+    return true;
 }
 
 // An event that does not fit its topic is bad only if the topic is still as described; if not, the relay
@@ -171,7 +176,8 @@ void Delivery::hand_over(const StoredEvent& stored, Message& message, const Rout
                         .frame = window.copy(scratch_.view().substr(0, frame_size)),
                         .event = window.copy(scratch_.view().substr(frame_size)),
                         .is_tombstone = is_tombstone,
-                        .type_hash = hash_of_type(stored.type)};
+                        .type_hash = hash_of_type(stored.type),
+                        .outbox = stored.outbox};
     // An exchange can be interrupted, so it waits until the caller has noted this number.
     is_exchange_due_ |= courier_.send(std::move(entry));
 }

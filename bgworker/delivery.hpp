@@ -8,6 +8,7 @@
 #include "bgworker/failing_events.hpp"
 #include "bgworker/last_bad_event.hpp"
 #include "bgworker/relay_status.hpp"
+#include "bgworker/truncate_order.hpp"
 #include "pg/memory.hpp"
 
 namespace outbox {
@@ -70,6 +71,7 @@ private:
     };
 
     std::optional<std::uint64_t> send(const StoredEvent& stored, const Route& route);
+    bool await_turn(Oid outbox, Op op, worker::Clock::time_point deadline);
     bool confirm_description(std::string_view topic, worker::Clock::time_point deadline);
     void hand_over(const StoredEvent& stored, Message& message, const Route& route, bool is_tombstone);
     std::optional<std::uint64_t> refuse(const StoredEvent& event, const Route& route,
@@ -101,6 +103,7 @@ private:
     std::optional<std::string> skip_id_;
     std::map<std::uint64_t, Blockage> blockages_; // by message number
     FailingEvents failing_;
+    TruncateOrder truncates_;
     LastBadEvent last_skipped_{config_.slot_name, "skip"};
     LastBadEvent last_set_aside_{config_.slot_name, "dead_letter"};
     // The id that the status has last named, and the last such id whose event then went through after all.
@@ -109,7 +112,6 @@ private:
     std::map<std::string, TimestampTz, std::less<>>
         confirmed_at_; // when a topic's description was asked again
     std::set<std::uint64_t> refused_forwards_;
-    std::uint64_t after_truncate_ = 0; // the number that follows the last truncate's
     bool is_exchange_due_ = false;
     XLogRecPtr dead_letters_lsn_ = InvalidXLogRecPtr;
     pg::shared::Counters counters_;

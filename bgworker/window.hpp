@@ -37,6 +37,7 @@ public:
         bool is_tombstone = false; // of the entry before it; their event is settled once both are
         bool answered = false;
         std::uint32_t type_hash = 0;
+        std::uint32_t outbox = 0;
         std::uint64_t number = 0; // given by push()
 
         // It stands for events of the WAL that were not sent, and so is never answered.
