@@ -278,10 +278,17 @@ END $$;
 -- The same, with all that follows from it.
 CREATE FUNCTION outbox._save_outbox(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    has_new_type boolean := NOT EXISTS (SELECT FROM outbox._outboxes
+                                        WHERE relation = entry.relation
+                                          AND event_type IS NOT DISTINCT FROM entry.event_type);
 BEGIN
     PERFORM outbox._store_outbox(entry);
     PERFORM outbox._count_streams();
     PERFORM outbox._outboxes_changed();
+    IF has_new_type THEN
+        PERFORM outbox._note_splitting_streams(entry);
+    END IF;
 END $$;
 
 CREATE FUNCTION outbox._forget_outbox(relation regclass, force boolean) RETURNS void

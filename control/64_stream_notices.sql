@@ -9,7 +9,7 @@ CREATE VIEW outbox._declared_types AS
          unnest(CASE WHEN NOT o.generated THEN array_replace(o.operations, 'insert', 'create')
                      ELSE coalesce((SELECT array_agg(DISTINCT replace(operation, 'insert', 'create'))
                                     FROM outbox._captures k, unnest(k.operations) operation
-                                    WHERE k.outbox = o.relation),
+                                    WHERE k.relation = o.source AND k.outbox = o.relation),
                                    CASE WHEN strpos(o.event_type, '{op}') > 0 THEN '{create,update,delete}'::text[]
                                         ELSE '{create}' END) END) op
     WHERE o.event_type IS NOT NULL;
@@ -47,8 +47,9 @@ RETURN (s).topic = '{event_type}' AND (s).options ?| CASE (s).format
     WHEN 'debezium' THEN '{topic_prefix,topic.prefix}'::text[]
     ELSE '{compat,route_column,route.by.field,route_topic,route.topic.replacement}' END;
 
--- The tables whose keyed events a stream sends to more than one topic. `topics` is NULL where a column names them.
-CREATE FUNCTION outbox._split_tables(s outbox._streams) RETURNS TABLE (relation regclass, topics text[])
+-- The tables whose keyed events a stream sends to more than one topic: all, or just `wanted`. `topics` is NULL where a
+-- column names them.
+CREATE FUNCTION outbox._split_tables(s outbox._streams, wanted regclass) RETURNS TABLE (relation regclass, topics text[])
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT coalesce(o.source, o.relation), array_agg(DISTINCT route.topic COLLATE "C")
@@ -56,32 +57,39 @@ BEGIN ATOMIC
     JOIN pg_namespace n ON n.oid = c.relnamespace,
          LATERAL (SELECT replace(replace(replace(replace((s).topic, '{event_type}', t.event_type), '{op}', t.op),
                                          '{schema}', n.nspname), '{table}', c.relname)) route (topic)
-    WHERE o.type_column IS NULL AND outbox._matches(t.event_type, (s).event_types)
+    WHERE (wanted IS NULL OR coalesce(o.source, o.relation) = wanted)
+      AND o.type_column IS NULL AND outbox._matches(t.event_type, (s).event_types)
       AND CASE WHEN o.generated OR o.cdc THEN o.key_columns IS DISTINCT FROM '{}' ELSE o.key_column IS NOT NULL END
     GROUP BY 1 HAVING count(DISTINCT route.topic COLLATE "C") > 1
     UNION ALL
     SELECT o.relation, NULL FROM outbox._outboxes o
-    WHERE o.type_column IS NOT NULL AND o.key_column IS NOT NULL AND strpos((s).topic, '{event_type}') > 0
+    WHERE (wanted IS NULL OR o.relation = wanted)
+      AND o.type_column IS NOT NULL AND o.key_column IS NOT NULL AND strpos((s).topic, '{event_type}') > 0
       AND array_to_string((s).event_types, ',') ~ '[*?,]';
 END;
 
--- With `changed`, only of that outbox's table.
-CREATE FUNCTION outbox._note_split_tables(stream_name text, changed regclass DEFAULT NULL) RETURNS void
+CREATE FUNCTION outbox._note_split_tables(s outbox._streams, wanted regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     split record;
 BEGIN
-    FOR split IN
-        SELECT t.* FROM outbox._streams s, outbox._split_tables(s) t
-        WHERE s.name = stream_name AND NOT outbox._has_format_topics(s)
-          AND (changed IS NULL
-               OR t.relation = (SELECT coalesce(source, relation) FROM outbox._outboxes WHERE relation = changed))
-        ORDER BY t.relation::text
-    LOOP
-        RAISE NOTICE 'stream "%" sends the events of % to several topics, with no order among them',
-                     stream_name, split.relation
+    IF outbox._has_format_topics(s) THEN
+        RETURN;
+    END IF;
+    FOR split IN SELECT * FROM outbox._split_tables(s, wanted) t ORDER BY t.relation::text LOOP
+        RAISE NOTICE 'stream "%" sends the events of % to several topics, with no order among them', s.name, split.relation
             USING DETAIL = coalesce('The topics are ' || array_to_string(split.topics, ', ') || '.',
                                     'Each type in its type_column has a topic of its own.'),
                   HINT = 'To keep the events of a key in order, give the stream a topic without {event_type} and {op}.';
     END LOOP;
+END $$;
+
+-- For an outbox that comes after its streams. Those that the caller may not see are left out.
+CREATE FUNCTION outbox._note_splitting_streams(entry outbox._outboxes) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._note_split_tables(s, coalesce(entry.source, entry.relation))
+    FROM outbox._streams s
+    WHERE outbox._may_hold(entry, s.event_types) AND pg_has_role(outbox._caller()::oid, s.owner::oid, 'USAGE')
+    ORDER BY s.name;
 END $$;

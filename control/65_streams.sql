@@ -104,7 +104,7 @@ BEGIN
     END IF;
     IF (settings -> 'event_types', settings -> 'topic') IS DISTINCT FROM (stored -> 'event_types', stored -> 'topic')
        OR settings -> 'format' <> stored -> 'format' THEN
-        PERFORM outbox._note_split_tables(stream_name);
+        PERFORM outbox._note_split_tables(s, NULL) FROM outbox._streams s WHERE name = stream_name;
     END IF;
 END $$;
 

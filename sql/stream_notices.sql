@@ -41,5 +41,10 @@ SELECT outbox.create_stream('s', 'log', '{account.*}');
 CREATE TABLE clicks (id int);
 SELECT outbox.alter_table('own', reset => '{key_column}'), outbox.capture('clicks', 'click.{op}', key_columns => '{}');
 SELECT outbox.alter_stream('s', event_types => '{account.*,click.*}');
+
+-- An outbox that comes after its stream says so too, but not with each later change.
+CREATE TABLE accounts (id int PRIMARY KEY);
+SELECT outbox.capture('accounts', 'account.{op}');
+SELECT outbox.alter_event_type('account.{op}', retention => '1 day');
 ROLLBACK;
 \i sql/include/finish.sql
