@@ -60,8 +60,9 @@ BEGIN
              'error', 'stream_failing', 'cannot start: ' || t.last_error,
              format(E'-- Remove the cause. The stream then starts by itself:\n'
                     'SELECT outbox.wait_for_delivery(%L);', s.name)),
+            -- A catch-up may well take longer, unless something holds it up.
             (t.state IN ('starting', 'catching_up', 'streaming') AND t.lag > max_lag,
-             CASE t.state WHEN 'catching_up' THEN 'warning' ELSE 'error' END, 'stream_lagging',
+             CASE WHEN t.state = 'catching_up' AND t.last_error IS NULL THEN 'warning' ELSE 'error' END, 'stream_lagging',
              concat('is ', date_trunc('second', t.lag), ' behind', ': ' || t.last_error),
              concat(CASE WHEN t.last_error IS NOT NULL THEN E'-- End what it waits for. Then:\n'
                          ELSE E'-- If the lag keeps growing, tune the sink or divide the stream.\n'

@@ -102,7 +102,8 @@ BEGIN
         GROUP BY c.oid, c.relowner
         HAVING bool_or(t.tgqual IS NULL AND NOT t.tgname LIKE '%:truncate');
 
-    -- A subscription applies changes with session_replication_role = replica.
+    -- A subscription applies changes with session_replication_role = replica. One that also fills the outbox brings the
+    -- events with it.
     RETURN QUERY
         SELECT 'error', 'disabled_trigger', c.oid::regclass::text,
                format('a subscription writes to table %s, but its capture triggers do not fire for that', c.oid::regclass),
@@ -112,6 +113,8 @@ BEGIN
         FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
         WHERE starts_with(t.tgname, outbox._trigger_prefix()) AND t.tgenabled = 'O' AND t.tgqual IS NULL
           AND t.tgname <> outbox._keeping_trigger() AND c.oid IN (SELECT srrelid FROM pg_subscription_rel)
+          AND NOT EXISTS (SELECT FROM outbox._outbox_sources s JOIN pg_subscription_rel ON srrelid = s.outbox
+                          WHERE s.source::oid IN (c.oid, pg_partition_root(c.oid)::oid))
         GROUP BY c.oid, c.relowner;
 
     -- A partition gets the trigger from its outbox, and is named only if the outbox's own is in order.
