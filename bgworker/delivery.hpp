@@ -37,7 +37,7 @@ public:
     bool needs_rows() const { return encoder_.format().needs_rows(); }
 
     const Window& window() const { return courier_.window(); }
-    void mark(Checkpoint checkpoint) { courier_.window().mark(checkpoint); }
+    void mark(const Checkpoint& checkpoint) { courier_.window().mark(checkpoint); }
 
     void exchange();
     void wait(worker::Milliseconds timeout);

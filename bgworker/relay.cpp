@@ -93,7 +93,9 @@ Relay::Reading Relay::read_wal() {
             reload();
         }
         wal_->decode();
-        read_ = {record->end, std::max(read_.horizon, record->oldest_running)};
+        read_.lsn = record->end;
+        if (record->oldest_running > read_.horizon)
+            read_ = {record->end, record->oldest_running, record->boundary};
         delivery_.mark(read_);
     }
     if (last_read_ != before)
@@ -171,7 +173,8 @@ void Relay::reload() {
         });
         if (must_catch_up && !requests.value()["is_gaining_types"].flag()) {
             delivery_.phase = RelayState::catching_up;
-            run_job(std::make_unique<TableScan>(plan_catch_up(config_), config_.slot_name, delivery_));
+            run_job(
+                std::make_unique<TableScan>(plan_catch_up(config_, read_to), config_.slot_name, delivery_));
         } else if (requests.value()["has_dead_letters"].flag()) {
             run_job(std::make_unique<Redrive>(config_, delivery_));
         } else if (requests.value()["has_replays"].flag()) {
@@ -256,7 +259,7 @@ void Relay::store_progress() {
             {config_.slot_name, settled_.text(), counters.delivered, counters.filtered,
              counters.dead_lettered, counters.skipped});
         if (confirmed_.horizon > stored_horizon_)
-            coverage_.store_horizon(confirmed_.horizon);
+            coverage_.store_horizon(confirmed_.horizon, confirmed_.boundary.get());
     });
     stored_horizon_ = confirmed_.horizon;
 }

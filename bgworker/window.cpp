@@ -119,7 +119,7 @@ void Window::compact() {
     marks_ = std::move(marks);
 }
 
-void Window::mark(Checkpoint checkpoint) {
+void Window::mark(const Checkpoint& checkpoint) {
     if (has_gap_)
         return;
     if (entries_.empty())

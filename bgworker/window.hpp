@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <string>
 
 #include "bgworker/settled.hpp"
@@ -23,6 +24,8 @@ enum class Origin : std::uint8_t {
 struct Checkpoint {
     std::uint64_t lsn = 0;
     std::uint64_t horizon = 0; // every transaction with a lower id is delivered
+    std::shared_ptr<const std::string> boundary =
+        nullptr; // of that horizon: so is all that committed before it
 };
 
 // The messages that the sender has not answered yet, in the order they were made.
@@ -84,7 +87,7 @@ public:
     }
     void answer(std::uint64_t number);
 
-    void mark(Checkpoint checkpoint);
+    void mark(const Checkpoint& checkpoint);
     // The last checkpoint with nothing unanswered before it.
     Checkpoint settled() const { return settled_; }
 
