@@ -180,6 +180,13 @@ def test_rows_with_only_a_date_are_sent_once_their_day_is_over(db, file):
     assert db.column("SELECT rows FROM outbox.publisher_runs ORDER BY number") == [0, 4]
 
 
+def test_metadata_may_have_the_name_of_a_label(db, file):
+    labels = {"description": "label", "objectGroup": "shop", "additionalMetadata": {"description": "mine"}}
+    file.apply(instance(labels))
+    headers = db.column("SELECT headers FROM outbox.preview_publisher(%s, '2026-01-01 00:00Z')", [NAME])
+    assert headers == [{"description": "mine", "objectGroup": "shop"}] * 4
+
+
 def test_the_users_text_stays_text(db, file):
     odd = "a'b\"; --\\ $1"
     column = '"' + odd.replace('"', '""') + '"'

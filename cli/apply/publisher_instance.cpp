@@ -82,7 +82,7 @@ void read_headers(const Node& settings, BusinessObject& object) {
                           "Rename this one.");
     };
     for (const char* name : {"description", "objectGroup"})
-        if (settings[name].text())
+        if (settings[name].text() && !settings["additionalMetadata"].has(name))
             add(settings[name]);
     for (const Node& header : settings["additionalMetadata"].members())
         add(header);
