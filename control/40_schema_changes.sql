@@ -263,8 +263,9 @@ BEGIN
         -- A new partition does not inherit this, and CREATE TABLE has no way to say it.
         IF created AND entry.cdc THEN
             PERFORM outbox._give_identity(entry, changed);
-        ELSIF created AND 'delete' = ANY (entry.operations)
-           AND (SELECT relkind FROM pg_class WHERE oid = changed) = 'r' THEN
+        ELSIF created AND (SELECT relkind FROM pg_class WHERE oid = changed) = 'r'
+           AND ('delete' = ANY (entry.operations) OR 'update' = ANY (entry.operations)
+                AND (SELECT relreplident FROM pg_class WHERE oid = entry.relation) = 'f') THEN
             PERFORM outbox._run_as(outbox._owner(changed), format('ALTER TABLE %s REPLICA IDENTITY FULL', changed));
         END IF;
         PERFORM outbox._check_outbox(entry);

@@ -214,6 +214,34 @@ def test_an_outbox_of_the_same_type_that_appears_later_is_not_sent(db, file):
     assert file.apply(text.replace("pallets", "crates")) == "No changes.\n"
 
 
+def test_an_update_that_leaves_a_large_payload_as_it_is_is_sent(db, file):
+    db.execute("""
+        CREATE TABLE jobs (id int, state text, payload json) PARTITION BY LIST (id);
+        ALTER TABLE jobs ALTER payload SET STORAGE EXTERNAL;
+        CREATE TABLE jobs1 PARTITION OF jobs FOR VALUES IN (1)""")
+    text = entry(db, {"jobs": "e"})
+    file.apply(text)
+    db.wait_for_delivery("app")
+    db.execute("""
+        CREATE TABLE jobs2 PARTITION OF jobs FOR VALUES IN (2);
+        INSERT INTO jobs SELECT generate_series(1, 2), 'new', to_json(repeat('x', 5000));
+        UPDATE jobs SET state = 'done'""")
+    assert delivered(file, "app") == [("e", "x" * 5000)] * 4
+    assert file.apply(text) == "No changes.\n"
+    db.execute("ALTER TABLE jobs1 REPLICA IDENTITY DEFAULT")
+    assert "  ~ table public.jobs\n      replica identity: full\n" in file.apply(text)
+
+
+def test_a_table_with_a_column_list_in_a_publication_can_still_be_updated(db, file):
+    db.execute("""
+        CREATE TABLE jobs (id int PRIMARY KEY, payload json);
+        CREATE PUBLICATION ids FOR TABLE jobs (id)""")
+    file.apply(entry(db, {"jobs": "e"}))
+    db.wait_for_delivery("app")
+    db.execute("INSERT INTO jobs VALUES (1, '1'); UPDATE jobs SET payload = '2'")
+    assert delivered(file, "app") == [("e", 1), ("e", 2)]
+
+
 def test_prune_removes_only_what_this_source_made(db, file, sample, folder):
     db.execute("CREATE TABLE mine (id int, payload json); CREATE TABLE theirs (LIKE mine)")
     call(db, "register_table", "mine", "mine", key_column="id")

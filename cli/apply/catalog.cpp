@@ -133,6 +133,21 @@ void drop(Connection& connection, const Object& object) {
     call(connection, functions_of(object.kind).drop, object, {});
 }
 
+// A publication that lists columns would refuse the updates of such a table, so there it is left alone.
+bool give_full_identity(Connection& connection, const std::string& table) {
+    const std::vector<std::string> members = first_column(connection.query(R"(
+        WITH family AS (SELECT $1::regclass AS member UNION SELECT relid FROM pg_partition_tree($1::regclass))
+        SELECT member FROM family JOIN pg_class ON oid = member
+        WHERE relkind IN ('r', 'p') AND relreplident <> 'f'
+          AND NOT EXISTS (SELECT FROM pg_publication_rel JOIN family ON prrelid = member
+                          WHERE prattrs IS NOT NULL)
+        ORDER BY member <> $1::regclass, member)",
+                                                                           {table}));
+    for (const std::string& member : members)
+        connection.query("ALTER TABLE " + member + " REPLICA IDENTITY FULL");
+    return !members.empty();
+}
+
 UsersSearchPath::UsersSearchPath(Connection& connection) : connection_(connection) {
     connection.query("SELECT set_config('search_path', $1, true)", {connection.users_search_path()});
 }

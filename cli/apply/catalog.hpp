@@ -23,6 +23,8 @@ std::optional<std::string> source_of(Connection& connection, const Object& objec
 void create(Connection& connection, const Object& object, const Settings& settings);
 void alter(Connection& connection, const Object& object, const Settings& changes);
 void drop(Connection& connection, const Object& object);
+// Sets REPLICA IDENTITY FULL on a table and its partitions. False if that changes nothing.
+bool give_full_identity(Connection& connection, const std::string& table);
 
 // Until the end of the scope, names in a user's query mean what they would in that user's psql.
 class UsersSearchPath {

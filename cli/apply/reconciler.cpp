@@ -150,9 +150,33 @@ void Reconciler::prune(const Plan& plan, bool is_chosen) {
 }
 
 void Reconciler::reconcile(const Declaration& declared) {
-    if (std::optional<Settings> stored = stored_settings(connection_, declared.object))
-        return update(declared, std::move(*stored));
+    std::optional<Settings> stored = stored_settings(connection_, declared.object);
+    // First, because its lock is the strongest: raising a lock could deadlock with the application.
+    const bool has_new_identity =
+        needs_full_identity(declared.object, stored) && give_full_identity(connection_, declared.object.name);
+    const int changes_before = changes_;
+    if (stored)
+        update(declared, std::move(*stored));
+    else
+        add(declared);
+    if (!has_new_identity)
+        return;
+    if (changes_ == changes_before)
+        report_object('~', declared.object);
+    report_setting("replica identity", "", "full");
+}
 
+// A manifest makes updates events, and the WAL otherwise lacks a large payload that one leaves as it is.
+bool Reconciler::needs_full_identity(const Object& object, const std::optional<Settings>& stored) {
+    if (object.kind != Kind::table)
+        return false;
+    if (!stored)
+        return true;
+    const bool sends_updates = stored->at("operations").find("update") != std::string::npos;
+    return sends_updates && stored->at("cdc") != "true" && source_of(connection_, object).has_value();
+}
+
+void Reconciler::add(const Declaration& declared) {
     Settings settings = declared.settings;
     settings.insert(declared.initial.begin(), declared.initial.end());
     create(connection_, declared.object, settings);

@@ -26,6 +26,8 @@ private:
     void warn_of_plain_copies(const Declaration& stream);
     void prune(const Plan& plan, bool is_chosen);
     void reconcile(const Declaration& declared);
+    bool needs_full_identity(const Object& object, const std::optional<Settings>& stored);
+    void add(const Declaration& declared);
     void update(const Declaration& declared, Settings stored);
     void refuse_to_strand_streams(const Declaration& table);
     void record_source(const Declaration& declared);
