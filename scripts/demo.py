@@ -93,7 +93,7 @@ def demonstrate(db: Database, sink: str, destination: Destination) -> None:
         "CREATE EXTENSION pg_outbox",
         f"SELECT outbox.capture('orders', '{EVENT_TYPE}')",
         f"SELECT outbox.create_sink('bus', '{sink}', '{json.dumps(destination.options)}')",
-        "SELECT outbox.create_stream('orders', 'bus', '{order.*}')",
+        f"SELECT outbox.create_stream('orders', 'bus', '{{{EVENT_TYPE}}}')",
     )
     db.wait_for_state("orders", "streaming")
 

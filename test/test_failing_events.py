@@ -170,6 +170,25 @@ def test_a_held_keys_backlog_does_not_fill_the_window(db, receiver, remedy):
     assert numbers_of(receiver, "held") == ([] if remedy == "skip" else [None]) + everything
 
 
+def test_a_truncate_waits_only_for_the_events_of_its_table(db, receiver):
+    db.execute("CREATE TABLE t (id text PRIMARY KEY)")
+    call(db, "register_cdc", "t", "t")
+    fail_on_poison(receiver, Reply(500))
+    start(db, "http", {"url": receiver.url}, topic="all")
+    poison = emit(db, {"poison": 1})
+    db.execute("INSERT INTO t VALUES ('first'); TRUNCATE t; INSERT INTO t VALUES ('second')")
+    await_status(db, delivered=3, blocked_event_id=poison)
+
+    # This row has the key whose events are by then left in the WAL.
+    emit_bulky(db, "a", "'held'::text", "a")
+    db.execute("INSERT INTO t VALUES ('held'); INSERT INTO t VALUES ('third'); TRUNCATE t")
+    await_status(db, delivered=204)
+    receiver.rule = None
+    db.wait_for_delivery("s", 60)
+    changes = [event["data"].get("id") for event in accepted(receiver) if event["type"] == "t"]
+    assert changes == ["first", None, "second", "third", "held", None]
+
+
 def test_a_missing_topics_backlog_does_not_fill_the_window(db, receiver):
     receiver.rule = lambda request: Reply(404) if request.path == "/b" else None
     start(db, "http", {"url": receiver.url + "/{topic}"})

@@ -11,8 +11,6 @@ import signal
 import socket
 import subprocess
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import cached_property
 
 import pytest
 from confluent_kafka import KafkaError
@@ -69,6 +67,7 @@ WAYS = [
     ("unwritable_file", "stream_retrying", "No such file"),
     ("hung_sender", "stream_retrying", SILENT),
     ("hung_relay", "stream_lagging", "behind"),
+    ("locked_catch_up", "stream_lagging", "lock"),
     ("failing_filter", "events_skipped", "filter"),
     ("one_type_of_two", "events_skipped", "422"),
     ("paused", "stream_paused", "have waited"),
@@ -114,27 +113,18 @@ def status(cluster, *arguments):
     )
 
 
-@dataclass
 class Views:
     """What each of the four shows to a role that has only pg_monitor."""
 
-    cluster: Cluster
-    diagnosis: list
-    monitor: Monitor
-
-    @cached_property
-    def printed(self):
-        return status(self.cluster)
-
-    @cached_property
-    def health(self):
-        code, body = self.monitor.request("/health")
-        return code, json.loads(body)["problems"]
-
-    @cached_property
-    def page(self):
+    def __init__(self, cluster, diagnosis):
         require("Chromium", not find_chromium() and "it is not on the PATH")
-        return text_of_page(browse(self.monitor.url))
+        self.diagnosis = diagnosis
+        self.printed = status(cluster)
+        with Monitor(*watching(cluster), interval=60) as monitor:
+            code, body = monitor.request("/health")
+            self.health = code, json.loads(body)["problems"]
+            self.streams = monitor.state()["streams"]
+            self.page = text_of_page(browse(monitor.url))
 
     def assert_all_show(self, name, problem, pattern, severity="error"):
         row = find(self.diagnosis, name, problem, pattern, severity)
@@ -147,7 +137,7 @@ class Views:
         assert re.search(severity + opening, self.page) and "Healthy" not in self.page
 
 
-def look(db, stack, expected, timeout=40):
+def look(db, expected, timeout=40):
     """Waits until all that is expected shows. What does not is left for its test to report."""
     watcher = db.connect("watcher")
     diagnosis = []
@@ -160,7 +150,7 @@ def look(db, stack, expected, timeout=40):
         wait_until(shows_all, timeout)
     except AssertionError:
         print(diagnosis)
-    return Views(db.cluster, diagnosis, stack.enter_context(Monitor(*watching(db.cluster), interval=60)))
+    return Views(db.cluster, diagnosis)
 
 
 class Sinks:
@@ -244,7 +234,7 @@ def declare_streams(db, sinks, folder):
     for name in ("one_type_of_two", "stray_bad_event"):
         stream(name, "http", sinks.http("picky"), on_error="skip")
     call(db, "create_event_type", "one_type_of_two.other")
-    for name in ("hung_sender", "hung_relay", "paused", "mistyped", "tables"):
+    for name in ("hung_sender", "hung_relay", "locked_catch_up", "paused", "mistyped", "tables"):
         stream(name)
     call(db, "create_sink", "idle", "file", {"path": str(folder / "idle")})
     call(db, "create_stream", "paused_and_idle", "idle", ["mistyped"])
@@ -259,6 +249,7 @@ def declare_tables(db):
     for table in (
         "disabled",
         "subscribed",
+        "copied",
         "keyless",
         "failing_backfill",
         "locked_backfill",
@@ -269,17 +260,19 @@ def declare_tables(db):
     db.execute("CREATE TABLE busy ()")
 
 
-def subscribe(db, table):
-    """To a table in another database. Nothing needs to flow, so there is no slot and no worker."""
+def subscribe(db, *tables):
+    """To tables in another database. Nothing needs to flow, so there is no slot and no worker."""
     with db.cluster.database() as source:
-        source.execute(f"CREATE TABLE {table} (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE {table}")
+        for table in tables:
+            source.execute(f"CREATE TABLE {table} ()")
+        source.execute(f"CREATE PUBLICATION p FOR TABLE {', '.join(tables)}")
         options = "enabled = false, create_slot = false, slot_name = NONE, copy_data = false"
         dsn = source.dsn.replace("'", "''")
         db.execute(f"CREATE SUBSCRIPTION s CONNECTION '{dsn}' PUBLICATION p WITH ({options})")
 
 
 def break_streams(db, stack):
-    for name in ("paused", "paused_and_idle", "lost_slot"):
+    for name in ("paused", "paused_and_idle", "lost_slot", "locked_catch_up"):
         call(db, "pause_stream", name)
         wait_until(lambda: db.status(name)["relay_pid"] is None)  # noqa: B023
     db.execute("SELECT pg_drop_replication_slot(%s)", [db.status("lost_slot")["slot_name"]])
@@ -289,6 +282,9 @@ def break_streams(db, stack):
     wait_until(
         lambda: "ends at" in db.status("lost_slot")["last_error"], explain=lambda: db.status("lost_slot")
     )
+    call(db, "create_event_type", "late")
+    emit_numbers(db, "late", 1, 1)
+    call(db, "alter_stream", "locked_catch_up", event_types=["locked_catch_up", "late"])
     call(db, "alter_stream", "mistyped", event_types=["odrer.*"])
     call(db, "revoke_sink", "revoked_sink", "revoked_sink")
     db.execute("DROP OWNED BY dropped_owner; DROP ROLE dropped_owner")
@@ -303,21 +299,15 @@ def break_streams(db, stack):
         db.wait_for_delivery(name)
         pid = db.status(name)[process]
         os.kill(pid, signal.SIGSTOP)
-        stack.callback(thaw, pid)
+        stack.callback(os.kill, pid, signal.SIGCONT)
     db.execute("""
         SELECT outbox.emit(name, '{"n": 1}', key => 1) FROM outbox.streams
         WHERE name NOT IN ('mistyped', 'paused_and_idle', 'one_type_of_two')""")
 
 
-def thaw(pid):
-    """A sender that has been silent for long is replaced."""
-    if os.path.exists(f"/proc/{pid}"):
-        os.kill(pid, signal.SIGCONT)
-
-
 def break_tables_and_jobs(db):
     db.execute("ALTER TABLE disabled DISABLE TRIGGER ALL; ALTER TABLE keyless REPLICA IDENTITY NOTHING")
-    subscribe(db, "subscribed")
+    subscribe(db, "subscribed", "copied", "copied_tables_copied_outbox")
     call(db, "create_event_type", "uncovered")
 
     def publisher(name, payload, start="2020-01-01", tail=""):
@@ -334,7 +324,8 @@ def break_tables_and_jobs(db):
         call(db, "pause_backfill", "paused_backfill", "tables.paused_backfill")
         publisher("locked_publisher", "1", tail="FROM busy")
         call(db, "pause_publisher", "locked_publisher")
-    locker.execute("BEGIN; LOCK busy; SELECT FROM locked_backfill FOR UPDATE")
+    locker.execute("BEGIN; LOCK busy, late_outbox; SELECT FROM locked_backfill FOR UPDATE")
+    call(db, "resume_stream", "locked_catch_up")
     call(db, "resume_publisher", "locked_publisher")
     call(db, "backfill", "locked_backfill", "tables.locked_backfill")
     publisher("held_publisher", "1", db.value("SELECT now()::text"))
@@ -344,10 +335,11 @@ def break_tables_and_jobs(db):
 def views():
     folder = machine.server_folder()
     settings = {"max_worker_processes": 80, "max_replication_slots": 80, "max_slot_wal_keep_size": "1GB"}
+    settings |= {"outbox.publisher_interval": "200ms", "outbox.sender_timeout": "10min"}
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder)
         sinks = Sinks(stack)
-        cluster = stack.enter_context(Cluster(settings | {"outbox.publisher_interval": "200ms"}))
+        cluster = stack.enter_context(Cluster(settings))
         db = stack.enter_context(cluster.create_database())
         db.execute("CREATE ROLE watcher LOGIN IN ROLE pg_monitor")
         with db.connection.transaction():
@@ -357,7 +349,7 @@ def views():
             db.wait_for_delivery(name, 90)
         break_streams(db, stack)
         break_tables_and_jobs(db)
-        yield look(db, stack, WAYS + [(*each, "warning") for each in WARNINGS])
+        return look(db, WAYS + [(*each, "warning") for each in WARNINGS])
 
 
 @pytest.mark.parametrize(("name", "problem", "pattern"), WAYS, ids=[way[0] for way in WAYS])
@@ -370,8 +362,12 @@ def test_what_holds_up_no_event_is_a_warning(views, name, problem, pattern):
     views.assert_all_show(name, problem, pattern, "warning")
 
 
+def test_a_subscriber_that_gets_the_outbox_too_needs_no_trigger(views):
+    assert [row for row in views.diagnosis if row["object"] == "public.copied"] == []
+
+
 def test_only_streams_without_an_error_count_as_flowing(views):
-    streams = views.monitor.state()["streams"]
+    streams = views.streams
     assert sorted(stream["stream"] for stream in streams if stream["flowing"]) == sorted(FLOWING)
     assert f"Streams flowing{len(FLOWING)} of {len(streams)}" in views.page
     assert "mistypedstreamingnot flowing" in views.page and "http.skipstreamingnot flowing" in views.page
@@ -385,11 +381,10 @@ def test_a_server_that_lets_no_stream_run(make_cluster, folder):
     FileStream(db, folder)
 
     def assert_shown(*expected):
-        with ExitStack() as stack:
-            seen = look(db, stack, expected)
-            for each in expected:
-                seen.assert_all_show(*each)
-            assert "Streams flowing0 of 1" in seen.page
+        seen = look(db, expected)
+        for each in expected:
+            seen.assert_all_show(*each)
+        assert "Streams flowing0 of 1" in seen.page
 
     assert_shown(
         ("max_replication_slots", "too_few_slots", "is 0"),
