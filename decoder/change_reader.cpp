@@ -3,7 +3,6 @@
 #include "common/error.hpp"
 #include "common/json_text.hpp"
 #include "common/text.hpp"
-#include "decoder/column_shape.hpp"
 
 extern "C" {
 #include "utils/lsyscache.h"
@@ -237,14 +236,6 @@ const StoredEvent& ChangeReader::read_truncate(const OutboxRow& row, Relation pa
     for (const Oid& leaf : emptied)
         headers_.append((&leaf == emptied.data() ? "\"" : ",\"") + std::to_string(leaf) + '"');
     headers_.append(']');
-    if (event_.change != nullptr) {
-        try {
-            partition_shape_ = shape_for_truncate(change_.shape, payload_.view());
-            change_.shape = partition_shape_;
-        } catch (const BadEvent& problem) {
-            defect_ = problem.what();
-        }
-    }
     return finish(row);
 }
 

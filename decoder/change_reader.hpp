@@ -45,7 +45,6 @@ private:
     StoredEvent event_;
     RowChange change_;
     std::string defect_;
-    std::string partition_shape_;
     Buffer id_, new_key_text_, old_key_text_, headers_, payload_, exact_, old_values_, old_exact_;
 };
 

@@ -3,7 +3,6 @@
 #include "common/error.hpp"
 #include "common/json_text.hpp"
 #include "pg/datum.hpp"
-#include "pg/encoding.hpp"
 #include "pg/time.hpp"
 
 extern "C" {
@@ -20,29 +19,7 @@ bool is_text(Oid type) {
     return type == TEXTOID || type == VARCHAROID || type == BPCHAROID;
 }
 
-std::string_view member_of(std::string_view object, std::string_view quoted_name) {
-    if (!json::is_object(object))
-        return {};
-    json::Members members(object);
-    while (const std::optional<json::Member> member = members.next())
-        if (member->name == quoted_name)
-            return member->value;
-    return {};
-}
-
 } // namespace
-
-std::string shape_for_truncate(std::string_view shape, std::string_view payload) {
-    const std::string partition = pg::utf8_copy(member_of(payload, R"("partition")"));
-    const std::string_view schema = member_of(partition, R"("schema")");
-    const std::string_view table = member_of(partition, R"("table")");
-    RowShape named = RowShape::parse(shape);
-    if (schema.starts_with('"') && table.starts_with('"')) {
-        named.schema = json::unescaped(schema);
-        named.table = json::unescaped(table);
-    }
-    return named.bytes();
-}
 
 RowChange OutboxRow::context() const {
     if (wal != nullptr)
@@ -202,10 +179,6 @@ void RowReader::describe(const OutboxRow& row) {
         change_.commit_time = event_.time;
     if (layout.is_captured) {
         change_.key = event_.key;
-        if (event_.op == Op::truncate) {
-            partition_shape_ = shape_for_truncate(layout.shape, event_.payload);
-            change_.shape = partition_shape_;
-        }
         if (has(table.payload_before))
             if (const auto before = pg::varlena_bytes(row_.values[table.payload_before->index]);
                 json::is_object(before))

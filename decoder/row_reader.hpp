@@ -23,10 +23,6 @@ struct OutboxRow {
     RowChange context() const;
 };
 
-// The shape under the name of the partition that a truncate's payload names, if any. Under the table's own
-// name, a consumer of the debezium format would empty its whole copy.
-std::string shape_for_truncate(std::string_view shape, std::string_view payload);
-
 class RowReader {
 public:
     // The result lasts until the next call, and views the row and the current memory context.
@@ -52,7 +48,6 @@ private:
     // For a table with a layout.
     std::unique_ptr<DeformedRow> old_row_;
     RowChange change_;
-    std::string partition_shape_;
     Buffer values_, exact_, old_values_, old_exact_, row_key_;
 };
 
