@@ -115,6 +115,7 @@ TableScan::Pass TableScan::run_pass(std::span<ScanLeaf> group) {
     });
     if (got_locks)
         return pass;
+    delivery_.hold_up = "waiting for a lock on one of its outboxes";
     delivery_.wait(lock_check_interval);
     return Pass::unfinished;
 }
