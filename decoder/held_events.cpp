@@ -77,6 +77,8 @@ void HeldEvents::clear() {
     if (is_empty() && definitions_.empty() && eras_.empty())
         return;
     spool_.clear();
+    shapes_.clear();
+    followed_.clear();
     eras_.clear();
     definitions_.clear();
     needs_arranging_ = false;
@@ -96,6 +98,12 @@ void HeldEvents::note_truncate(const OutboxTable& table) {
     ++eras_[table.outbox];
 }
 
+bool HeldEvents::follows(const OutboxTable& table, RowStep step) {
+    if (step.before == 0)
+        followed_.insert(scope_of(table));
+    return followed_.contains(scope_of(table));
+}
+
 void HeldEvents::add(const StoredEvent& event) {
     append(event, {});
 }
@@ -111,7 +119,16 @@ void HeldEvents::add(const StoredEvent& event, const OutboxTable& table, RowStep
 }
 
 void HeldEvents::append(const StoredEvent& event, Head head) {
-    const auto write_record = [&](const StoredEvent& written, std::string_view defect) {
+    StoredEvent written = event;
+    RowChange change;
+    if (event.change != nullptr) {
+        change = *event.change;
+        const std::string_view shape = std::exchange(change.shape, {});
+        const auto known = shapes_.find(shape);
+        head.shape = known != shapes_.end() ? &*known : &*shapes_.emplace(shape).first;
+        written.change = &change;
+    }
+    const auto write_record = [&](std::string_view defect) {
         record_.clear();
         record_.room(sizeof head);
         record_.advance(sizeof head);
@@ -119,18 +136,17 @@ void HeldEvents::append(const StoredEvent& event, Head head) {
         fields::put(record_, defect);
     };
     try {
-        write_record(event, event.defect);
+        write_record(event.defect);
     } catch (const BadEvent& too_large) {
-        StoredEvent bare = event;
-        bare.change = nullptr;
-        bare.headers = bare.payload = {};
-        bare.payload_is_checked = false;
-        write_record(bare, too_large.what());
+        written.change = nullptr;
+        written.headers = written.payload = {};
+        written.payload_is_checked = false;
+        write_record(too_large.what());
     }
     head.source = spool_.size();
     head.length = record_.size() - sizeof head;
     head.position = event.position;
-    head.change_lsn = event.change != nullptr ? event.change->lsn : 0;
+    head.change_lsn = change.lsn;
     std::memcpy(record_.data(), &head, sizeof head);
     spool_.append(record_.view());
 }
@@ -195,16 +211,18 @@ const StoredEvent* HeldEvents::next() {
         next_ += sizeof place + place.length;
         if (place.source == nothing)
             continue;
-        const std::uint64_t length = place.source == offset ? place.length : head_at(place.source).length;
+        const Head source = place.source == offset ? place : head_at(place.source);
         record_.clear();
-        spool_.read(place.source + sizeof place, record_.room(length), length);
-        record_.advance(length);
+        spool_.read(place.source + sizeof place, record_.room(source.length), source.length);
+        record_.advance(source.length);
 
         fields::Reader in(record_.view());
         read(in, event_, change_);
         event_.defect = in.text();
         event_.position = place.position;
         change_.lsn = place.change_lsn;
+        if (source.shape != nullptr)
+            change_.shape = *source.shape;
         return &event_;
     }
     return nullptr;

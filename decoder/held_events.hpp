@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "decoder/key_visits.hpp"
 #include "decoder/outbox_table.hpp"
@@ -21,8 +23,11 @@ public:
     void note_definition(const OutboxTable& table);
     void note_truncate(const OutboxTable& table);
 
+    // Whether a row has arrived in this table by now. From then on its events are added with their steps.
+    // Other tables have no say in that, so the order is the same whichever of them a consumer takes.
+    bool follows(const OutboxTable& table, RowStep step);
+
     void add(const StoredEvent& event);
-    // For a table whose key can be shared.
     void add(const StoredEvent& event, const OutboxTable& table, RowStep step);
 
     // Inside a transaction, after the last add(). It can take long, and calls `on_progress` meanwhile.
@@ -37,6 +42,7 @@ private:
         std::uint64_t length = 0;
         Position position;
         std::uint64_t change_lsn = 0;
+        const std::string* shape = nullptr; // in shapes_
         std::uint64_t key = 0; // a hash of it, its table and its era; 0 for an event that keeps its place
         RowStep step;
         bool has_constraint = false;
@@ -48,6 +54,8 @@ private:
     void arrange_key(std::span<const std::uint64_t> offsets, std::span<const RowStep> steps);
 
     Spool spool_;
+    std::set<std::string, std::less<>> shapes_; // one is often larger than the rest of its event
+    std::unordered_set<Oid> followed_;
     // Rows cannot be followed through a truncate or a change of definition. Neither is allowed while a
     // uniqueness check is pending, so each starts a new era, whose keys are arranged by themselves.
     std::unordered_map<Oid, std::uint64_t> eras_;

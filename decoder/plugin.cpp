@@ -140,7 +140,7 @@ public:
     // Says whether the transaction had events.
     bool commit(const ReorderBufferTXN& transaction) {
         if (!held_.is_empty()) [[unlikely]]
-            release_held_events();
+            release_held_events(transaction);
         if (ordinal_ > 0)
             place_.previous_commit = transaction.end_lsn;
         return ordinal_ > 0;
@@ -200,7 +200,7 @@ private:
 
     void hand_over_change(const StoredEvent& event, const OutboxTable& table) {
         const std::optional<RowStep>& step = changes().step();
-        if (step && (step->before == 0 || !held_.is_empty()))
+        if (step && held_.follows(table, *step))
             held_.add(event, table, *step);
         else if (consumer_.wants(event.position))
             hand_over(event);
@@ -213,20 +213,25 @@ private:
             held_.add(event);
     }
 
-    void release_held_events() {
-        held_.arrange([&] { keep_client_alive(); });
-        while (const StoredEvent* event = held_.next()) {
+    void release_held_events(const ReorderBufferTXN& transaction) {
+        // A client confirms the position of the last message it has. At the commit's end, which the server
+        // has set by now, that would give up the rest of these.
+        context_->write_location = transaction.final_lsn;
+        const auto note_progress = [&] {
+            pg::call([] { CHECK_FOR_INTERRUPTS(); });
             keep_client_alive();
+        };
+        held_.arrange(note_progress);
+        while (const StoredEvent* event = held_.next()) {
+            note_progress();
             if (consumer_.wants(event->position)) {
                 const pg::Scratch scratch(memory_);
                 consumer_.consume(*event);
             }
-            pg::call([&] {
-                CHECK_FOR_INTERRUPTS();
-                pass({});
-            });
+            pg::call([&] { pass({}); });
         }
         held_.clear();
+        context_->write_location = transaction.end_lsn;
     }
 
     ChangeReader& changes() {

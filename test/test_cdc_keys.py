@@ -69,6 +69,18 @@ def test_only_the_events_of_a_shared_key_trade_places(db):
     assert positions == sorted(positions)
 
 
+def test_a_client_that_confirms_part_of_a_shift_gets_the_rest(db):
+    slot = register(db, f"(id int PRIMARY KEY DEFERRABLE); {FULL}")
+    db.execute("INSERT INTO t VALUES (1), (2); UPDATE t SET id = id + 1")
+    events = slot.events()
+    db.execute(
+        "SELECT pg_replication_slot_advance(%(slot)s, max(lsn))"
+        " FROM pg_logical_slot_peek_changes(%(slot)s, NULL, NULL)",
+        {"slot": db.name},
+    )
+    assert events and slot.events() == events
+
+
 def test_a_row_that_only_visits_a_key_leaves_its_owner_alone(db):
     slot = register(db, f"(id int PRIMARY KEY INITIALLY DEFERRED, name text); {FULL}")
     db.execute("INSERT INTO t VALUES (1, 'owner')")
