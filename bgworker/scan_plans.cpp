@@ -21,15 +21,23 @@ bool may_be_before(const pg::Boundary& boundary, Oid file_then, const Candidate&
            boundary.written_before(row, candidate.next_xid);
 }
 
+KeyCheck key_check_of(const Candidate& candidate) {
+    return candidate.table.layout ? candidate.table.layout->key_check : KeyCheck::at_once;
+}
+
+// A row that takes the place of one with the same values may give no event: see decoder/key_visits.hpp.
+bool may_arrive_unseen(const Candidate& candidate) {
+    return key_check_of(candidate) == KeyCheck::deferrable;
+}
+
 // A row of a CDC table that has changed since the boundary is left to the WAL, or its snapshot would be
 // followed by older versions. It is only sent if the WAL may not have all of it.
 bool needs_snapshot(const pg::Boundary& boundary, Oid file_then, const Candidate& candidate) {
-    // A row that takes the place of one with the same values may give no event: see decoder/key_visits.hpp.
-    const KeyCheck key_check = candidate.table.layout ? candidate.table.layout->key_check : KeyCheck::at_once;
-    if (key_check == KeyCheck::deferrable)
+    if (may_arrive_unseen(candidate))
         return true;
     // Today's replica identity says nothing of the one that an update was logged under.
-    const bool is_wholly_logged = key_check == KeyCheck::at_once && candidate.table.publishes(Op::update) &&
+    const bool is_wholly_logged = key_check_of(candidate) == KeyCheck::at_once &&
+                                  candidate.table.publishes(Op::update) &&
                                   !HeapTupleHasExternal(candidate.tuple);
     if (!is_wholly_logged || candidate.relation->rd_rel->relfilenode != file_then)
         return may_be_before(boundary, file_then, candidate);
@@ -72,7 +80,7 @@ struct Since {
 
     bool operator()(const Candidate& candidate) const {
         // Later rows have yet to be sent for the first time, and would never let a busy replay end.
-        if (!may_be_before(requested_at, file, candidate))
+        if (!may_be_before(requested_at, file, candidate) && !may_arrive_unseen(candidate))
             return false;
         bool is_null = true;
         const std::optional<OutboxColumn>& column = candidate.table.time;

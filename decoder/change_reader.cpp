@@ -5,6 +5,7 @@
 #include "common/text.hpp"
 
 extern "C" {
+#include "common/hashfn.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 }
@@ -209,12 +210,16 @@ const StoredEvent& ChangeReader::read_snapshot(const OutboxRow& row, std::string
                                                SnapshotMark mark) {
     start(row, Op::snapshot);
     change_.snapshot = mark;
-    write_uuid(id_, uuid_v5(snapshot_namespace, version));
     guarded(row, new_row_, [&](const RowLayout& layout) {
         change_.key = new_key_;
         write_payload(layout, new_row_);
         name_partition(row.table);
     });
+    // DDL can change what a row holds and leave its version. Whoever drops duplicates must not drop that.
+    const std::uint64_t content =
+        hash_bytes_extended(reinterpret_cast<const unsigned char*>(payload_.data()),
+                            static_cast<int>(std::min<std::size_t>(payload_.size(), PG_INT32_MAX)), 0);
+    write_uuid(id_, uuid_v5(snapshot_namespace, std::string(version) + std::to_string(content)));
     return finish(row);
 }
 

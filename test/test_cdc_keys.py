@@ -112,14 +112,29 @@ def test_a_stream_sends_a_shift_that_outgrows_memory_among_bad_events(db, folder
     assert db.value("SELECT count(*) FROM outbox.dead_letters") == 600
 
 
-def test_a_snapshot_has_the_rows_that_replaced_their_likes(db, folder):
-    db.execute(f"CREATE TABLE t (id int PRIMARY KEY DEFERRABLE); {FULL}; INSERT INTO t VALUES (1), (2), (3)")
-    stream = FileStream(db, folder).start()
+@pytest.mark.parametrize("is_replay", [False, True])
+def test_a_snapshot_has_the_rows_that_replaced_their_likes(db, folder, is_replay):
+    db.execute(f"CREATE TABLE t (id int PRIMARY KEY INITIALLY DEFERRED); {FULL}")
+    db.execute("INSERT INTO t VALUES (1), (2), (3)")
+    stream = FileStream(db, folder, start="latest" if is_replay else "initial").start()
     stream.pause()
     call(db, "register_cdc", "t", "t")
+    if is_replay:
+        call(db, "replay", "s", "-infinity")
     db.execute("UPDATE t SET id = id + 1")
+    db.execute("INSERT INTO t VALUES (3); DELETE FROM t WHERE ctid = (SELECT min(ctid) FROM t WHERE id = 3)")
     stream.resume()
     assert mirrored(stream.events()) == table(db)
+
+
+def test_a_snapshot_with_other_values_has_another_id(db, folder):
+    db.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    call(db, "register_cdc", "t", "t")
+    stream = FileStream(db, folder).start()
+    db.execute("ALTER TABLE t ADD n int DEFAULT 5")
+    call(db, "replay", "s", "-infinity")
+    first, again = stream.events()
+    assert again["data"] == {"id": 1, "n": 5} and again["id"] != first["id"]
 
 
 def test_a_new_key_brings_the_row_s_large_values(db):
@@ -136,9 +151,12 @@ def test_a_new_key_brings_the_row_s_large_values(db):
     db.execute("VACUUM t")
     assert mirrored(slot.events()) == table(db)
 
-    for rewrite in ("VACUUM FULL t", "DROP TABLE t"):
-        db.execute(rewrite)
-        assert json.loads(slot.events()[3]["unchanged"]) == ["big", "packed"]
+    # After a rewrite, the consumer takes them from the old key.
+    db.execute("VACUUM FULL t")
+    events = slot.events()
+    assert json.loads(events[3]["unchanged"]) == ["big", "packed"] and mirrored(events) == table(db)
+    db.execute("DROP TABLE t")
+    assert slot.events() == events
 
 
 def test_a_truncate_is_an_event_that_says_which_rows_went(db):

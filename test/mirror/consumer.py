@@ -17,6 +17,7 @@ class Mirror:
     def __init__(self) -> None:
         self.rows: dict[str, Row] = {}
         self.partitions: dict[str, str | None] = {}  # by key
+        self.moving: dict[tuple[str, str], Row] = {}  # by the old key and the new
 
     def apply(self, event: Any) -> None:
         if event["op"] == "truncate":
@@ -26,6 +27,10 @@ class Mirror:
             return
         key = event["partitionkey"]
         former = self.rows.pop(key, {})
+        if "newkey" in event:
+            self.moving[key, event["newkey"]] = former
+        if "oldkey" in event:
+            former = self.moving.pop((event["oldkey"], key), {})
         if event["op"] != "delete":
             unchanged = {name: former.get(name) for name in json.loads(event.get("unchanged", "[]"))}
             self.put(key, unchanged | event["data"], event.get("storedin"))
