@@ -5,9 +5,11 @@ MIRROR_SEEDS=2000 runs that many, and MIRROR_SEEDS=70-80 a range. MIRROR_KINDS=c
 """
 
 import os
+from functools import partial
 
 import pytest
 
+from harness.cluster import Cluster
 from mirror.run import KINDS, Run
 from mirror.scripts import Script, Transaction, generate
 from mirror.shrink import shrink
@@ -18,39 +20,39 @@ CHOSEN_KINDS = os.environ.get("MIRROR_KINDS", ",".join(KINDS)).split(",")
 
 
 @pytest.fixture(scope="module")
-def db(cluster):
-    log_start = len(cluster.log())
-    database = cluster.create_database()
-    database.execute("SET jit = off; SET log_min_messages = panic")
-    yield database
-    database.drop()
-    assert not cluster.crashes(log_start), "the server crashed"
+def run():
+    """Takes a script and the kinds of mirror. No workers run, which would follow every declaration."""
+    settings = {"outbox.enabled": "off", "jit": "off", "log_min_messages": "log"}
+    with Cluster(settings, plugins=["pg_outbox"]) as cluster:
+        with cluster.create_database() as db:
+            yield partial(Run, db, db.connect())
+        assert not cluster.crashes()
 
 
-def shortest_failure(db, script, kinds):
-    return Run(db, shrink(script, lambda simpler: Run(db, simpler, kinds).failure is not None), kinds)
+def shortest_failure(run, script, kinds):
+    return run(shrink(script, lambda simpler: run(simpler, kinds).failure is not None), kinds)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_mirror_ends_with_the_table(db, seed):
+def test_a_mirror_ends_with_the_table(run, seed):
     script = generate(seed)
-    run = Run(db, script, CHOSEN_KINDS)
-    if run.failure:
-        shortest = shortest_failure(db, script, CHOSEN_KINDS)
-        pytest.fail((shortest if shortest.failure else run).report(), pytrace=False)
-    assert run.events > 0
+    whole = run(script, CHOSEN_KINDS)
+    if whole.failure:
+        shortest = shortest_failure(run, script, CHOSEN_KINDS)
+        pytest.fail((shortest if shortest.failure else whole).report(), pytrace=False)
+    assert whole.events > 0
 
 
-def test_a_missing_event_is_found_and_shrunk(db):
+def test_a_missing_event_is_found_and_shrunk(run):
     unseen = "SET LOCAL session_replication_role = replica; DELETE FROM t"
     transactions = (
         Transaction(("INSERT INTO t (id) VALUES (1)", "UPDATE t SET n = 1")),
         Transaction(("UPDATE t SET n = 2", unseen)),
     )
-    run = shortest_failure(db, Script(Tables(is_composite=True), transactions), ["capture"])
-    assert run.script.tables == Tables()
-    assert [each for transaction in run.script.transactions for each in transaction.statements] == [
+    shortest = shortest_failure(run, Script(Tables(is_composite=True), transactions), ["capture"])
+    assert shortest.script.tables == Tables()
+    assert [each for transaction in shortest.script.transactions for each in transaction.statements] == [
         "INSERT INTO t (id) VALUES (1)",
         unseen,
     ]
-    assert "key 1: the table has None" in run.failure
+    assert "key 1: the table has None" in shortest.failure

@@ -30,7 +30,7 @@ class Mirror:
         if "newkey" in event:
             self.moving[key, event["newkey"]] = former
         if "oldkey" in event:
-            former = self.moving.pop((event["oldkey"], key), {})
+            former = self.moving.pop((event["oldkey"], key), {}) or former
         if event["op"] != "delete":
             unchanged = {name: former.get(name) for name in json.loads(event.get("unchanged", "[]"))}
             self.put(key, unchanged | event["data"], event.get("storedin"))

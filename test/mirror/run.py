@@ -42,6 +42,10 @@ class Source:
     def event_type(self) -> str:
         return f"{self.kind}.{self.table}"
 
+    def is_named_in(self, warning: str) -> bool:
+        name = f"CDC of table script.{self.table}:" if self.kind == "cdc" else f'"{self.event_type}"'
+        return name in warning
+
     def read_table(self, db: Database) -> Mirror:
         rows = Mirror()
         shown = f"NOT ({self.hidden})" if self.hidden else "true"
@@ -97,10 +101,14 @@ def sources_of(tables: Tables, kinds: Collection[str]) -> list[Source]:
 
 
 class Run:
-    """`log` has the SQL that took effect, which psql can run again."""
+    """`log` has the SQL that took effect, which psql can run again.
 
-    def __init__(self, db: Database, script: Script, kinds: Collection[str]) -> None:
+    Decoding empties its session's caches and plans, so `reader` is another session than `db`.
+    """
+
+    def __init__(self, db: Database, reader: Database, script: Script, kinds: Collection[str]) -> None:
         self.db = db
+        self.reader = reader
         self.script = script
         self.sources = {source.event_type: source for source in sources_of(script.tables, kinds)}
         self.log: list[str] = []
@@ -122,20 +130,19 @@ class Run:
         self.log += self.script.tables.statements()
         self.log += [f"SELECT outbox.{source.declaration}" for source in self.sources.values()]
         self.db.execute(";".join(self.log))
-        self.db.execute("SELECT pg_create_logical_replication_slot('mirror', 'pg_outbox', temporary => true)")
+        self.reader.execute("SELECT pg_create_logical_replication_slot('mirror', 'pg_outbox', true)")
         for transaction in self.script.transactions:
             self.db.notices.clear()
             if transaction.ending:
                 self._run_block(transaction)
             else:
-                self._compare()
                 self._try(transaction.statements[0])
             self.is_compared = False
-            if any("without events" in notice for notice in self.db.notices):
-                self._resend()
-            elif "ATTACH" in self.log[-1]:
+            if warnings := [notice for notice in self.db.notices if "without events" in notice]:
+                self._resend(warnings)
+            if "cdc.t" in self.sources and "ATTACH" in transaction.statements[0]:
                 # Only a stream sends the snapshot of a CDC table's new partition.
-                self._rebuild(["cdc"])
+                self._rebuild(self.sources["cdc.t"])
             if not transaction.is_read_late:
                 self._compare()
         self._compare()
@@ -173,7 +180,7 @@ class Run:
     def _read_events(self) -> None:
         query = "SELECT data::json FROM pg_logical_slot_get_changes('mirror', NULL, NULL)"
         try:
-            events = self.db.column(query)
+            events = self.reader.column(query)
         except psycopg.Error as error:
             raise Mismatch(f"decoding failed: {error}") from None
         sequences = [event["sequence"] for event in events]
@@ -192,18 +199,18 @@ class Run:
                 raise Mismatch(difference)
         self.is_compared = True
 
-    def _resend(self) -> None:
-        """A warning excuses a mirror only if diagnose() goes on saying so."""
+    def _resend(self, warnings: list[str]) -> None:
+        """A warning excuses only the mirror that it names, and only if diagnose() goes on saying so."""
         unsent = self.db.column("SELECT object FROM outbox.diagnose() WHERE problem = 'unsent_changes'")
         for name in set(unsent):
-            self._rebuild(KINDS, name.split(".")[-1])
+            for source in self.sources.values():
+                if source.table == name.split(".")[-1] and any(map(source.is_named_in, warnings)):
+                    self._rebuild(source)
             self.db.execute("SELECT outbox.dismiss(%s)", [name])
 
-    def _rebuild(self, kinds: Collection[str], table: str = "t") -> None:
+    def _rebuild(self, source: Source) -> None:
         self._read_events()
-        for source in self.sources.values():
-            if source.kind in kinds and source.table == table:
-                source.mirror = source.read_table(self.db)
+        source.mirror = source.read_table(self.db)
 
     def _roll_back(self) -> None:
         if self.db.connection.info.transaction_status != TransactionStatus.IDLE:
@@ -211,7 +218,7 @@ class Run:
 
     def _clean_up(self) -> None:
         self._roll_back()
-        self.db.execute(
+        self.reader.execute(
             "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = 'mirror'"
         )
         self.db.execute("DROP SCHEMA script CASCADE")
