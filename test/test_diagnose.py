@@ -1,5 +1,6 @@
 """outbox.diagnose(): each problem is found, and pasting its fix into psql clears it."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -451,3 +452,15 @@ def test_a_fix_says_when_it_renames_members(db, stream):
     call(db, "capture", "t", "b")
     db.execute("ALTER TABLE t RENAME old TO new; ALTER TABLE t ADD more int")
     assert "new names" in cure(db, "unpublished_columns")["fix"]
+
+
+def test_the_manual_lists_every_problem():
+    source = "".join(path.read_text() for path in machine.ROOT.glob("control/*_problems.sql"))
+    # A problem's name follows its severity, and may be chosen by a CASE.
+    choices = re.findall(
+        r"(?:'error'|'warning'|\.severity\)?)(?: END)?,\s+('\w+'|CASE .*? END),", source, re.DOTALL
+    )
+    found = {name for choice in choices for name in re.findall(r"(?:^|THEN |ELSE )'(\w+)'", choice)}
+    manual = (machine.ROOT / "docs/monitoring.md").read_text().split("| `problem` |")[1].split("\n\n")[0]
+    listed = re.findall(r"`(\w+)`", "".join(line.split("|")[1] for line in manual.splitlines()[2:]))
+    assert found == set(listed)
