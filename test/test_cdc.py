@@ -16,6 +16,7 @@ from harness.waiting import wait_until
 
 ALL = "{insert,update,delete,truncate}"
 LARGE = "x" * 3000
+FAILS_AT_ZERO = '$.op == "delete" || 1 / $.payload.n > 0'
 
 
 @pytest.fixture
@@ -69,7 +70,7 @@ def test_each_change_is_an_event(db):
     nakadi = slot.events(format="nakadi")
     assert "".join(event["data_op"] for event in nakadi) == "CUDCDD"
     assert [event["metadata"]["eid"] for event in nakadi] == [event["id"] for event in events]
-    assert brief(slot.events(filter="$.payload.n == 1")) == brief([events[1], events[3]])
+    assert slot.events(filter='$.op != "delete" && $.payload.n == 1') == [events[1], events[3], events[5]]
     query = "SELECT data FROM pg_logical_slot_peek_binary_changes(%s, NULL, NULL, 'format', 'protobuf')"
     for message, event in zip(db.column(query, [db.name]), events, strict=True):
         assert event["id"].encode() in message and event["op"].encode() in message
@@ -247,7 +248,7 @@ def test_rows_moved_into_a_new_partition_follow_their_deletes_in_a_new_slot(db, 
 def test_access_that_returns_as_a_slot_is_made_does_not_hold_up_a_repeated_catch_up(db, folder):
     call(db, "register_cdc", "t", "t")
     call(db, "create_event_type", "e")
-    stream = FileStream(db, folder, "{e,t}", filter="1 / $.payload.n > 0")
+    stream = FileStream(db, folder, "{e,t}", filter=FAILS_AT_ZERO)
     role = stream.hand_over("t, e_outbox")
     stream.drop_slot()
     db.execute(f"REVOKE SELECT ON t FROM {role}")
@@ -437,7 +438,7 @@ def stall_snapshot(db, folder, operations):
     """At row 1, before it reaches row 2, which is then updated."""
     db.execute(f"INSERT INTO t VALUES (1, 0, NULL), (2, 1, '{LARGE}')")
     call(db, "register_cdc", "t", "t", operations)
-    stream = FileStream(db, folder, filter="1 / $.payload.n > 0")
+    stream = FileStream(db, folder, filter=FAILS_AT_ZERO)
     bad = db.wait_for_state("s", "blocked")["blocked_event_id"]
     db.execute("UPDATE t SET n = 2 WHERE id = 2")
     return stream, bad

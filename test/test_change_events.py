@@ -203,7 +203,7 @@ def test_a_dead_letter_keeps_its_change(db, folder):
         "CREATE TABLE t (id int PRIMARY KEY, day date, doc jsonb); ALTER TABLE t REPLICA IDENTITY FULL"
     )
     call(db, "register_cdc", "t", "t")
-    stream = FileStream(db, folder, on_error="dead_letter", filter="$.payload.day > 1").start()
+    stream = FileStream(db, folder, on_error="dead_letter", filter="$.payload.id / 0 > 1").start()
     db.execute("INSERT INTO t VALUES (1, '1970-01-02', 'null'); UPDATE t SET day = day + 1")
     assert stream.events() == []
     db.execute("DROP TABLE t")

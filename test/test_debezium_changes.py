@@ -247,7 +247,7 @@ def test_a_redriven_delete_has_its_tombstone_in_any_format(db, kafka):
     call(db, "register_cdc", "t", "t", "{delete}")
     call(db, "create_sink", "bus", "kafka", {"bootstrap.servers": kafka.bootstrap})
     options = {"tombstones_on_delete": True, "dead_letter_topic": dead}
-    failing = {"filter": '$.payload.id > "a"', "on_error": "dead_letter"}
+    failing = {"filter": "$.payload.id / 0 > 1", "on_error": "dead_letter"}
     call(db, "create_stream", "s", "bus", "{t}", topic=topic, options=options, **failing)
     db.wait_for_delivery("s")
     db.execute("DELETE FROM t")

@@ -56,6 +56,7 @@ def test_bad_rows_become_dead_letters_that_keep_their_columns(db, kafka):
         assert expected in cause
     assert kafka.count(dead) == 3
 
+    db.execute("ALTER TABLE o ADD missing text")
     call(db, "alter_stream", "s", options={"placements": "missing:header"})
     call(db, "redrive", "s", "1")
     db.wait_for_delivery("s")

@@ -246,7 +246,7 @@ def test_text_is_utf8_whatever_the_encoding(cluster, folder, encoding):
         assert [event["partitionkey"] for event in stream.written()] == ["ß"] * 2
 
         # A fresh relay redrives before any transaction of its own has converted anything.
-        call(db, "alter_stream", "s", filter="$.key > 1", on_error="dead_letter")
+        call(db, "alter_stream", "s", filter="$.key.abs() > 1", on_error="dead_letter")
         db.execute("""SELECT outbox.emit('e', '"à"', key => 'ß'::text)""")
         assert len(stream.events()) == 2
         call(db, "alter_stream", "s", filter='$.key != "x"')
