@@ -226,6 +226,17 @@ def test_a_message_needs_a_field_for_each_column(db, receiver, shop):
     assert '"colour"' in refusal(db, "SELECT outbox.alter_stream('s', reset => '{ignore_unknown_fields}')")
 
 
+def test_a_required_field_is_no_reason_to_refuse_the_others(db, receiver, tmp_path):
+    source = tmp_path / "row.proto"
+    source.write_text('syntax = "proto2"; message Row { required int32 n = 1; optional string note = 2; }')
+    schema = Schema(source, tmp_path)
+    db.execute("CREATE TABLE t (n int PRIMARY KEY, note text); INSERT INTO t VALUES (1, 'a')")
+    call(db, "register_cdc", "t", "t")
+    start(db, receiver, options=schema.options("Row"))
+    db.wait_for_delivery("s")
+    assert schema["Row"].FromString(receiver.accepted[0].body) == schema["Row"](n=1, note="a")
+
+
 def test_a_held_misfit_lets_earlier_events_through_and_no_later_one(receiver, shop):
     receiver.script.append(Reply(503))
     with Sender("http", {"url": receiver.url}, body_options=shop.options()) as sender:

@@ -33,7 +33,7 @@ void BodyRewriter::check(std::string_view body_options) {
     const Options options = read_options(body_options);
     if (!options.has("message"))
         return;
-    ProtobufConverter converter(options);
+    const ProtobufConverter converter(options);
     const std::string columns = options.text("columns", "[]");
     json::validate(columns);
     json::Elements names(columns);

@@ -15,7 +15,6 @@
 #include "bgworker/sender/byte_text.hpp"
 #include "bgworker/sender/protobuf_json.hpp"
 #include "common/ascii.hpp"
-#include "common/json_text.hpp"
 #include "common/limits.hpp"
 #include "common/protobuf_wire.hpp"
 #include "common/spelling.hpp"
@@ -221,12 +220,8 @@ ProtobufConverter::ProtobufConverter(const Options& options) : state_(std::make_
 
 ProtobufConverter::~ProtobufConverter() = default;
 
-void ProtobufConverter::require_field(std::string_view column) {
-    const std::string payload = "{" + json::quoted(column) + ":null}";
-    Message message;
-    message.body = payload;
-    message.content_type = "application/json";
-    if (convert(message))
+void ProtobufConverter::require_field(std::string_view column) const {
+    if (!state_->parsing.ignore_unknown_fields && !takes_member(*state_->type, column))
         throw Error(sqlstate::undefined_object, "Protobuf message " + in_quotes(state_->type->full_name()) +
                                                     " has no field for column " + in_quotes(column));
 }

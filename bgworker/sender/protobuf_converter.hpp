@@ -16,7 +16,7 @@ public:
     ~ProtobufConverter();
 
     // Throws Error unless a payload may have a member of that name.
-    void require_field(std::string_view column);
+    void require_field(std::string_view column) const;
     // Replaces the body with one that lasts until the next call, or says why the payload does not fit.
     std::optional<Outcome> convert(Message& message);
 

@@ -192,8 +192,9 @@ private:
     }
 
     bool on_scalar(std::string_view value, const pb::FieldDescriptor& field) override {
-        // The JSON mapping also takes a number in quotes.
-        const std::string_view number = value.starts_with('"') ? value.substr(1, value.size() - 2) : value;
+        // The JSON mapping also takes a number in quotes, except for an enum, where that is a name.
+        const bool is_quoted = value.starts_with('"') && field.enum_type() == nullptr;
+        const std::string_view number = is_quoted ? value.substr(1, value.size() - 2) : value;
         const bool is_number =
             number.starts_with('-') || (!number.empty() && ascii::is_digit(number.front()));
         if (!takes_integers(field) || !is_number)
@@ -212,6 +213,10 @@ private:
 };
 
 } // namespace
+
+bool takes_member(const pb::Descriptor& type, std::string_view name) {
+    return is_any(type) || holds_any_json(type) || find_field(type, name) != nullptr;
+}
 
 bool put_any_types_first(std::string& json, const pb::Descriptor& type) {
     json::validate(json);

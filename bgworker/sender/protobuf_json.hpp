@@ -8,9 +8,12 @@ namespace google::protobuf {
 class Descriptor;
 }
 
-// Prepares the JSON of a message for libprotobuf. What takes a `type` throws BadEvent unless the text is
-// JSON.
+// Prepares the JSON of a message for libprotobuf. What takes both `json` and `type` throws BadEvent unless
+// the text is JSON.
 namespace outbox {
+
+// Whether the JSON of such a message may have a member of this name.
+bool takes_member(const google::protobuf::Descriptor& type, std::string_view name);
 
 // Moves "@type" to the front of each google.protobuf.Any. False if one names no known type.
 //
