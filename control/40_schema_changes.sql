@@ -190,7 +190,7 @@ BEGIN
     FROM outbox._captures c WHERE relation = changed AND aggregate AND name = ANY (key_columns);
     PERFORM outbox._column_leaving(changed, name);
     PERFORM outbox._child_column_dropped(changed, name);
-    PERFORM outbox._check_filters_without(changed, name);
+    PERFORM outbox._check_streams_without(changed, name);
 
     PERFORM outbox._fail('2BP01', format('column "%s" of table %s is in a capture''s key', name, changed),
         format('Choose another key first: SELECT outbox.alter_capture(%L, %L, key_columns => ...);',

@@ -2,7 +2,10 @@
 -- outbox and operation are sure to be bad, such as an option that names a column which the table lacks.
 --
 -- Whoever brings a misfit about is refused, from the stream's side or the table's. One that is there already, as
--- from an earlier version, is in the way of no other call, and outbox.diagnose() names it.
+-- from an earlier version, is in the way of no other command. It shows in the stream's status or outbox.diagnose().
+
+CREATE FUNCTION outbox._refuse_undecidable_filter(filter text) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_refuse_undecidable_filter';
 
 CREATE FUNCTION outbox._broken_topic_rule(topic text, sink_kind text) RETURNS text
 LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_broken_topic_rule';
@@ -19,6 +22,7 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_foresee_filter';
 CREATE TYPE outbox._misfit AS (
     message        text,
     hint           text,
+    member         text,   -- the column that it is about, under its name in the events
     setting        text,   -- tells two misfits with one message apart; only the stream's owner may see it
     is_of_identity boolean -- REPLICA IDENTITY FULL would mend it
 );
@@ -99,13 +103,13 @@ RETURN CASE WHEN (r).entry.payload_column IS NULL THEN (r).entry.relation
 
 -- The columns of `relation` under their names in the events, which a capture chooses.
 CREATE FUNCTION outbox._event_columns(r outbox._route, relation regclass)
-RETURNS TABLE (name text, type regtype) LANGUAGE plpgsql STABLE AS $$
+RETURNS TABLE (name text, type regtype, column_name name) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     chosen name[] := CASE WHEN relation = (r).capture.relation THEN (r).capture.columns END;
 BEGIN
     RETURN QUERY
         SELECT coalesce((r).capture.payload_names[array_position(chosen, attname)], attname)::text COLLATE "default",
-               outbox._base_type(relation, attname)
+               outbox._base_type(relation, attname), attname
         FROM outbox._columns(relation) WHERE attgenerated <> 'v' AND (chosen IS NULL OR attname = ANY (chosen))
         ORDER BY attnum;
 END $$;
@@ -181,16 +185,17 @@ DECLARE
 BEGIN
     IF forecast ->> 'verdict' = 'lacking' AND (r).entry.cdc THEN
         RETURN NEXT (format('its filter needs column "%s", which a delete lacks without REPLICA IDENTITY FULL', member),
-                     outbox._identity_hint(r.entry, member) || ' Or ' || choice, r.filter, true)::outbox._misfit;
+                     outbox._identity_hint(r.entry, member) || ' Or ' || choice,
+                     member, r.filter, true)::outbox._misfit;
     ELSIF forecast ->> 'verdict' = 'lacking' THEN
         RETURN NEXT (format('its filter needs member "%s", but the delete of an aggregate has only its root''s columns',
                             member),
-                     'Filter on one of those, or ' || choice, r.filter, false)::outbox._misfit;
+                     'Filter on one of those, or ' || choice, member, r.filter, false)::outbox._misfit;
     ELSIF forecast ->> 'verdict' = 'unknown' THEN
         RETURN NEXT (coalesce('its filter compares column "' || member || '" with a value of another type',
                               'its filter is neither true nor false'),
                      'In a filter, text and times have double quotes, and numbers and booleans have none.',
-                     r.filter, false)::outbox._misfit;
+                     member, r.filter, false)::outbox._misfit;
     END IF;
 END $$;
 
@@ -209,7 +214,7 @@ DECLARE
 BEGIN
     IF rule IS NOT NULL THEN
         RETURN NEXT (format('its %s would be "%s", which is not a valid name', setting, topic),
-                     format('%s Give the stream another %s.', rule, setting), template, false)::outbox._misfit;
+                     format('%s Give the stream another %s.', rule, setting), NULL, template, false)::outbox._misfit;
     END IF;
 END $$;
 
@@ -250,7 +255,7 @@ BEGIN
             CONTINUE;
         END IF;
         RETURN NEXT (format('its option %s names column "%s", which %s', named.option, named.name, message),
-                     hint, NULL, is_of_identity)::outbox._misfit;
+                     hint, named.name, NULL, is_of_identity)::outbox._misfit;
     END LOOP;
 END $$;
 
@@ -261,14 +266,15 @@ DECLARE
 BEGIN
     IF outbox._base_type((r).entry.relation, (r).entry.payload_column) = 'bytea'::regtype THEN
         RETURN NEXT (format('their payload is a bytea, and format "%s" needs a JSON object', r.format),
-                     'Choose another format, or narrow the stream''s event_types.', NULL, false)::outbox._misfit;
+                     'Choose another format, or narrow the stream''s event_types.',
+                     (r).entry.payload_column::text, NULL, false)::outbox._misfit;
     ELSIF body_options IS NOT NULL AND outbox._payload_table(r) IS NOT NULL THEN
         BEGIN
             PERFORM outbox._check_body_options(body_options || jsonb_build_object('columns', (
                 SELECT coalesce(jsonb_agg(name), '[]')::text FROM outbox._event_columns(r, outbox._payload_table(r)))));
         EXCEPTION WHEN undefined_object THEN
             RETURN NEXT (SQLERRM, 'Give the stream a descriptor_set with that field, or ignore_unknown_fields.',
-                         NULL, false)::outbox._misfit;
+                         substring(SQLERRM FROM 'for column "(.*)"$'), NULL, false)::outbox._misfit;
         WHEN invalid_parameter_value THEN
             RETURN; -- stored options that are no longer valid, which the stream's status names
         END;
@@ -309,8 +315,8 @@ BEGIN
             UNION ALL SELECT m FROM outbox._payload_misfits(r) m WHERE r.format = 'nakadi' OR r.options ? 'message');
     END IF;
     RETURN QUERY
-        SELECT outbox._misfit_message(r, m.message), m.hint, m.setting, m.is_of_identity
-        FROM unnest(misfits) WITH ORDINALITY m GROUP BY m.message, m.hint, m.setting, m.is_of_identity
+        SELECT outbox._misfit_message(r, m.message), m.hint, m.member, m.setting, m.is_of_identity
+        FROM unnest(misfits) WITH ORDINALITY m GROUP BY m.message, m.hint, m.member, m.setting, m.is_of_identity
         ORDER BY min(m.ordinality);
 END $$;
 
@@ -325,6 +331,13 @@ BEGIN
                         AND (known.message, known.setting) IS NOT DISTINCT FROM (m.message, m.setting));
 END $$;
 
+-- The stream's own, and those of its tables.
+CREATE FUNCTION outbox._filters_in(settings jsonb) RETURNS SETOF text
+LANGUAGE sql IMMUTABLE ROWS 1 AS $$
+    SELECT settings ->> 'filter'
+    UNION ALL SELECT value ->> 'filter' FROM pg_catalog.jsonb_each(settings #> '{options,tables}')
+$$;
+
 -- Before a stream's settings are stored.
 CREATE FUNCTION outbox._check_outboxes_of(stream text, settings jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -334,6 +347,8 @@ DECLARE
     entry outbox._outboxes;
     capture outbox._captures;
 BEGIN
+    PERFORM outbox._refuse_undecidable_filter(filter)
+    FROM (SELECT outbox._filters_in(settings) EXCEPT SELECT outbox._filters_in(stored)) new_filters (filter);
     FOR entry IN SELECT * FROM outbox._outboxes o WHERE outbox._may_hold(o, patterns) ORDER BY relation LOOP
         capture := outbox._capture_of(entry);
         PERFORM outbox._refuse_new_misfits(
@@ -404,9 +419,21 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- An aggregate is stored before its children.
+CREATE FUNCTION outbox._check_streams_of_child() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox._fail('55000', m.message, m.hint)
+    FROM outbox._captures c JOIN outbox._outboxes o ON o.relation = c.outbox, outbox._routes(o, c) r, outbox._misfits(r) m
+    WHERE (c.relation, c.event_type) = (NEW.relation, NEW.event_type) AND m.member = NEW.member;
+    RETURN NULL;
+END $$;
+
+-- They do not fire for the rows that a logical subscriber receives, where a refusal would stop replication.
 CREATE TRIGGER check_streams AFTER INSERT OR UPDATE ON outbox._captures
     FOR EACH ROW EXECUTE FUNCTION outbox._check_streams_of_capture();
-ALTER TABLE outbox._captures ENABLE ALWAYS TRIGGER check_streams;
+CREATE TRIGGER check_streams AFTER INSERT ON outbox._aggregate_children
+    FOR EACH ROW EXECUTE FUNCTION outbox._check_streams_of_child();
 
 -- The table's columns that this transaction has added, changed or dropped: no other's are visible and in progress.
 CREATE FUNCTION outbox._columns_changed_now(relation regclass) RETURNS SETOF name
@@ -415,17 +442,27 @@ LANGUAGE sql ROWS 1 AS $$
     WHERE attrelid = relation AND attnum > 0 AND pg_catalog.pg_xact_status(outbox._full_xid(xmin)) = 'in progress'
 $$;
 
--- After a column has been dropped, or renamed to `new_name`. A capture with a list of columns is left to its trigger.
-CREATE FUNCTION outbox._check_filters_without(changed regclass, old_name name, new_name name DEFAULT NULL)
+-- After a column has been dropped, or renamed to `new_name`.
+CREATE FUNCTION outbox._check_streams_without(changed regclass, old_name name, new_name name DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    r outbox._route;
+    lost text;
 BEGIN
-    PERFORM outbox._refuse_losing_member(r, old_name, new_name)
-    FROM outbox._outboxes o, outbox._routes(o, outbox._capture_of(o)) r
-    WHERE changed IN (o.relation, o.source) AND outbox._payload_table(r) = changed AND (r.capture).columns IS NULL;
+    FOR r IN SELECT route.* FROM outbox._outboxes o, outbox._routes(o, outbox._capture_of(o)) route
+             WHERE changed IN (o.relation, o.source)
+    LOOP
+        -- A capture's list lacks the name if the column was private, or if its member of the payload stays.
+        lost := CASE WHEN changed = (r).capture.relation AND (r).capture.columns IS NOT NULL
+                     THEN (r).capture.payload_names[array_position((r).capture.columns, old_name)] ELSE old_name END;
+        CONTINUE WHEN lost IS NULL;
+        PERFORM outbox._fail('2BP01', message, hint) FROM outbox._misfits(r) WHERE member = lost;
+        PERFORM outbox._refuse_losing_member(r, lost, new_name) WHERE outbox._payload_table(r) = changed;
+    END LOOP;
 END $$;
 
--- DDL cannot be compared with the state before it. So it is refused if it changes columns, and otherwise warned.
--- As for a CDC table's key, a migration may pass through a replica identity that falls short.
+-- DDL cannot be compared with the state before it. So it is refused for a misfit of a column that it has added or
+-- changed, and warned of any other. As for a CDC table's key, a migration may pass through a lesser replica identity.
 CREATE FUNCTION outbox._check_streams_after_ddl(tables regclass[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -435,12 +472,15 @@ BEGIN
         RETURN;
     END IF;
     FOR misfit IN
-        SELECT m.*, coalesce(outbox._payload_table(r), o.relation) AS relation
+        SELECT m.message, m.hint, NOT m.is_of_identity AND EXISTS (
+                   SELECT FROM outbox._event_columns(r, row_table) c
+                   WHERE c.name = m.member AND c.column_name IN (SELECT outbox._columns_changed_now(row_table))) AS is_new
         FROM (SELECT * FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables)) o,
-             outbox._routes(o, outbox._capture_of(o)) r, outbox._misfits(r) m
+             outbox._routes(o, outbox._capture_of(o)) r, outbox._misfits(r) m,
+             coalesce(outbox._payload_table(r), o.relation) row_table
         WHERE NOT outbox._may_await_capture(o)
     LOOP
-        IF NOT misfit.is_of_identity AND EXISTS (SELECT FROM outbox._columns_changed_now(misfit.relation)) THEN
+        IF misfit.is_new THEN
             PERFORM outbox._fail('2BP01', misfit.message, misfit.hint);
         END IF;
         RAISE WARNING '%', misfit.message USING ERRCODE = '55000', HINT = misfit.hint;
@@ -456,6 +496,6 @@ DECLARE
         WHERE CASE WHEN outbox._has_column(renamed, new_name) AND NOT outbox._has_column(renamed, old_name)
                    THEN new_name IN (SELECT outbox._columns_changed_now(renamed)) END);
 BEGIN
-    PERFORM outbox._check_filters_without(renamed, old_name, new_name) FROM unnest(tables) renamed;
+    PERFORM outbox._check_streams_without(renamed, old_name, new_name) FROM unnest(tables) renamed;
     PERFORM outbox._check_streams_after_ddl(tables);
 END $$;

@@ -31,10 +31,8 @@ struct Condition {
     };
 
     bool reads_column(std::string_view name) const { return !columns || columns->contains(name); }
-    // Whether it reads what a truncate lacks, whose payload can only name a partition.
-    bool reads_row() const {
-        return reads_key_or_headers || !columns || columns->size() > columns->count("partition");
-    }
+    // Whether it reads what a truncate lacks.
+    bool reads_row() const { return reads_key_or_headers || !columns || !columns->empty(); }
 
     std::string text;
     // False if `text` may not mean what the condition does: the server prints (a - b).abs() as a - b.abs().

@@ -100,7 +100,11 @@ PG_OUTBOX_FUNCTION(outbox_format_needs) {
 
 PG_OUTBOX_FUNCTION(outbox_check_filter) {
     const Filter filter{std::string(text_argument(fcinfo, 0))};
-    refuse_undecidable_conditions(filter);
+    PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_refuse_undecidable_filter) {
+    refuse_undecidable_conditions(Filter{std::string(text_argument(fcinfo, 0))});
     PG_RETURN_VOID();
 }
 

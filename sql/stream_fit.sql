@@ -80,6 +80,9 @@ SELECT filter('cart', f) FROM unnest(ARRAY['$.payload.items[*].sku == "pen"', '$
 SELECT outbox.alter_aggregate('carts', 'cart', query => 'SELECT json_build_object(''size'', $1)');
 SELECT filter('cart', '$.payload.size > 1');
 
+SELECT outbox.create_stream('boxes', 'bus', '{box}', filter => '$.payload.items[*].sku == "pen"');
+SELECT refused($$SELECT outbox.capture_aggregate('carts', 'box', '{items}')$$);
+
 -- From the table's side, when the stream is there first.
 SELECT outbox.create_stream('later', 'bus', '{later.*}', filter => '$.payload.tenant == "a"',
                             options => '{"route_column": "region"}');
@@ -103,6 +106,7 @@ SELECT refused(statement) FROM unnest(ARRAY[
     'ALTER TABLE later DROP tenant',
     'ALTER TABLE later RENAME tenant TO customer',
     'ALTER TABLE later ALTER tenant TYPE int USING 1',
+    'ALTER TABLE users DROP region',
     $$SELECT outbox.alter_capture('users', 'later.user', columns => '{id}')$$]) statement;
 ALTER TABLE later DROP note;
 ALTER TABLE users RENAME region TO area;
@@ -122,5 +126,16 @@ ALTER TABLE later ADD note text;
 SELECT refused($$SELECT outbox.alter_stream('later', filter => '$.payload.customer == "b"')$$) ~ 'a delete lacks';
 ALTER TABLE later_2 REPLICA IDENTITY FULL;
 SELECT count(*) FROM outbox.diagnose() WHERE problem = 'stream_misfit';
+
+-- What an earlier version stored is in the way of nothing else, and can be put right.
+SELECT outbox.create_stream('old', 'bus', '{order.*}');
+UPDATE outbox._streams SET filter = '$.key == 42', options = '{"route_column": "absent"}' WHERE name = 'old';
+SELECT outbox.alter_sink('bus', '{"linger.ms": 1}'), outbox.alter_stream('old', on_error => 'skip'),
+       outbox.alter_cdc('orders', operations => '{insert,delete}');
+RESET client_min_messages;
+ALTER TABLE orders ADD note text, DROP doc;
+SELECT outbox.alter_stream('old', reset => '{route_column}');
+SELECT outbox.alter_stream('old', filter => '$.key == "42"');
+ALTER TABLE orders DROP note;
 ROLLBACK;
 \i sql/include/finish.sql

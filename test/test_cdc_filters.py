@@ -32,6 +32,8 @@ def test_a_delete_that_the_filter_cannot_judge_is_neither_dropped_nor_sent(db, f
 
     call(db, "alter_stream", "s", on_error="dead_letter")
     assert changes(stream.events()) == [("create", 1), ("create", 3), ("delete", 1)]
+    call(db, "redrive", "s")
+    assert len(stream.events()) == 3
     [(letter, op)] = db.rows("SELECT id, op FROM outbox.dead_letters")
     call(db, "redrive", "s", letter, {"id": 3, "tenant": "a"})
     assert (op, changes(stream.events())[3:]) == ("delete", [("delete", 3)])
@@ -59,9 +61,10 @@ def test_a_filter_decides_only_by_what_the_change_has(db):
 def test_a_filter_on_rows_keeps_a_truncate(db):
     slot = Slot(db)
     db.execute("TRUNCATE t")
-    for condition in [TENANT, f"strict {TENANT}", '$.key == "1"', f'$.type == "e" && {TENANT}']:
+    on_rows = [TENANT, f"strict {TENANT}", '$.key == "1"', "$.payload.partition == 1"]
+    for condition in [*on_rows, f'$.type == "e" && {TENANT}']:
         assert changes(slot.events(filter=condition)) == [("truncate", None)], condition
-    for condition in [f'$.op != "truncate" && {TENANT}', f"exists($.payload.partition) && {TENANT}"]:
+    for condition in [f'$.op != "truncate" && {TENANT}', f'$.source.table == "u" && {TENANT}']:
         assert slot.events(filter=condition) == [], condition
 
 
