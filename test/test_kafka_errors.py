@@ -4,7 +4,7 @@ import pytest
 from confluent_kafka import KafkaError
 
 from harness.mock_kafka import MockKafka
-from harness.sender import Sender
+from harness.sender import Sender, check
 
 
 @pytest.fixture
@@ -89,3 +89,9 @@ def test_configuration_and_fatal_errors_are_outages_replayed_in_order(mock, send
     sender.wait_for_outage(error)
     sender.wait_for_delivery()
     assert (stored(mock), sender.rejected) == ([1, 2, 3, 4, 5], [])
+
+
+def test_oauthbearer_without_a_source_of_tokens_is_refused():
+    sasl = {"security.protocol": "sasl_plaintext", "sasl.mechanism": "OAUTHBEARER"}
+    error = check("kafka", {"bootstrap.servers": "127.0.0.1:1"} | sasl)["error"]
+    assert error["sqlstate"] == "22023" and "a token" in error["message"]
