@@ -62,7 +62,7 @@ void ChangeLog::spill() {
 
 void ChangeLog::seek(std::uint64_t position) {
     if (BufFileSeek(file_, 0, static_cast<off_t>(position), SEEK_SET) != 0)
-        elog(ERROR, "could not seek in the temporary file of changed aggregates");
+        elog(ERROR, "could not seek in the temporary file of captured changes");
 }
 
 ChangeLog::Range ChangeLog::take() {
@@ -78,7 +78,7 @@ void ChangeLog::copy(void* to, std::uint64_t position, std::size_t length) {
     }
     seek(position);
     if (BufFileRead(file_, to, length) != length)
-        elog(ERROR, "could not read the temporary file of changed aggregates");
+        elog(ERROR, "could not read the temporary file of captured changes");
 }
 
 char* ChangeLog::read(std::uint64_t& position) {

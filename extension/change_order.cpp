@@ -83,6 +83,7 @@ void ChangeOrder::add(std::string_view key, const KeyChange& change) {
     Buffer& record = scratch_->record;
     record.clear();
     record.append(bytes_of(static_cast<std::uint32_t>(key.size())));
+    record.append(bytes_of(era_));
     record.append(key);
     record.append(bytes_of(change));
     by_key_.add(record.view());

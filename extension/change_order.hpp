@@ -41,6 +41,8 @@ public:
 
     // A change with an empty key shares it with no other.
     void add(std::string_view key, const KeyChange& change);
+    // After a TRUNCATE: the changes that follow share no key with the earlier ones.
+    void forget_keys() { ++era_; }
     // Ends the adding, and gives the events of each change in turn.
     std::optional<ChangeLog::Range> next();
 
@@ -53,6 +55,7 @@ private:
 
     bool omits_passing_rows_;
     bool is_placed_ = false;
+    std::uint32_t era_ = 0;
     std::uint64_t placed_ = 0;
     RecordSorter by_key_;
     RecordSorter by_place_;

@@ -39,8 +39,10 @@ ProcessUtility_hook_type next_hook = nullptr;
 struct Command {
     List* tables = NIL;
     // Those of them whose rows consumers have been told to forget, and the file that each had then.
+    // InvalidOid stands for one that is emptied in place.
     List* announced = NIL;
     List* files = NIL;
+    bool has_users_before_trigger = false;
 };
 
 Command* running = nullptr;
@@ -63,8 +65,10 @@ bool is_emptied_in_place(Relation table) {
 const Trigger* enabled_trigger(Relation table, std::string_view name) {
     const char fires = SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA ? TRIGGER_FIRES_ON_REPLICA
                                                                                   : TRIGGER_FIRES_ON_ORIGIN;
-    for (int i = 0; table->trigdesc != nullptr && i < table->trigdesc->numtriggers; ++i) {
-        const Trigger& trigger = table->trigdesc->triggers[i];
+    // Any lock that is taken later may have the table's own copy rebuilt.
+    const TriggerDesc* triggers = CopyTriggerDesc(table->trigdesc);
+    for (int i = 0; triggers != nullptr && i < triggers->numtriggers; ++i) {
+        const Trigger& trigger = triggers->triggers[i];
         if (name == trigger.tgname &&
             (trigger.tgenabled == fires || trigger.tgenabled == TRIGGER_FIRES_ALWAYS))
             return is_restoring_partition(table, trigger) ? nullptr : &trigger;
@@ -188,10 +192,9 @@ private:
     }
 
     void note_announced(Relation leaf) const {
-        if (is_emptied_in_place(leaf))
-            return;
         command_.announced = lappend_oid(command_.announced, RelationGetRelid(leaf));
-        command_.files = lappend_oid(command_.files, leaf->rd_rel->relfilenode);
+        command_.files =
+            lappend_oid(command_.files, is_emptied_in_place(leaf) ? InvalidOid : leaf->rd_rel->relfilenode);
     }
 
     void add_truncate_event() const {
@@ -211,11 +214,11 @@ private:
             }
             out.append('}');
         });
-        WaitingEvents* waiting =
-            is_aggregate_ ? nullptr : WaitingEvents::of(capture, table_, wait_for(capture, table_));
+        WaitingEvents* waiting = WaitingEvents::of(
+            capture, table_, is_aggregate_ ? Wait::for_statement : wait_for(capture, table_));
         EventTarget(waiting).add(capture.outbox(), {truncate_op, payload});
         if (waiting != nullptr)
-            waiting->note_truncate(table_);
+            waiting->note_truncate(capture, table_);
         for_each_leaf([&](Relation leaf, const Trigger&) { note_announced(leaf); });
     }
 
@@ -230,6 +233,8 @@ private:
         });
         for_each_leaf([&](Relation leaf, const Trigger& trigger) {
             const ChangeHandler* handler = ChangeHandler::make(leaf, trigger);
+            if (handler == nullptr)
+                return;
             for_each_row(leaf, [&](TupleTableSlot* row) {
                 handler->handle(leaf, {row, nullptr});
                 return true;
@@ -251,8 +256,7 @@ private:
 void announce(Relation table, const Trigger& trigger, Command& command, bool rows_are_gone) {
     begin_writing(&trigger);
     Truncation(table, trigger, command).announce(rows_are_gone);
-    add_waiting_events(Wait::for_statement);
-    end_writing(&trigger);
+    finish_writing(&trigger);
 }
 
 // A partition whose parent is truncated too is left to that.
@@ -261,8 +265,10 @@ void announce_for_all_captures(Oid oid, Command& command) {
     const TriggerDesc* triggers = CopyTriggerDesc(table->trigdesc);
     for (int i = 0; triggers != nullptr && i < triggers->numtriggers; ++i) {
         const Trigger& trigger = triggers->triggers[i];
-        if (std::string_view(trigger.tgname).starts_with("!outbox:") && TRIGGER_FOR_ROW(trigger.tgtype) &&
-            trigger.tgqual == nullptr &&
+        const bool is_ours = std::string_view(trigger.tgname).starts_with("!outbox:");
+        command.has_users_before_trigger |=
+            !is_ours && TRIGGER_FOR_TRUNCATE(trigger.tgtype) && TRIGGER_FOR_BEFORE(trigger.tgtype);
+        if (is_ours && TRIGGER_FOR_ROW(trigger.tgtype) && trigger.tgqual == nullptr &&
             !(trigger.tgisclone && list_member_oid(command.tables, get_partition_parent(oid, true))))
             announce(table, trigger, command, false);
     }
@@ -331,9 +337,12 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
         pg::call([&] {
             if (OidIsValid(pg::find_registry()))
                 command.tables = lock_tables(*castNode(TruncateStmt, plan->utilityStmt));
+            // The events wait for the command's end, because it may empty their outbox too.
+            begin_writing(&command);
             for (int i = 0; i < list_length(command.tables); ++i)
                 announce_for_all_captures(list_nth_oid(command.tables, i), command);
             run();
+            finish_writing(&command);
         });
     });
 }
@@ -355,9 +364,19 @@ void fire_truncate_trigger(const TriggerData& fired) {
 }
 
 bool awaits_truncation(Relation table) {
-    for (int i = 0; running != nullptr && i < list_length(running->announced); ++i)
-        if (list_nth_oid(running->announced, i) == RelationGetRelid(table))
-            return list_nth_oid(running->files, i) == table->rd_rel->relfilenode;
+    if (running == nullptr || !running->has_users_before_trigger)
+        return false;
+    for (int i = 0; i < list_length(running->announced); ++i) {
+        if (list_nth_oid(running->announced, i) != RelationGetRelid(table))
+            continue;
+        if (list_nth_oid(running->files, i) == InvalidOid)
+            ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+                    errmsg("a trigger cannot write to captured table %s during this TRUNCATE",
+                           RelationGetRelationName(table)),
+                    errdetail("The transaction has already created or emptied the table."),
+                    errhint("Set a SAVEPOINT just before the TRUNCATE."));
+        return list_nth_oid(running->files, i) == table->rd_rel->relfilenode;
+    }
     return false;
 }
 

@@ -16,6 +16,7 @@ namespace outbox {
 void fire_truncate_trigger(const TriggerData& fired);
 
 // Whether a TRUNCATE has read the table and has yet to empty it, as it is while its BEFORE triggers run.
+// Fails where that cannot be told.
 bool awaits_truncation(Relation table);
 
 // A parallel pg_restore may create a partitioned table's triggers while it still loads the partitions, each

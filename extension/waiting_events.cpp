@@ -13,6 +13,7 @@ extern "C" {
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 }
 
@@ -32,9 +33,10 @@ struct Waiting {
     std::list<WaitingEvents> captures;
 };
 
-// The log has the events of a change, and then the change. A record starts with which of the two it is.
+// The log has the events of a change, and then the change. A record starts with its kind.
 constexpr char event_record = 'e';
 constexpr char change_of_key_record = 'c';
+constexpr char truncate_record = 't'; // no key is held across it
 
 // Then come the op and the values.
 struct EventHeader {
@@ -71,6 +73,9 @@ CommandId command_of(ChangedRow change) {
     HeapTupleHeader row = ExecFetchSlotHeapTuple(change.latest(), false, nullptr)->t_data;
     if (change.after != nullptr && TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row)))
         return HeapTupleHeaderGetCmin(row);
+    // A row of COPY FREEZE does not say, but the snapshot is that of its statement.
+    if (change.after != nullptr && ActiveSnapshotSet())
+        return GetActiveSnapshot()->curcid;
     // The rows of a TRUNCATE have no deleter.
     if (change.after == nullptr && (row->t_infomask & HEAP_XMAX_INVALID) == 0 &&
         !HEAP_XMAX_IS_LOCKED_ONLY(row->t_infomask) &&
@@ -154,26 +159,27 @@ void WaitingEvents::note_change(const Capture& capture, Relation table, ChangedR
     const Oid file = table->rd_rel->relispartition && !has_deferrable_key(capture)
                          ? InvalidOid
                          : table->rd_rel->relfilenode;
-    const std::array<std::uint32_t, 2> era = {file, truncates_};
     const NullableDatum key = capture.key(change.latest());
     const std::string_view key_text = key.isnull ? "" : pg::varlena_bytes(key.value);
-    note(noted, key.isnull ? "" : bytes_of(era), key_text);
+    note(noted, key.isnull ? "" : bytes_of(file), key_text);
     batch_.omits_passing_rows |= has_deferrable_key(capture) && capture.follows_keys();
 }
 
-void WaitingEvents::note_truncate(Relation table) {
+void WaitingEvents::note_truncate(const Capture& capture, Relation table) {
     KeyChange noted{};
     noted.command = GetCurrentCommandId(false);
     noted.kind = KeyChange::Kind::departure;
     note(noted, "", "");
-    truncates_ += RelationGetRelid(table) == relation_ ? 1 : 0;
+    // Under a deferrable constraint, two rows of another partition may be sharing a key.
+    if (RelationGetRelid(table) == relation_ || !has_deferrable_key(capture))
+        log_.append({&truncate_record, 1}, false);
 }
 
-void WaitingEvents::note(const KeyChange& change, std::string_view era, std::string_view key) {
+void WaitingEvents::note(const KeyChange& change, std::string_view file, std::string_view key) {
     record_.clear();
     record_.append(change_of_key_record);
-    record_.append(bytes_of(ChangeHeader{change, era.size() + key.size()}));
-    record_.append(era);
+    record_.append(bytes_of(ChangeHeader{change, file.size() + key.size()}));
+    record_.append(file);
     record_.append(key);
     log_.append(record_.view(), false);
 
@@ -209,6 +215,8 @@ void WaitingEvents::add_in_order(ChangeLog::Range range, bool omits_passing_rows
             auto header = from_bytes<ChangeHeader>(record + 1);
             header.change.events = {std::exchange(first_event, position), start};
             order.add({record + 1 + sizeof(header), header.key_length}, header.change);
+        } else if (*record == truncate_record) {
+            order.forget_keys();
         }
         pfree(record);
     }

@@ -33,13 +33,13 @@ public:
     // Also for one without events. `operation` is what it means to consumers.
     void note_change(const Capture& capture, Relation table, ChangedRow change, const Operation& operation);
     // The event says that `table`, the captured one or a partition, is empty.
-    void note_truncate(Relation table);
+    void note_truncate(const Capture& capture, Relation table);
 
     bool is_due(Wait over) const;
     void add_all();
 
 private:
-    void note(const KeyChange& change, std::string_view era, std::string_view key);
+    void note(const KeyChange& change, std::string_view file, std::string_view key);
     void add_in_order(ChangeLog::Range range, bool omits_passing_rows, MemoryContext scratch);
     void add_events(ChangeLog::Range range, MemoryContext scratch);
 
@@ -47,7 +47,6 @@ private:
     std::string event_type_;
     WriteTarget target_;
     Wait wait_ = Wait::for_statement;
-    std::uint32_t truncates_ = 0;
     ChangeLog log_;
     Buffer record_;
 

@@ -10,6 +10,7 @@ extern "C" {
 #include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "executor/executor.h"
+#include "replication/logicalworker.h"
 #include "tcop/utility.h"
 #include "utils/rel.h"
 }
@@ -48,11 +49,6 @@ void note_write(const void* statement, WriteTarget target) {
     writes.push_back({statement, GetCurrentSubTransactionId(), target});
 }
 
-void finish_writing(const void* statement) {
-    pg::entry([] { add_waiting_events(Wait::for_statement); });
-    end_writing(statement);
-}
-
 void start_executor(QueryDesc* query, int flags) {
     (next_start != nullptr ? next_start : standard_ExecutorStart)(query, flags);
     const List* results = query->estate->es_opened_result_relations;
@@ -70,7 +66,7 @@ void start_executor(QueryDesc* query, int flags) {
 void finish_executor(QueryDesc* query) {
     (next_finish != nullptr ? next_finish : standard_ExecutorFinish)(query);
     if (is_innermost(query))
-        finish_writing(query);
+        pg::entry([&] { finish_writing(query); });
 }
 
 void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, ProcessUtilityContext context,
@@ -85,7 +81,7 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
     (next_utility != nullptr ? next_utility : standard_ProcessUtility)(
         plan, text, read_only_tree, context, parameters, environment, destination, completion);
     if (copies_in)
-        finish_writing(plan);
+        pg::entry([&] { finish_writing(plan); });
 }
 
 void after_transaction(XactEvent event, void* /*argument*/) {
@@ -120,9 +116,12 @@ bool has_writing_statement() {
 }
 
 bool is_in_unknown_statement(Relation table) {
+    const auto is_in_other_trigger = [] { return DatumGetInt32(pg_trigger_depth(nullptr)) > 1; };
+    if (IsLogicalWorker())
+        return is_in_other_trigger();
     // Another statement either fires a trigger, or has the table open.
     return loading_statement != 0 && GetCurrentStatementStartTimestamp() == loading_statement &&
-           (DatumGetInt32(pg_trigger_depth(nullptr)) > 1 || table->rd_refcnt > 1);
+           (is_in_other_trigger() || table->rd_refcnt > 1);
 }
 
 bool may_have_deferred_constraints() {
@@ -136,6 +135,11 @@ void begin_writing(const void* statement) {
 void end_writing(const void* statement) {
     while (is_innermost(statement))
         writes.pop_back();
+}
+
+void finish_writing(const void* statement) {
+    add_waiting_events(Wait::for_statement);
+    end_writing(statement);
 }
 
 void install_statement_hooks() {

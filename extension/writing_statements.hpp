@@ -23,8 +23,8 @@ bool is_written_by_outer_statement(WriteTarget target);
 // False in a subscription's worker, which writes without statements.
 bool has_writing_statement();
 
-// A library that is not preloaded misses the start of the statement that loads it. This tells a trigger of
-// `table` whether such a statement may lie around its own.
+// No hook sees a subscription's first copy of a table, or the start of the statement that loads the library.
+// This tells a trigger of `table` whether such a statement may lie around its own.
 bool is_in_unknown_statement(Relation table);
 
 // Whether SET CONSTRAINTS may have deferred one in this transaction.
@@ -34,5 +34,7 @@ bool may_have_deferred_constraints();
 // tells it from the others. After an error, the abort ends it.
 void begin_writing(const void* statement);
 void end_writing(const void* statement);
+// The same, after adding the events that have waited for it.
+void finish_writing(const void* statement);
 
 } // namespace outbox

@@ -32,6 +32,14 @@ COPY t FROM stdin;
 3	0
 \.
 SELECT events('t_t_outbox');
+BEGIN;
+TRUNCATE t;
+COPY t FROM stdin (FREEZE);
+2	0
+3	0
+\.
+SELECT events('t_t_outbox');
+ROLLBACK;
 DROP TRIGGER other ON t;
 
 -- A BEFORE trigger frees the key for its statement
@@ -103,6 +111,19 @@ UPDATE d SET id = 4 WHERE id = 6;
 DELETE FROM d WHERE n = 4;
 COMMIT;
 SELECT events('d_d_outbox');
+-- A TRUNCATE parts what came before from what follows, unless it fails
+SELECT outbox.alter_capture('d', 'd', on_truncate => 'event');
+BEGIN;
+INSERT INTO d VALUES (7, 7);
+TRUNCATE d;
+INSERT INTO d VALUES (7, 70);
+COMMIT;
+BEGIN;
+INSERT INTO d VALUES (7, 71);
+SELECT left(refused('TRUNCATE d'), 5);
+DELETE FROM d WHERE n = 70;
+COMMIT;
+SELECT events('d_d_outbox');
 BEGIN;
 DELETE FROM d;
 SELECT outbox.drop_capture('d', 'd');
@@ -121,6 +142,25 @@ UPDATE p SET id = id + 1, n = 1 - n;
 SELECT events('p_p_outbox');
 WITH marked AS (UPDATE p SET gone = true WHERE id = 2) INSERT INTO p VALUES (2, 5);
 SELECT events('p_p_outbox');
+
+-- Upserts and MERGE, with a trigger that changes a later row
+CREATE TABLE u (id int PRIMARY KEY, n int);
+INSERT INTO u VALUES (1, 0), (2, 0);
+SELECT outbox.capture('u', 'u');
+CREATE TRIGGER other AFTER UPDATE ON u FOR EACH ROW WHEN (NEW.id = 1)
+    EXECUTE FUNCTION run('UPDATE u SET n = n + 10 WHERE id = 3');
+INSERT INTO u VALUES (1, 1), (3, 3) ON CONFLICT (id) DO UPDATE SET n = excluded.n;
+SELECT events('u_u_outbox');
+MERGE INTO u USING generate_series(1, 4) i ON id = i
+    WHEN MATCHED AND id = 2 THEN DELETE WHEN MATCHED THEN UPDATE SET n = n + 1 WHEN NOT MATCHED THEN INSERT VALUES (i, i);
+SELECT key, string_agg(format('%s %s', op, payload ->> 'n'), ', ' ORDER BY seq) FROM u_u_outbox GROUP BY key ORDER BY key;
+
+-- An aggregate tells the net effect of a shift
+CREATE TABLE a (id int PRIMARY KEY DEFERRABLE, n int);
+INSERT INTO a VALUES (1, 1), (2, 2), (3, 3);
+SELECT outbox.capture_aggregate('a', 'a');
+UPDATE a SET id = id + 1;
+SELECT events('a_a_outbox');
 
 -- More than fits in memory
 CREATE TABLE many (id int PRIMARY KEY DEFERRABLE, n int);

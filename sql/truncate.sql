@@ -42,7 +42,33 @@ CREATE TRIGGER early BEFORE TRUNCATE ON other_lines EXECUTE FUNCTION add_line(3)
 CREATE TRIGGER late AFTER TRUNCATE ON other_lines EXECUTE FUNCTION add_line(4);
 TRUNCATE other_lines;
 TABLE events;
+BEGIN;
+TRUNCATE other_lines;
+TRUNCATE other_lines;
+ROLLBACK;
+BEGIN;
+TRUNCATE other_lines;
+SAVEPOINT again;
+TRUNCATE other_lines;
+COMMIT;
+SELECT op, key FROM events;
 DROP FUNCTION add_line CASCADE;
+
+-- The events outlast a command that empties their outbox too
+CALL fill();
+TRUNCATE first_lines, lines_line_outbox;
+TABLE events;
+
+-- A savepoint takes them back, and a second TRUNCATE has only the rows since the first
+BEGIN;
+SAVEPOINT undone;
+TRUNCATE lines;
+ROLLBACK TO undone;
+TRUNCATE lines;
+INSERT INTO lines VALUES (1, 5);
+TRUNCATE lines;
+COMMIT;
+TABLE events;
 
 -- One event, or none
 SELECT outbox.alter_capture('lines', 'line', on_truncate => 'event');
