@@ -252,6 +252,8 @@ def test_an_updated_database_equals_a_fresh_one(old):
         fresh.execute(SHOP)
         assert catalog_differences(db, fresh) == set()
         assert set(db.column(ATTACHMENTS)) == set(fresh.column(ATTACHMENTS))
+        operations = "SELECT operations FROM outbox.event_types WHERE cdc"
+        assert db.column(operations) == fresh.column(operations)
     assert (
         db.rows("SELECT oid, relfilenode FROM pg_class WHERE oid = 'outbox._outboxes'::regclass") == registry
     )
