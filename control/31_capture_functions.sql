@@ -142,7 +142,7 @@ RETURN jsonb_build_object('operations', operations, 'columns', columns, 'key_col
 CREATE FUNCTION outbox._capture(relation regclass, event_type text, operations text[], columns text[],
                                 key_columns text[], condition text, update_when text, deleted_when text,
                                 transform text, backfill boolean, include_before boolean, replace boolean,
-                                on_truncate text DEFAULT NULL)
+                                on_truncate text)
 RETURNS regclass LANGUAGE plpgsql AS $$
 BEGIN
     RETURN outbox._declare_capture(relation, event_type, false,

@@ -27,6 +27,7 @@ BEGIN
               UNION ALL SELECT * FROM outbox._setting_problems()
               UNION ALL SELECT * FROM outbox._capacity_problems()
               UNION ALL SELECT * FROM outbox._table_problems()
+              UNION ALL SELECT * FROM outbox._capture_problems()
               UNION ALL SELECT * FROM outbox._migration_problems()
               UNION ALL SELECT * FROM outbox._retention_problems()
               UNION ALL SELECT * FROM outbox._stream_problems(max_lag)

@@ -89,6 +89,35 @@ def test_a_subscriber_captures_key_shifts_and_truncates(db, cluster):
     ]
 
 
+def test_a_subscriber_captures_its_first_copy_and_truncated_partitions(db, cluster):
+    tables = """CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION BY RANGE (id);
+                CREATE TABLE part PARTITION OF t DEFAULT"""
+    source = cluster.create_database()
+    source.execute(f"{tables}; INSERT INTO t VALUES (1, 0), (2, 0); CREATE PUBLICATION p FOR TABLE t")
+    source.execute("SELECT pg_create_logical_replication_slot('to_partition', 'pgoutput')")
+    db.execute(f"""{tables}; {CAPTURE};
+        CREATE FUNCTION meddle() RETURNS trigger
+        LANGUAGE plpgsql AS 'BEGIN UPDATE public.t SET n = 1 WHERE id = 2; RETURN NULL; END';
+        CREATE TRIGGER meddle AFTER INSERT ON part FOR EACH ROW WHEN (NEW.id = 1) EXECUTE FUNCTION meddle();
+        ALTER TABLE part ENABLE ALWAYS TRIGGER meddle, ENABLE ALWAYS TRIGGER "!outbox:t.{{op}}";""")
+    db.execute(f"""CREATE SUBSCRIPTION to_partition CONNECTION '{source.dsn}' PUBLICATION p
+                   WITH (create_slot = false)""")
+    try:
+        wait_until(lambda: len(events(db)) == 3)
+        assert events(db) == [("create", 1, 0), ("create", 2, 0), ("update", 2, 1)]
+
+        fixes = "SELECT fix FROM outbox.diagnose() WHERE problem = 'disabled_trigger'"
+        [fix] = db.column(fixes)
+        db.execute(fix)
+        assert db.column(fixes) == []
+        source.execute("TRUNCATE t")
+        wait_until(lambda: len(events(db)) == 5)
+        assert events(db)[3:] == [("delete", 1, 0), ("delete", 2, 1)]
+    finally:
+        db.execute("DROP SUBSCRIPTION to_partition")
+        source.drop()
+
+
 @pytest.mark.timeout(900)  # it may have to build the release
 def test_a_capture_of_the_first_release_sends_truncates_once_it_is_updated():
     with ReleasedCluster("0.1.0") as cluster:
