@@ -216,7 +216,8 @@ BEGIN
     UNION ALL
     SELECT 'column "seq" must keep its default, since one sequence orders all events'
     FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
-    WHERE adrelid = relation AND attname = 'seq' AND pg_get_expr(adbin, adrelid) <> $d$nextval('outbox._seq'::regclass)$d$
+    WHERE adrelid = relation AND attname = 'seq'
+      AND replace(pg_get_expr(adbin, adrelid), '"', '') <> $d$nextval('outbox._seq'::regclass)$d$
     UNION ALL
     SELECT 'it cannot have deferrable triggers or constraints'
     FROM pg_trigger WHERE tgrelid = relation AND tgdeferrable AND tgtype & on_insert <> 0

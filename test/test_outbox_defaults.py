@@ -1,6 +1,6 @@
 """A DEFAULT on a generated outbox fills in what an event leaves open."""
 
-from harness.streams import call
+from harness.streams import call, refusal
 
 ID = "00000000-0000-0000-0000-000000000001"
 
@@ -30,3 +30,9 @@ def test_a_default_runs_as_the_outboxs_owner(db):
         ALTER TABLE orders_order_outbox ALTER headers SET DEFAULT jsonb_build_object('by', current_user);
         INSERT INTO orders VALUES (1)""")
     assert db.column("SELECT headers FROM orders_order_outbox") == [{"by": "shop"}]
+
+
+def test_the_default_of_seq_is_kept(db):
+    call(db, "create_event_type", "e")
+    assert "must keep its default" in refusal(db, "ALTER TABLE e_outbox ALTER seq SET DEFAULT 1")
+    db.execute("SET quote_all_identifiers = on; ALTER TABLE e_outbox ADD note text")
