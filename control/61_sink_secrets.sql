@@ -29,17 +29,21 @@ BEGIN
 END $$;
 
 -- A trigger, so that it also takes the secrets from a dump or a publisher of 0.1.0 before they reach the WAL as a row.
--- A row that comes masked leaves the sink's secrets as they are.
+-- A row that comes masked, as at a subscriber, keeps the secrets of the options that it leaves as they were.
 CREATE FUNCTION outbox._move_secrets() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF TG_OP = 'DELETE' THEN
+    IF tg_op = 'DELETE' THEN
         PERFORM outbox._store_secrets(OLD.name, NULL);
         RETURN OLD;
-    ELSIF NEW.options <> NEW.public_options OR outbox._masked_options(NEW.options) = '{}' THEN
+    ELSIF NEW.options <> NEW.public_options THEN
         PERFORM outbox._store_secrets(NEW.name, jsonb_object_agg(key, value))
         FROM jsonb_each(NEW.options) WHERE value IS DISTINCT FROM NEW.public_options -> key;
         NEW.options := NEW.public_options;
+    ELSE
+        PERFORM outbox._store_secrets(NEW.name, jsonb_object_agg(key, value))
+        FROM jsonb_each(outbox._sink_options(NEW.name))
+        WHERE value <> OLD.options -> key AND NEW.options -> key = OLD.options -> key;
     END IF;
     RETURN NEW;
 END $$;

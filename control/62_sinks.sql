@@ -34,9 +34,9 @@ DECLARE
 BEGIN
     PERFORM outbox._refuse_masks(sink_name, ARRAY(SELECT option FROM unnest(outbox._masked_options(shown)) option
                                                   WHERE new_options -> option = shown -> option));
-    INSERT INTO outbox._sinks VALUES (sink_name, new_kind, new_options, shown)
-    ON CONFLICT (name) DO UPDATE
-    SET (kind, options, public_options) = (excluded.kind, excluded.options, excluded.public_options);
+    -- An upsert would pass the row through the table's trigger twice, the second time masked.
+    UPDATE outbox._sinks SET (kind, options, public_options) = (new_kind, new_options, shown) WHERE name = sink_name;
+    INSERT INTO outbox._sinks SELECT sink_name, new_kind, new_options, shown WHERE NOT FOUND;
     PERFORM outbox._check_stream(outbox._stream_settings(name)) FROM outbox._streams WHERE sink = sink_name;
     UPDATE outbox._streams SET revision = revision + 1 WHERE sink = sink_name;
     PERFORM outbox._announce_change();

@@ -138,6 +138,13 @@ def test_a_restored_sink_says_which_secrets_it_lacks(db, admin, receiver):
         assert_sends_the_secret(restored, receiver)
         assert restored.rows("SELECT * FROM outbox.diagnose() WHERE problem = 'missing_secret'") == []
 
+        # A subscriber gets a change as a masked row, which must not leave a former secret in force.
+        restored.execute("""
+            UPDATE outbox._sinks SET options = changed, public_options = changed
+            FROM jsonb_set((SELECT options FROM outbox._sinks WHERE name = 'hook'), '{headers,X-New}', '"********"') changed
+            WHERE name = 'hook'""")
+        assert "without the secret of headers." in restored.status("s")["last_error"]
+
 
 @pytest.mark.timeout(900)  # it may have to build the release
 def test_secrets_of_the_first_release_are_moved(receiver):
