@@ -42,7 +42,7 @@ void hide_secrets(ErrorData& report) {
     const std::optional<std::size_t> in_statement = secrets_in(debug_query_string);
     const bool has_set_options =
         setting_options_since != 0 && setting_options_since == GetCurrentStatementStartTimestamp();
-    if (!in_message && !in_statement && !has_set_options)
+    if (!in_message && !in_statement && !has_set_options && !secrets_in(report.context))
         return;
 
     if (in_message)
