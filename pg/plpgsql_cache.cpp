@@ -123,7 +123,7 @@ Oid declared_type(const PLpgSQL_function& function, int number) {
 // A call that the transaction had set up before, such as that of a domain's check, is not intercepted. It is
 // too late to compile that function again, so it may run only if its types bring no stranger's code.
 void refuse_foreign_types(PLpgSQL_execstate* /*state*/, PLpgSQL_function* function) {
-    if (!OidIsValid(function->fn_oid) || Approval::covers(*function))
+    if (!OidIsValid(acting_for) || !OidIsValid(function->fn_oid) || Approval::covers(*function))
         return;
     for (int number = 0; number < function->ndatums; ++number) {
         const Oid type = declared_type(*function, number);
