@@ -9,9 +9,8 @@ LANGUAGE sql IMMUTABLE RETURN '!outbox:granted';
 CREATE FUNCTION outbox.is_granted(role name, relation regclass, privilege text) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = relation AND polpermissive AND polname <> '!outbox:granted')
-   AND (NOT pg_has_role(role, CASE privilege WHEN 'SELECT' THEN 'pg_read_all_data'
-                                             ELSE 'pg_write_all_data' END::name, 'USAGE')
-        OR EXISTS (SELECT FROM (SELECT relacl FROM pg_class WHERE oid = relation
+   AND (NOT pg_has_role(role, 'pg_read_all_data', 'USAGE') AND NOT pg_has_role(role, 'pg_write_all_data', 'USAGE')
+        OR EXISTS (SELECT FROM (SELECT coalesce(relacl, acldefault('r', relowner)) FROM pg_class WHERE oid = relation
                                 UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = relation) acls (acl),
                                aclexplode(acl)
                    WHERE privilege_type = privilege AND (grantee = 0 OR pg_has_role(role, grantee, 'USAGE'))));

@@ -2,25 +2,28 @@
 -- who was not given them by a GRANT.
 
 -- The tables whose rows an outbox gets. `columns` is NULL for all. A query is followed through views, but not
--- through functions.
-CREATE VIEW outbox._outbox_sources (outbox, source, columns) AS
-    SELECT c.outbox, c.relation, CASE WHEN c.columns IS NOT NULL THEN c.columns || c.key_columns END
+-- through functions. `is_owners` is false for the publisher of a role that may only insert into the outbox: such a
+-- role does not get to decide who reads it.
+CREATE VIEW outbox._outbox_sources (outbox, source, columns, is_owners) AS
+    SELECT c.outbox, c.relation, CASE WHEN c.columns IS NOT NULL THEN c.columns || c.key_columns END, true
     FROM outbox._captures c
     UNION ALL
-    SELECT c.outbox, a.child, a.columns
+    SELECT c.outbox, a.child, a.columns, true
     FROM outbox._aggregate_children a JOIN outbox._captures c USING (relation, event_type)
     UNION ALL (
-        WITH RECURSIVE used (outbox, relation, number) AS (
-            SELECT q.outbox, refobjid, refobjsubid
-            FROM (SELECT p.outbox, p.stored_query FROM outbox._publishers p
-                  UNION ALL SELECT c.outbox, c.query FROM outbox._captures c WHERE c.query IS NOT NULL) q
+        WITH RECURSIVE used (outbox, is_owners, relation, number) AS (
+            SELECT q.outbox, q.is_owners, refobjid, refobjsubid
+            FROM (SELECT p.outbox, p.stored_query, pg_has_role(p.owner::oid, relowner, 'USAGE') AS is_owners
+                  FROM outbox._publishers p JOIN pg_class ON oid = p.outbox
+                  UNION ALL SELECT c.outbox, c.query, true FROM outbox._captures c WHERE c.query IS NOT NULL) q
             JOIN pg_depend ON (classid, objid, refclassid)
                             = ('pg_proc'::regclass, outbox._query_function(q.stored_query), 'pg_class'::regclass)
             UNION
-            SELECT used.outbox, refobjid, refobjsubid
+            SELECT used.outbox, used.is_owners, refobjid, refobjsubid
             FROM used JOIN pg_rewrite r ON ev_class = used.relation AND ev_type = '1'
             JOIN pg_depend ON (classid, objid, refclassid) = (r.tableoid, r.oid, 'pg_class'::regclass))
-        SELECT used.outbox, used.relation::regclass, array_agg(attname) FILTER (WHERE attname IS NOT NULL)
+        SELECT used.outbox, used.relation::regclass, array_agg(attname) FILTER (WHERE attname IS NOT NULL),
+               bool_or(used.is_owners)
         FROM used LEFT JOIN pg_attribute ON (attrelid, attnum) = (used.relation, used.number)
         GROUP BY 1, 2);
 
@@ -72,61 +75,66 @@ DECLARE
                    FROM pg_class, aclexplode(relacl) WHERE oid = $1 AND grantee <> relowner);
 BEGIN
     IF roles IS NOT NULL THEN
-        PERFORM outbox._run_as(outbox._owner($1), format('REVOKE ALL ON %s FROM %s', $1, roles));
+        PERFORM outbox._run_as(outbox._caller(), format('REVOKE ALL ON %s FROM %s', $1, roles));
     END IF;
 END $$;
 
--- For an outbox that create_event_type() has made, and that now gets a table's rows.
+-- For an outbox that create_event_type() or a restore has made, when it gets its first capture or publisher. Any grant
+-- that it has after that was chosen.
 CREATE FUNCTION outbox._revoke_default_grants(outbox regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    roles text;
+    roles text := (SELECT string_agg(DISTINCT outbox._role_name(role), ', ') FROM outbox._grantees($1) WHERE is_default);
 BEGIN
-    IF EXISTS (SELECT FROM outbox._grantees($1) WHERE is_default) THEN
-        SELECT string_agg(DISTINCT outbox._role_name(role), ', ') INTO roles
-        FROM outbox._passing_grants g WHERE g.outbox = $1 AND is_default;
-    END IF;
-    IF roles IS NOT NULL THEN
-        PERFORM outbox._run_as(outbox._owner($1), format('REVOKE SELECT ON %s FROM %s CASCADE', $1, roles));
+    IF roles IS NOT NULL AND pg_has_role(outbox._caller()::oid, outbox._owner($1)::oid, 'USAGE')
+       AND (SELECT count(*) FROM outbox._captures c WHERE c.outbox = $1)
+           + (SELECT count(*) FROM outbox._publishers p WHERE p.outbox = $1) = 1 THEN
+        PERFORM outbox._run_as(outbox._caller(), format('REVOKE SELECT ON %s FROM %s CASCADE', $1, roles));
         RAISE WARNING 'revoked SELECT on outbox % from %', $1, roles USING
-            DETAIL = 'Default privileges give it, and it would show rows that their own table does not.',
+            DETAIL = 'Default privileges give it, and the outbox now gets the rows of other tables.',
             HINT = format('If that is wanted: GRANT SELECT ON %s TO %s;', $1, roles);
     END IF;
 END $$;
 
--- Leaves an outbox alone whose owner has turned row security on, or off again.
+-- Leaves an outbox alone whose owner has turned row security on, or off again, or cannot name it.
 CREATE FUNCTION outbox._give_row_security(outbox regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS (SELECT FROM pg_class WHERE oid = $1 AND NOT relrowsecurity)
+    IF EXISTS (SELECT FROM pg_class
+               WHERE oid = $1 AND NOT relrowsecurity AND has_schema_privilege(relowner, relnamespace, 'USAGE'))
        AND NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = $1 AND polname = outbox._policy_name()) THEN
         PERFORM outbox._run_as(outbox._owner($1), outbox._row_security_sql($1));
     END IF;
 END $$;
 
--- These can quote an outbox's rows, so they get row security when the first outbox does. Not before, because pg_dump
--- then needs BYPASSRLS, as it does for that outbox.
+-- These quote rows, in an error or as the place of a scan. Row security without a policy keeps pg_read_all_data out.
+ALTER TABLE outbox._horizons ENABLE ROW LEVEL SECURITY;
+ALTER TABLE outbox._replays ENABLE ROW LEVEL SECURITY;
+ALTER TABLE outbox._jobs ENABLE ROW LEVEL SECURITY;
+ALTER TABLE outbox._publisher_runs ENABLE ROW LEVEL SECURITY;
+
+-- So do these two, which are dumped. They get it only when the first outbox does, because pg_dump then needs
+-- BYPASSRLS, as it does for that outbox.
 CREATE FUNCTION outbox._hide_quoted_rows() RETURNS void
 LANGUAGE plpgsql AS $$
-DECLARE
-    holder regclass;
 BEGIN
-    FOR holder IN
-        SELECT oid FROM pg_class
-        WHERE oid = ANY ('{outbox._dead_letters,outbox._backfills,outbox._publisher_runs,outbox._jobs}'::regclass[])
-          AND NOT relrowsecurity ORDER BY relname
-    LOOP
-        EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', holder);
-    END LOOP;
+    IF NOT (SELECT relrowsecurity FROM pg_class WHERE oid = 'outbox._dead_letters'::regclass) THEN
+        ALTER TABLE outbox._backfills ENABLE ROW LEVEL SECURITY;
+        ALTER TABLE outbox._dead_letters ENABLE ROW LEVEL SECURITY;
+    END IF;
 END $$;
 
--- When an outbox has got a source.
-CREATE FUNCTION outbox._protect_outbox(outbox regclass) RETURNS void
+-- A dump goes on to create each outbox's policy itself, and would fail if that were there.
+CREATE FUNCTION outbox._is_loading_dump() RETURNS boolean
+LANGUAGE sql STABLE RETURN outbox._is_restoring() AND NOT current_setting('row_security')::boolean;
+
+-- When an outbox has got a source. Only a parallel restore gives a table row security before that.
+CREATE FUNCTION outbox._inherit_row_security(outbox regclass) RETURNS void
 LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
-    PERFORM outbox._revoke_default_grants($1);
-    IF EXISTS (SELECT FROM outbox._outbox_sources s JOIN pg_class c ON c.oid = s.source
-               WHERE s.outbox = $1 AND relrowsecurity) THEN
+    IF NOT (outbox._is_loading_dump() AND current_setting('application_name') = 'pg_restore')
+       AND EXISTS (SELECT FROM outbox._outbox_sources s JOIN pg_class c ON c.oid = s.source
+                   WHERE s.outbox = $1 AND is_owners AND relrowsecurity) THEN
         PERFORM outbox._give_row_security($1);
     END IF;
 END $$;
@@ -134,13 +142,14 @@ END $$;
 CREATE FUNCTION outbox._follow_sources() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF TG_TABLE_NAME = '_aggregate_children' THEN
-        PERFORM outbox._protect_outbox(c.outbox) FROM outbox._captures c
+    IF tg_table_name = '_outboxes' THEN
+        PERFORM outbox._hide_quoted_rows() FROM pg_class WHERE oid = NEW.relation AND relrowsecurity;
+    ELSIF tg_table_name = '_aggregate_children' THEN
+        PERFORM outbox._inherit_row_security(c.outbox) FROM outbox._captures c
         WHERE (c.relation, c.event_type) = (NEW.relation, NEW.event_type);
-    ELSIF TG_TABLE_NAME <> '_outboxes' THEN
-        PERFORM outbox._protect_outbox(NEW.outbox);
-    ELSIF (SELECT relrowsecurity FROM pg_class WHERE oid = NEW.relation) THEN
-        PERFORM outbox._hide_quoted_rows();
+    ELSE
+        PERFORM outbox._revoke_default_grants(NEW.outbox) WHERE NEW.outbox IS DISTINCT FROM OLD.outbox;
+        PERFORM outbox._inherit_row_security(NEW.outbox);
     END IF;
     RETURN NULL;
 END $$;
@@ -154,37 +163,53 @@ CREATE TRIGGER follow_sources AFTER INSERT ON outbox._aggregate_children
 CREATE TRIGGER follow_sources AFTER INSERT ON outbox._publishers
     FOR EACH ROW EXECUTE FUNCTION outbox._follow_sources();
 CREATE TRIGGER follow_changed_sources AFTER UPDATE ON outbox._captures
-    FOR EACH ROW WHEN ((OLD.relation, OLD.query) IS DISTINCT FROM (NEW.relation, NEW.query))
-    EXECUTE FUNCTION outbox._follow_sources();
+    FOR EACH ROW WHEN (OLD.query IS DISTINCT FROM NEW.query) EXECUTE FUNCTION outbox._follow_sources();
 CREATE TRIGGER follow_changed_sources AFTER UPDATE ON outbox._publishers
     FOR EACH ROW WHEN ((OLD.outbox, OLD.stored_query) <> (NEW.outbox, NEW.stored_query))
     EXECUTE FUNCTION outbox._follow_sources();
 
 CREATE FUNCTION outbox._follow_row_security() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
-    secured regclass[];
+    secured regclass[] := ARRAY(
+        SELECT c.oid FROM pg_event_trigger_ddl_commands() JOIN pg_class c ON (classid, objid) = (c.tableoid, c.oid)
+        WHERE relrowsecurity AND relnamespace <> 'outbox'::regnamespace);
 BEGIN
-    IF to_regclass('outbox._outboxes') IS NULL THEN
-        RETURN; -- the schema is being renamed, which is refused
-    ELSIF tg_tag <> 'ALTER TABLE' THEN
-        -- A policy of the user's takes an outbox from the streams of roles that it applies to.
-        PERFORM outbox._review_coverage() WHERE EXISTS (TABLE outbox._live_states);
-        RETURN;
-    END IF;
-    secured := ARRAY(SELECT c.oid FROM pg_event_trigger_ddl_commands() JOIN pg_class c ON (classid, objid) = (c.tableoid, c.oid)
-                     WHERE relrowsecurity AND relnamespace <> 'outbox'::regnamespace);
     IF secured = '{}' THEN
         RETURN;
-    ELSIF EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (secured)) THEN
-        PERFORM outbox._hide_quoted_rows();
     END IF;
-    -- A dump goes on to create the outbox's policy itself.
-    IF NOT outbox._is_restoring() OR current_setting('row_security')::boolean THEN
-        PERFORM outbox._give_row_security(s.outbox) FROM outbox._outbox_sources s WHERE s.source = ANY (secured);
+    PERFORM outbox._hide_quoted_rows() FROM outbox._outboxes WHERE relation = ANY (secured);
+    IF NOT outbox._is_loading_dump() THEN
+        PERFORM outbox._give_row_security(s.outbox) FROM outbox._outbox_sources s
+        WHERE s.source = ANY (secured) AND is_owners;
     END IF;
 END $$;
 
 CREATE EVENT TRIGGER outbox_watch_row_security ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'CREATE POLICY', 'DROP POLICY') EXECUTE FUNCTION outbox._follow_row_security();
+    WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION outbox._follow_row_security();
 ALTER EVENT TRIGGER outbox_watch_row_security ENABLE ALWAYS;
+
+-- A policy of the user's takes an outbox from the streams of the roles that it applies to. Streams know the
+-- extension's policy by its name, so they would pass a condition that was put into that one.
+CREATE FUNCTION outbox._follow_policies() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    policy record;
+BEGIN
+    SELECT polname, relation INTO policy
+    FROM pg_event_trigger_ddl_commands() JOIN pg_policy p ON (classid, objid) = (p.tableoid, p.oid)
+    JOIN outbox._outboxes ON relation = polrelid;
+    IF tg_tag = 'ALTER POLICY' AND policy.polname = outbox._policy_name() THEN
+        PERFORM outbox._fail('42501', format('policy "%s" of outbox %s belongs to pg_outbox', policy.polname, policy.relation),
+                             format('Create your own, which then decides: CREATE POLICY name ON %s USING (...);',
+                                    policy.relation));
+    ELSIF (policy.relation IS NOT NULL OR tg_tag = 'DROP POLICY') AND EXISTS (TABLE outbox._live_states) THEN
+        PERFORM outbox._review_coverage();
+    END IF;
+END $$;
+
+CREATE EVENT TRIGGER outbox_watch_policies ON ddl_command_end
+    WHEN TAG IN ('CREATE POLICY', 'ALTER POLICY', 'DROP POLICY') EXECUTE FUNCTION outbox._follow_policies();
+ALTER EVENT TRIGGER outbox_watch_policies ENABLE ALWAYS;

@@ -13,7 +13,7 @@ BEGIN
                       g.outbox, outbox._role_name(g.role)),
                c.relowner
         FROM outbox._passing_grants g JOIN pg_class c ON c.oid = g.outbox
-        WHERE g.is_default OR g.rule <> 'privileges' AND NOT EXISTS (
+        WHERE (g.is_default OR g.rule <> 'privileges') AND NOT EXISTS (
             SELECT FROM outbox._horizons h JOIN outbox._streams s ON s.name = h.stream
             WHERE h.outbox = g.outbox AND h.status = 'covered' AND s.owner = g.role)
         GROUP BY g.outbox, g.role, c.relowner;

@@ -3,7 +3,8 @@
 import pytest
 
 from harness import machine
-from harness.streams import FileStream, call
+from harness.streams import FileStream, call, refusal
+from harness.waiting import wait_until
 
 
 @pytest.fixture
@@ -34,10 +35,39 @@ def test_default_privileges_reach_only_outboxes_without_a_source(db):
     assert not may_read(db, call(db, "create_publisher", "p", "report", query, "2999-01-01", "1 day"))
     assert may_read(db, call(db, "create_event_type", "note"))
 
-    db.execute("ALTER TABLE orders ENABLE ROW LEVEL SECURITY")
     assert not may_read(db, call(db, "create_publisher", "q", "note", query, "2999-01-01", "1 day"))
     assert any("revoked SELECT on outbox public.note_outbox from reader" in n for n in db.notices)
+    db.execute("ALTER TABLE orders ENABLE ROW LEVEL SECURITY")
     call(db.connect("reader"), "emit", "note", "1")
+
+    # A grant that someone has chosen outlasts later changes.
+    db.execute("""
+        GRANT SELECT ON note_outbox, orders_whole_outbox TO reader; ALTER TABLE orders ALTER n TYPE bigint;
+        CREATE TABLE lines (n bigint PRIMARY KEY REFERENCES orders)""")
+    call(db, "alter_aggregate", "orders", "whole", children="{lines}")
+    call(db, "create_publisher", "r", "note", query, "2999-01-01", "1 day")
+    assert may_read(db, "note_outbox")
+    assert may_read(db, "orders_whole_outbox")
+
+
+def test_a_role_that_only_inserts_does_not_decide_who_reads(db):
+    db.execute("""
+        CREATE ROLE author LOGIN; SELECT outbox.grant_admin('author'), outbox.create_event_type('note');
+        GRANT INSERT ON note_outbox TO author; INSERT INTO orders VALUES (1); ALTER TABLE orders OWNER TO author""")
+    author = db.connect("author")
+    query = "SELECT n AS key, '1' AS payload FROM orders"
+    call(author, "create_publisher", "p", "note", query, "2999-01-01", "1 day")
+    author.execute("ALTER TABLE orders ENABLE ROW LEVEL SECURITY")
+    assert may_read(db, "note_outbox")
+    assert not db.value("SELECT relrowsecurity FROM pg_class WHERE relname = 'note_outbox'")
+
+    # The outbox's owner is told, and decides.
+    for _, fix in findings(db, "outbox_exposed"):
+        db.execute(fix)
+    call(author, "create_publisher", "q", "note", query, "2020-01-01Z", "1 day", end_at="2020-01-02Z")
+    wait_until(lambda: db.value("SELECT count(*) FROM note_outbox") == 1)
+    assert not may_read(db, "note_outbox")
+    assert db.connect("backup").rows("TABLE note_outbox") == []
 
 
 @pytest.mark.parametrize(
@@ -75,9 +105,11 @@ def test_row_security_keeps_pg_read_all_data_from_the_outbox_too(db, admin):
     assert count_as(db, "backup") == 0
     admin.execute("CREATE DATABASE restored")
     with db.cluster.database("restored") as restored:
+        restored.execute("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader")
         dump = machine.run(machine.program("pg_dump"), "-d", db.dsn)
         machine.run(machine.program("psql"), "-X", "-v", "ON_ERROR_STOP=1", "-d", restored.dsn, input=dump)
         assert (count_as(restored, "postgres"), count_as(restored, "backup")) == (2, 0)
+        assert not may_read(restored, "orders_order_outbox")
         assert restored.value("SELECT relrowsecurity FROM pg_class WHERE relname = '_dead_letters'")
 
     db.execute("ALTER TABLE orders_order_outbox DISABLE ROW LEVEL SECURITY; ALTER TABLE orders ADD more int")
@@ -105,5 +137,7 @@ def test_a_stream_that_lacks_a_grant_is_named_and_catches_up(db, folder):
     assert stream.start().numbers() == [1]
     assert db.rows("SELECT * FROM outbox.diagnose() WHERE problem ~ '^outbox_'") == []
 
+    narrowing = """ALTER POLICY "!outbox:granted" ON orders_order_outbox USING (key = '1')"""
+    assert "CREATE POLICY" in refusal(db, narrowing)
     db.execute("CREATE POLICY first ON orders_order_outbox USING (key = '1')")
     assert len(findings(db, "outbox_unreadable")) == 1

@@ -54,6 +54,7 @@ SHOP = f"""
     INSERT INTO plain VALUES (1); INSERT INTO parts VALUES (1, '{PRIVATE}');
     INSERT INTO cards VALUES (1, '{PRIVATE}');
     INSERT INTO mail SELECT n, '"{PRIVATE}"' FROM generate_series(1, 2) n; DELETE FROM mail WHERE id = 2;
+    ALTER TABLE cards ADD issuer text DEFAULT 'bank'; ALTER TABLE parts RENAME id TO plain_id;
     SELECT outbox.backfill('orders', 'it'),
            outbox.create_publisher('it', 'report', 'SELECT id AS key, to_json(note) AS payload FROM recent',
                                    '2020-01-01Z', '1 day', end_at => '2020-01-02Z'),
@@ -67,6 +68,30 @@ OUTBOXES = "SELECT outbox::text FROM outbox.event_types WHERE generated"
 
 # The server itself lets pg_read_all_data read these: they have no row security, or read as their owner.
 SERVER_SHOWS_TO_READ_ALL = {"cards", "cards_card_outbox", "recent"}
+
+# Where the server shows what the extension has stored.
+CATALOGS = ["pg_stats", "pg_user_mappings", "information_schema.user_mapping_options", "pg_seclabel"]
+
+# Each passes through a hook or an event trigger, which acts with the extension's rights before the server's own check.
+OWNERS_COMMANDS = [
+    "ALTER TABLE cards RENAME TO taken",
+    "ALTER TABLE cards RENAME id TO taken",
+    "ALTER TABLE cards SET SCHEMA public",
+    "ALTER TABLE cards ADD taken int DEFAULT 1",
+    "ALTER TABLE cards DROP number",
+    "ALTER TABLE orders ALTER note TYPE varchar(99)",
+    "ALTER TABLE cards ENABLE ROW LEVEL SECURITY",
+    "ALTER TABLE cards DISABLE TRIGGER USER",
+    "TRUNCATE cards",
+    "TRUNCATE cards_card_outbox",
+    "DROP TABLE cards",
+    "DROP TABLE cards_card_outbox",
+    "SECURITY LABEL FOR pg_outbox ON TABLE cards_card_outbox IS NULL",
+    "CREATE POLICY taken ON orders_it_outbox USING (true)",
+    "CREATE USER MAPPING FOR current_user SERVER pg_outbox",
+    "DROP USER MAPPING FOR PUBLIC SERVER pg_outbox",
+    "DROP EXTENSION pg_outbox CASCADE",
+]
 
 KINDS = {"schema", "table", "view", "sequence", "function", "type", "event trigger"}
 KINDS |= {"foreign-data wrapper", "server"}
@@ -157,7 +182,7 @@ def relations_that_show(session, text, relations):
 
 def all_relations(db):
     own = "SELECT oid::regclass::text FROM pg_class WHERE relnamespace = 2200 AND relkind IN ('r', 'v')"
-    return [name for name, _ in db.rows(RELATIONS)] + db.column(own) + ["pg_stats", "pg_user_mappings"]
+    return [name for name, _ in db.rows(RELATIONS)] + db.column(own) + CATALOGS
 
 
 def test_every_kind_of_object_has_rules(db):
@@ -168,10 +193,9 @@ def test_the_private_rows_are_there_to_be_found(db):
     holders = relations_that_show(db, PRIVATE, all_relations(db))
     assert holders >= set(db.column(OUTBOXES)) - {"failure_outbox"}
     assert holders >= {f"outbox._{name}" for name in ("dead_letters", "deleted_rows", "jobs")}
-    assert relations_that_show(db, SECRET, all_relations(db)) <= {
-        "pg_user_mappings",
-        "outbox._relay_settings",
-    }
+    assert "pg_user_mappings" in relations_that_show(db, SECRET, all_relations(db))
+    for notes in ("unsent_changes", "former_names", "last_bad_events"):
+        assert db.value(f"SELECT EXISTS (TABLE outbox._{notes})"), notes
 
 
 def test_no_relation_shows_a_private_row_or_a_secret(db, session):
@@ -193,6 +217,41 @@ def test_no_relation_can_be_written(db, session):
             ("write_all", "cards_card_outbox"),
         }:
             assert outcome(session, f"INSERT INTO {outbox} DEFAULT VALUES") == "42501", outbox
+
+
+def test_row_security_keeps_pg_write_all_data_from_the_events(db):
+    with db.connect("write_all") as session, session.connection.transaction(force_rollback=True):
+        assert session.connection.execute("DELETE FROM orders_it_outbox").rowcount == 0
+
+
+def test_an_owners_command_is_refused_before_it_waits_for_a_lock(db, session):
+    session.execute("SET lock_timeout = '1s'")
+    with db.connect("shop") as shop, shop.connection.transaction():
+        shop.execute("LOCK orders, cards, orders_it_outbox, cards_card_outbox IN ROW EXCLUSIVE MODE")
+        outcomes = {command: outcome(session, command) for command in OWNERS_COMMANDS}
+    assert outcomes == dict.fromkeys(OWNERS_COMMANDS, "42501")
+
+
+def test_a_copied_label_or_trigger_reaches_no_outbox(db):
+    label = db.value("SELECT label FROM pg_seclabel WHERE objoid = 'cards_card_outbox'::regclass")
+    triggers = "SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = %s::regclass"
+    with db.connect("rival") as rival, rival.connection.transaction(force_rollback=True):
+        rival.execute("""
+            CREATE TABLE my_cards (id int PRIMARY KEY, number text);
+            CREATE TABLE my_cards_card_outbox (seq bigint PRIMARY KEY, id uuid, key text, op text,
+                                               occurred_at timestamptz, headers jsonb, payload json)""")
+        rival.execute(
+            sql.SQL("SECURITY LABEL FOR pg_outbox ON TABLE my_cards_card_outbox IS {}").format(label)
+        )
+        for table in ("cards", "cards_card_outbox"):
+            for trigger in db.column(triggers, [table]):
+                rival.execute(trigger.replace(" ON public.", " ON public.my_"))
+        rival.execute("INSERT INTO my_cards VALUES (1); TRUNCATE my_cards")
+        assert any("role rival may not declare it" in notice for notice in rival.notices)
+        assert rival.column(OUTBOXES) == db.column(OUTBOXES)
+        assert (
+            rival.value("SELECT sum(n_tup_ins) FROM pg_stat_xact_user_tables WHERE relname ~ '_outbox$'") == 0
+        )
 
 
 def test_nothing_internal_is_granted(db):
