@@ -11,7 +11,8 @@ def test_defaults_fill_what_an_event_lacks(db):
         SELECT outbox.capture('orders', 'order'), outbox.emit('order', '0');
         ALTER TABLE orders_order_outbox
             ALTER headers SET DEFAULT jsonb_build_object('actor', current_setting('app.actor')),
-            ALTER key SET DEFAULT 'none', ALTER occurred_at SET DEFAULT '2020-01-01Z', ALTER id SET DEFAULT '{ID}';
+            ALTER key SET DEFAULT 'none', ALTER occurred_at SET DEFAULT '2020-01-01Z',
+            ALTER id SET DEFAULT '{ID}';
         SET app.actor = 'ada'; INSERT INTO orders VALUES (1)""")
     assert str(call(db, "emit", "order", "2")) == ID
     other = str(call(db, "emit", "order", "3", key="k", headers={"own": 1}, id=ID.replace("1", "2")))

@@ -53,7 +53,8 @@ def test_default_privileges_reach_only_outboxes_without_a_source(db):
 def test_a_role_that_only_inserts_does_not_decide_who_reads(db):
     db.execute("""
         CREATE ROLE author LOGIN; SELECT outbox.grant_admin('author'), outbox.create_event_type('note');
-        GRANT INSERT ON note_outbox TO author; INSERT INTO orders VALUES (1); ALTER TABLE orders OWNER TO author""")
+        GRANT INSERT ON note_outbox TO author; INSERT INTO orders VALUES (1);
+        ALTER TABLE orders OWNER TO author""")
     author = db.connect("author")
     query = "SELECT n AS key, '1' AS payload FROM orders"
     call(author, "create_publisher", "p", "note", query, "2999-01-01", "1 day")

@@ -58,7 +58,8 @@ SHOP = f"""
     SELECT outbox.backfill('orders', 'it'),
            outbox.create_publisher('it', 'report', 'SELECT id AS key, to_json(note) AS payload FROM recent',
                                    '2020-01-01Z', '1 day', end_at => '2020-01-02Z'),
-           outbox.create_publisher('failing', 'failure', 'SELECT note::int AS key, ''1'' AS payload FROM orders',
+           outbox.create_publisher('failing', 'failure',
+                                   'SELECT note::int AS key, ''1'' AS payload FROM orders',
                                    '2020-01-01Z', '1 day')"""
 IS_SETTLED = """
     SELECT (SELECT count(*) >= 3 FROM outbox.dead_letters) AND EXISTS (TABLE report_outbox)
@@ -72,7 +73,7 @@ SERVER_SHOWS_TO_READ_ALL = {"cards", "cards_card_outbox", "recent"}
 # Where the server shows what the extension has stored.
 CATALOGS = ["pg_stats", "pg_user_mappings", "information_schema.user_mapping_options", "pg_seclabel"]
 
-# Each passes through a hook or an event trigger, which acts with the extension's rights before the server's own check.
+# A hook or an event trigger sees these before the server's own check, and has the extension's rights.
 OWNERS_COMMANDS = [
     "ALTER TABLE cards RENAME TO taken",
     "ALTER TABLE cards RENAME id TO taken",
@@ -256,8 +257,8 @@ def test_a_copied_label_or_trigger_reaches_no_outbox(db):
 
 def test_nothing_internal_is_granted(db):
     granted = f"""
-        SELECT identity, privilege_type FROM ({MEMBERS}) m JOIN pg_class c ON (classid, objid) = (c.tableoid, c.oid),
-               aclexplode(relacl)
+        SELECT identity, privilege_type
+        FROM ({MEMBERS}) m JOIN pg_class c ON (classid, objid) = (c.tableoid, c.oid), aclexplode(relacl)
         WHERE starts_with(relname, '_') AND grantee NOT IN (relowner, 'pg_database_owner'::regrole)"""
     assert set(db.rows(granted)) == OPEN_RELATIONS
     for role in ROLES:
@@ -278,14 +279,16 @@ def test_a_function_that_a_role_may_call_has_no_rights_to_lend(db):
                AND proname NOT IN ('_activity', '_scheduler_is_starved', '_admin_privilege'))"""
     for role in ROLES:
         assert db.column(lenders, [role]) == [], role
-    unpinned = f"""SELECT proname FROM ({FUNCTIONS}) p
-                   WHERE prosecdef AND 'search_path=pg_catalog, pg_temp' <> ALL (coalesce(proconfig, '{{}}'))"""
+    unpinned = f"""
+        SELECT proname FROM ({FUNCTIONS}) p
+        WHERE prosecdef AND 'search_path=pg_catalog, pg_temp' <> ALL (coalesce(proconfig, '{{}}'))"""
     assert db.column(unpinned) == []
 
 
 def test_public_functions_refuse(db, session):
     functions = f"""
-        SELECT proname, proargnames[:pronargs], proargtypes::oid[]::regtype[]::text[], pronargs - pronargdefaults
+        SELECT proname, proargnames[:pronargs], proargtypes::oid[]::regtype[]::text[],
+               pronargs - pronargdefaults
         FROM ({FUNCTIONS}) p WHERE NOT starts_with(proname, '_') AND prorettype <> 'trigger'::regtype"""
     wrong = {}
     for function, names, types, required in db.rows(functions):

@@ -139,10 +139,8 @@ def test_a_restored_sink_says_which_secrets_it_lacks(db, admin, receiver):
         assert restored.rows("SELECT * FROM outbox.diagnose() WHERE problem = 'missing_secret'") == []
 
         # A subscriber gets a change as a masked row, which must not leave a former secret in force.
-        restored.execute("""
-            UPDATE outbox._sinks SET options = changed, public_options = changed
-            FROM jsonb_set((SELECT options FROM outbox._sinks WHERE name = 'hook'), '{headers,X-New}', '"********"') changed
-            WHERE name = 'hook'""")
+        changed = """jsonb_set(options, '{headers,X-New}', '"********"')"""
+        restored.execute(f"UPDATE outbox._sinks SET options = {changed}, public_options = {changed}")
         assert "without the secret of headers." in restored.status("s")["last_error"]
 
 
