@@ -25,6 +25,11 @@ LANGUAGE sql STABLE
 RETURN name <> ALL ((p).columns)
    AND EXISTS (SELECT FROM outbox._columns((p).source) WHERE attname = name AND attgenerated <> 'v');
 
+-- What the column behind a member is used for, in outbox._former_names.
+CREATE FUNCTION outbox._member_purpose(p outbox._payloads, member name) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('member "%s" of event type "%s"', member, (p).event_type);
+
 -- From now on, the payload's `member` has the values of column `successor`.
 CREATE FUNCTION outbox._replace_member(p outbox._payloads, member name, successor name) RETURNS void
 LANGUAGE plpgsql STRICT AS $$
@@ -36,6 +41,7 @@ BEGIN
     p.dropped_members := (SELECT jsonb_object_agg(key, value) FROM jsonb_each_text(p.dropped_members)
                           WHERE value <> member);
     PERFORM outbox._save_payload(p);
+    DELETE FROM outbox._former_names WHERE (relation, purpose) = (p.source, outbox._member_purpose(p, member));
     PERFORM outbox._note_unsent(m, 'warning',
         format('column %I of table %s has replaced the one that was published as "%s"', successor, p.source, member))
     FROM outbox._mirrored m
@@ -59,20 +65,33 @@ BEGIN
     WHERE source = ANY (ARRAY(SELECT outbox._family(changed))) AND outbox._could_publish(p, name);
 END $$;
 
--- Before a dropped column is taken out of the lists.
+-- Before a dropped column is taken out of the lists. Its successor has a name that it gave up, unless somebody has
+-- dismissed that, or the one that the capture's `columns` lists.
 CREATE FUNCTION outbox._column_leaving(changed regclass, name name) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    p outbox._payloads;
-    member name;
+    leaving record;
+    payload outbox._payloads;
 BEGIN
-    FOR p IN SELECT * FROM outbox._payloads WHERE source = changed AND name = ANY (columns) LOOP
-        member := p.payload_names[array_position(p.columns, name)];
-        IF member <> name AND outbox._could_publish(p, member) THEN
-            PERFORM outbox._replace_member(p, member, member);
+    FOR leaving IN
+        SELECT p, member,
+               (SELECT candidate
+                FROM (SELECT member WHERE member = ANY (p.listed)
+                      UNION ALL
+                      SELECT f.name FROM outbox._former_names f
+                      WHERE (f.relation, f.purpose) = (p.source, outbox._member_purpose(p, member))) names (candidate)
+                WHERE outbox._could_publish(p, candidate) ORDER BY candidate = member DESC LIMIT 1) AS successor
+        FROM outbox._payloads p, unnest(columns, payload_names) pair (present, member)
+        WHERE source = changed AND present = $2
+    LOOP
+        payload := leaving.p;
+        IF leaving.successor IS NOT NULL THEN
+            PERFORM outbox._replace_member(payload, leaving.member, leaving.successor);
         ELSE
-            p.dropped_members := coalesce(p.dropped_members, '{}') || jsonb_build_object(name, member);
-            PERFORM outbox._save_payload(p);
+            payload.dropped_members := coalesce(payload.dropped_members, '{}') || jsonb_build_object(name, leaving.member);
+            PERFORM outbox._save_payload(payload);
+            DELETE FROM outbox._former_names
+            WHERE (relation, purpose) = (changed, outbox._member_purpose(payload, leaving.member));
         END IF;
     END LOOP;
 END $$;

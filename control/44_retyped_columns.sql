@@ -2,6 +2,7 @@
 -- is where predicates and queries are kept. So they are taken out before such a command, and parsed again after it.
 -- The command is refused if one of them no longer fits, or if the type changes its category, as from a number to a
 -- string: their text has the old type's implicit casts spelled out, which would then parse and fail a write.
+-- It is also refused for a query of another role, since parsing again could pick a cast or function of the table's owner.
 
 -- The predicates and queries that use a column of a table or of its partitions.
 CREATE FUNCTION outbox._code_using(changed regclass, name name) RETURNS SETOF outbox._stored_code
@@ -12,6 +13,17 @@ LANGUAGE sql STABLE ROWS 1 AS $$
         JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum
         WHERE attrelid = ANY (ARRAY(SELECT * FROM outbox._family(changed))) AND attname = name)
 $$;
+
+-- For each column of a command, before any code is taken out.
+CREATE FUNCTION outbox._check_retyping(changed regclass, name name, new_type regtype, actor oid) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    PERFORM outbox._fail('2BP01', format('column "%s" of table %s is used by %s', $2, changed, what), code.hint)
+    FROM outbox._code_using(changed, $2) code
+    LEFT JOIN outbox._queries q ON classid = 'pg_proc'::regclass AND outbox._query_function(q.name) = objid
+    WHERE NOT pg_has_role(actor, coalesce(code.role, q.role)::oid, 'USAGE')
+       OR (SELECT count(DISTINCT typcategory) FROM pg_type WHERE oid IN (outbox._base_type(changed, $2), new_type)) > 1;
+END $$;
 
 -- Returns the call that puts it back.
 CREATE FUNCTION outbox._take_out_predicate(holder oid) RETURNS text
@@ -52,7 +64,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION outbox._put_back(call text, refusal text, hint text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET array_nulls = on SET transform_null_equals = off AS $$
 BEGIN
     EXECUTE 'SELECT outbox.' || call;
 EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR feature_not_supported THEN
@@ -60,7 +72,7 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR featur
 END $$;
 
 -- Returns the calls for the end of the command. The settings make sure that constants survive as text.
-CREATE FUNCTION outbox._take_out_code(changed regclass, name name, new_type regtype, actor oid) RETURNS SETOF text
+CREATE FUNCTION outbox._take_out_code(changed regclass, name name, actor oid) RETURNS SETOF text
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET extra_float_digits = 1
 SET DateStyle = ISO SET quote_all_identifiers = off AS $$
 BEGIN
@@ -68,8 +80,6 @@ BEGIN
        OR NOT pg_has_role(actor, outbox._owner(changed)::oid, 'USAGE') THEN
         RETURN;
     END IF;
-    PERFORM outbox._before_column_change(changed, name, actor)
-    FROM pg_type WHERE oid IN (outbox._base_type(changed, name), new_type) HAVING count(DISTINCT typcategory) > 1;
     -- An aggregate's writers run its query when they commit, so they finish first.
     PERFORM outbox._settle_aggregate(c) FROM outbox._captures c
     WHERE outbox._query_function(query) IN (SELECT objid FROM outbox._code_using(changed, name));

@@ -39,16 +39,24 @@ BEGIN
     PERFORM outbox._check_latest(format('_set_label(%1$L, outbox._declaration(%1$L)::text)', declared::oid));
 END $$;
 
--- After these tables have got other names.
-CREATE FUNCTION outbox._write_labels_naming(tables oid[]) RETURNS void
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+-- After a command that has renamed or moved a table, or renamed a schema. A name that stayed behind could come to
+-- mean somebody else's table, so this is for outbox._check_latest().
+CREATE FUNCTION outbox._write_labels_after_rename() RETURNS void
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    renamed record;
+    tables oid[];
 BEGIN
-    PERFORM outbox._write_label(relation)
-    FROM (SELECT relation FROM outbox._outboxes WHERE source = ANY (tables)
-          UNION
-          SELECT c.outbox FROM outbox._aggregate_children JOIN outbox._captures c USING (relation, event_type)
-          WHERE child = ANY (tables)
-          ORDER BY 1) naming;
+    FOR renamed IN SELECT classid, objid FROM pg_event_trigger_ddl_commands() LOOP
+        tables := CASE renamed.classid WHEN 'pg_class'::regclass THEN ARRAY[renamed.objid]
+                       ELSE ARRAY(SELECT oid FROM pg_class WHERE relnamespace = renamed.objid) END;
+        PERFORM outbox._write_label(relation)
+        FROM (SELECT relation FROM outbox._outboxes WHERE source = ANY (tables)
+              UNION
+              SELECT c.outbox FROM outbox._aggregate_children JOIN outbox._captures c USING (relation, event_type)
+              WHERE child = ANY (tables)
+              ORDER BY 1) naming;
+    END LOOP;
 END $$;
 
 CREATE FUNCTION outbox._follow_declaration() RETURNS trigger

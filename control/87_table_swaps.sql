@@ -73,8 +73,7 @@ BEGIN
           AND (number > 0 OR number = 0 AND f.oid IS NOT NULL);
 END $$;
 
--- What pg_outbox uses a table and its columns for, and how to use a table called `table_name` for the same. The
--- columns of a payload are left to 43_replaced_columns.sql.
+-- What pg_outbox uses a table and its columns for, and how to use a table called `table_name` for the same.
 CREATE FUNCTION outbox._uses(used regclass, table_name text DEFAULT NULL)
 RETURNS TABLE (column_number smallint, purpose text, fix text)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
@@ -116,6 +115,11 @@ BEGIN
         FROM outbox._outboxes o CROSS JOIN jsonb_each(to_jsonb(o))
         JOIN pg_attribute ON attrelid = used AND value ? attname
         WHERE relation = used AND NOT generated AND key ~ '_columns?$'
+        UNION ALL
+        SELECT attnum, outbox._member_purpose(p, member), '-- Drop the former column, and this one takes its place.'
+        FROM outbox._payloads p CROSS JOIN unnest(columns, payload_names) pair (present, member)
+        JOIN pg_attribute ON attrelid = used AND attname = present
+        WHERE source = used
         UNION ALL
         SELECT * FROM outbox._uses_by_code(used);
 END $$;
@@ -180,20 +184,16 @@ BEGIN
     PERFORM outbox._check_swaps_at_commit() WHERE FOUND;
 END $$;
 
--- `kind` is table or schema. Returns the calls for the end of the command.
-CREATE FUNCTION outbox._before_rename(kind text, object oid) RETURNS SETOF text
+-- `kind` is table or schema.
+CREATE FUNCTION outbox._before_rename(kind text, object oid) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
-    tables oid[] := ARRAY(
-        SELECT object WHERE kind = 'table'
-        UNION ALL
-        SELECT oid FROM pg_class
-        WHERE kind = 'schema' AND relnamespace = object AND relkind IN ('r', 'p') AND object <> 'outbox'::regnamespace);
+    tables oid[] := CASE kind WHEN 'table' THEN ARRAY[object]
+                              ELSE ARRAY(SELECT oid FROM pg_class WHERE relnamespace = object) END;
 BEGIN
     PERFORM outbox._give_up_name(c.oid, nspname, relname)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE c.oid = ANY (tables) AND relkind IN ('r', 'p') AND relpersistence <> 't';
-    RETURN QUERY SELECT format('_write_labels_naming(%L)', tables) WHERE tables <> '{}';
+    WHERE c.oid = ANY (tables) AND relkind IN ('r', 'p') AND relpersistence <> 't' AND nspname <> 'outbox';
 END $$;
 
 CREATE FUNCTION outbox._before_column_rename(changed regclass, old_name name) RETURNS void

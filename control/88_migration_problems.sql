@@ -34,6 +34,22 @@ BEGIN
                                         UNION ALL SELECT child::oid, trigger_name FROM outbox._aggregate_children);
 
     RETURN QUERY
+        SELECT 'error', 'stray_trigger', c.oid::regclass::text,
+               format('table %s was restored without its declaration, so it is no outbox', c.oid::regclass),
+               format(E'-- Restore it with its security label, or declare it again. To do without:\nDROP TRIGGER %I ON %s;',
+                      tgname, c.oid::regclass), c.relowner
+        FROM pg_trigger t JOIN pg_class c ON c.oid = tgrelid
+        WHERE tgname = outbox._keeping_trigger()::name AND tgparentid = 0 AND relpersistence <> 't'
+          AND tgrelid NOT IN (SELECT relation::oid FROM outbox._outboxes);
+
+    RETURN QUERY
+        SELECT 'error', 'missing_query', relation::text,
+               format('%s was restored without its query, so writes to its tables fail', outbox._capture_name(k)),
+               format('SELECT outbox.alter_aggregate(%L, %L, query => %L);', relation, event_type, arguments ->> 'query'),
+               outbox._owner(relation)::oid
+        FROM outbox._captures k WHERE query IS NOT NULL AND outbox._query_function(query) IS NULL;
+
+    RETURN QUERY
         SELECT 'error', 'missing_trigger', k.relation::text,
                format('%s lacks trigger %I on %s, so its changes give no events', outbox._capture_name(k), name, source),
                format(E'SELECT outbox.drop_capture(%L, %L);\n%s', k.relation, k.event_type,

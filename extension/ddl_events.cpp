@@ -116,12 +116,23 @@ const char* conversion_of(const ColumnDef& change, const char* column) {
     return is_column(cast->arg, column) && equal(cast->typeName, change.typeName) ? "cast" : "expression";
 }
 
+// Code that uses several of the columns is gone once the first has been dealt with, so all are checked
+// before.
+void add_type_checks(Calls& calls, Oid table, const List* commands) {
+    for (int i = 0; i < list_length(commands); ++i)
+        if (const AlterTableCmd& command = *list_nth_node(AlterTableCmd, commands, i);
+            command.subtype == AT_AlterColumnType)
+            calls.add(
+                psprintf("_check_retyping('%u', %s, '%u', '%u')", table, quote_literal_cstr(command.name),
+                         typenameTypeId(nullptr, castNode(ColumnDef, command.def)->typeName), GetUserId()));
+}
+
 void add_type_change(Calls& calls, Oid table, const char* column, const ColumnDef& change) {
     Oid type = InvalidOid;
     int32 modifier = -1;
     typenameTypeIdAndMod(nullptr, change.typeName, &type, &modifier);
     const char* name = quote_literal_cstr(column);
-    calls.add(psprintf("_take_out_code('%u', %s, '%u', '%u')", table, name, type, GetUserId()));
+    calls.add(psprintf("_take_out_code('%u', %s, '%u')", table, name, GetUserId()));
     calls.add(psprintf("_before_key_change('%u', %s, '%u')", table, name, GetUserId()));
     calls.add(psprintf("_before_conversion('%u', %s, '%u', %d, '%s')", table, name, type, modifier,
                        conversion_of(change, column)));
@@ -135,6 +146,8 @@ void add_new_column(Calls& calls, Oid table, const char* column, bool if_not_exi
 void inspect(Calls& calls, const AlterTableStmt& alter) {
     const bool is_current = pg::extension_is_current();
     const Oid table = find_table(alter.relation);
+    if (OidIsValid(table) && is_current)
+        add_type_checks(calls, table, alter.cmds);
     for (int i = 0; OidIsValid(table) && i < list_length(alter.cmds); ++i) {
         const AlterTableCmd& command = *list_nth_node(AlterTableCmd, alter.cmds, i);
         if (command.subtype == AT_AlterColumnType && is_current)
@@ -178,7 +191,16 @@ void inspect(Calls& calls, const AlterObjectSchemaStmt& move) {
         add_rename(calls, "table", find_table(move.relation));
 }
 
+void add_label_update(Calls& calls) {
+    if (pg::extension_is_current())
+        calls.add("_check_latest('_write_labels_after_rename()')");
+}
+
 void inspect_after(Calls& calls, const RenameStmt& rename) {
+    // Another event trigger refuses to rename the schema that has these functions.
+    if (rename.renameType == OBJECT_TABLE || rename.renameType == OBJECT_INDEX ||
+        (rename.renameType == OBJECT_SCHEMA && strcmp(rename.subname, "outbox") != 0))
+        add_label_update(calls);
     if (rename.renameType == OBJECT_COLUMN || rename.renameType == OBJECT_ATTRIBUTE)
         calls.add(psprintf("_after_column_rename(%s, %s)", quote_literal_cstr(rename.subname),
                            quote_literal_cstr(rename.newname)));
@@ -200,6 +222,13 @@ bool may_declare_outbox(Node* command) {
         return IsA(command, CreateTrigStmt);
     const char* provider = castNode(SecLabelStmt, command)->provider;
     return provider == nullptr || strcmp(provider, label_provider) == 0;
+}
+
+// pg_dump --use-set-session-authorization has a superuser act as each table's owner, which it can undo at
+// will.
+Oid declaring_role() {
+    return GetUserId() == GetSessionUserId() && !InLocalUserIdChange() ? GetAuthenticatedUserId()
+                                                                       : GetUserId();
 }
 
 bool changes_partitions(AlterTableType type) {
@@ -273,13 +302,15 @@ PG_OUTBOX_FUNCTION(outbox_after_alter) {
     for (int i = 0; i < list_length(follow_ups); ++i)
         calls.add(static_cast<const char*>(list_nth(follow_ups, i)));
     if (may_declare_outbox(command) && pg::extension_is_current())
-        calls.add(psprintf("_after_label_or_trigger('%u')", GetUserId()));
+        calls.add(psprintf("_after_label_or_trigger('%u')", declaring_role()));
     else if (IsA(command, AlterEnumStmt))
         inspect_after(calls, *castNode(AlterEnumStmt, command));
     else if (IsA(command, RenameStmt))
         inspect_after(calls, *castNode(RenameStmt, command));
     else if (IsA(command, AlterTableStmt))
         inspect_after(calls, *castNode(AlterTableStmt, command));
+    else if (IsA(command, AlterObjectSchemaStmt))
+        add_label_update(calls);
     calls.run_as(function_owner(fcinfo->flinfo->fn_oid));
     PG_RETURN_VOID();
 }

@@ -3,6 +3,7 @@
 
 #include "extension/caller.hpp"
 #include "extension/tables.hpp"
+#include "pg/extension_version.hpp"
 #include "pg/guard.hpp"
 
 extern "C" {
@@ -15,8 +16,14 @@ extern "C" {
 namespace outbox {
 namespace {
 
-// What the label says is checked when the command ends, by outbox._adopt().
-void check_target(const ObjectAddress* object, const char* /*label*/) {
+// What the label says is checked when the command ends, by outbox._adopt(). Without that, a forged one
+// could reach a dump. pg_upgrade copies the labels along with the configuration.
+void check_target(const ObjectAddress* object, const char* label) {
+    if (label != nullptr && !IsBinaryUpgrade && !pg::entry(pg::extension_is_current))
+        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+                errmsg("a label for pg_outbox needs version %s of the extension in this database",
+                       PG_OUTBOX_VERSION),
+                errhint("Create or update the extension first, or restore with --no-security-labels."));
     const bool is_relation = object->classId == RelationRelationId && object->objectSubId == 0;
     const char kind = is_relation ? get_rel_relkind(object->objectId) : '\0';
     if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)

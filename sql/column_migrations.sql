@@ -33,6 +33,25 @@ SELECT after($$ ALTER TABLE %1$I DROP c, ADD d text DEFAULT 'private'; ALTER TAB
                 ALTER TABLE %1$I ADD a text DEFAULT 'sixth' $$);
 TABLE events;
 
+-- While the former column lives on under another name, somebody must decide
+CREATE TABLE u (id int PRIMARY KEY, a text, b text);
+SELECT outbox.capture('u', 'u', '{insert}');
+BEGIN;
+ALTER TABLE u RENAME a TO old_a;
+ALTER TABLE u ADD a text;
+COMMIT;
+ALTER TABLE u RENAME b TO old_b;
+ALTER TABLE u ADD b text DEFAULT 'private';
+SELECT outbox.dismiss('u');
+ALTER TABLE u RENAME a TO c;
+ALTER TABLE u RENAME c TO old_c;
+ALTER TABLE u ADD c text DEFAULT 'published';
+SELECT problem, message, fix FROM outbox.diagnose() WHERE problem = 'column_replaced';
+ALTER TABLE u DROP old_b, DROP old_c;
+SELECT count(*) FROM outbox.diagnose() WHERE problem = 'column_replaced';
+INSERT INTO u VALUES (1);
+SELECT * FROM drain('u_u_outbox');
+
 -- Predicates and queries outlive a change of type that they fit
 CREATE TABLE orders (id int PRIMARY KEY, state varchar(3), total int) PARTITION BY HASH (id);
 CREATE TABLE orders0 PARTITION OF orders FOR VALUES WITH (MODULUS 1, REMAINDER 0);
@@ -52,10 +71,26 @@ SELECT * FROM drain('orders_order_outbox');
 SELECT * FROM drain('orders_sum_outbox') ORDER BY key, op;
 SELECT count(*) FROM pg_proc WHERE proname LIKE 'query of %';
 SELECT refused($$ ALTER TABLE orders ALTER total TYPE text $$);
+SELECT refused($$ ALTER TABLE orders ALTER state TYPE text, ALTER total TYPE text $$) LIKE '2BP01 %';
 SELECT refused($$ ALTER TABLE orders ALTER state TYPE text, DROP total $$) LIKE '2BP01 %';
 CREATE FUNCTION is_small(total bigint) RETURNS boolean RETURN total < 5;
 SELECT outbox.capture('orders', 'small', condition => 'is_small(total)');
 SELECT refused($$ ALTER TABLE orders ALTER total TYPE numeric $$);
 SELECT condition, update_when, deleted_when FROM outbox.captures WHERE event_type = 'order';
 SELECT outbox.drop_publisher('p');
+
+-- A table's owner cannot have another role's query parsed again
+CREATE ROLE regress_owner;
+CREATE TABLE rates (rate int, unit varchar(3));
+ALTER TABLE rates OWNER TO regress_owner;
+SELECT outbox.capture('rates', 'rate', condition => $$ unit <> '' $$);
+SELECT outbox.create_publisher('p', 'state', 'SELECT rate AS key, ''1'' AS payload FROM rates', '2999-01-01', '1 day');
+SET ROLE regress_owner;
+ALTER TABLE rates ALTER unit TYPE varchar(9);
+SELECT refused($$ ALTER TABLE rates ALTER rate TYPE bigint $$);
+RESET ROLE;
+ALTER TABLE rates ALTER rate TYPE bigint;
+SELECT outbox.drop_publisher('p');
+DROP OWNED BY regress_owner;
+DROP ROLE regress_owner;
 \i sql/include/finish.sql

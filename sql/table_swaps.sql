@@ -84,7 +84,8 @@ ALTER TABLE notes RENAME id TO old_id;
 ALTER TABLE notes ADD id bigint;
 SELECT problem, message FROM problems;
 SELECT fix FROM problems \gexec
-SELECT key_columns, condition FROM outbox.captures;
+ALTER TABLE notes DROP old_body, DROP old_id;
+SELECT columns, key_columns, condition FROM outbox.captures;
 TABLE problems;
 SELECT outbox.drop_publisher('p');
 \i sql/include/finish.sql

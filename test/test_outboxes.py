@@ -65,6 +65,11 @@ def restore_parallel(db, target, folder):
     client("pg_restore", "-d", target.dsn, "--exit-on-error", "-j16", folder / "dump")
 
 
+def restore_as_each_owner(db, target, folder):
+    db.execute(f"GRANT CREATE ON DATABASE {target.name} TO keeper")
+    restore_plain(db, target, folder, "--use-set-session-authorization")
+
+
 def restore_over_itself(db, target, folder):
     # --clean cannot drop the primary key of a partition.
     db.execute("ALTER TABLE shop.orders DROP CONSTRAINT orders_pkey")
@@ -72,8 +77,16 @@ def restore_over_itself(db, target, folder):
         restore_plain(db, target, folder, "--clean", "--if-exists")
 
 
-@pytest.mark.smoke
-@pytest.mark.parametrize("restore", [restore_plain, restore_parallel, restore_over_itself])
+@pytest.mark.parametrize(
+    "restore",
+    [
+        *(
+            pytest.param(r, marks=pytest.mark.smoke)
+            for r in (restore_plain, restore_parallel, restore_over_itself)
+        ),
+        restore_as_each_owner,
+    ],
+)
 def test_a_dump_keeps_everything_and_adds_no_event(db, target, folder, restore):
     db.execute(SHOP)
     restore(db, target, folder)

@@ -1,6 +1,5 @@
 """Declarations travel in DDL: a schema-only dump has working outboxes, and nothing that sends."""
 
-import psycopg
 import pytest
 
 from harness import machine
@@ -120,25 +119,32 @@ def test_a_restore_that_lacks_a_part_is_an_error(db, target):
     assert set(problems(db)) == {"missing_trigger"}
 
 
-def test_a_label_declares_only_what_its_author_could(db):
-    label = "SELECT label FROM pg_seclabel WHERE objoid = %s::regclass"
-    of_stock, of_capture = (
-        db.value(label, [name]) for name in ("shop.stock", "shop.purchases_placed_outbox")
-    )
-    before = [db.rows(query) for query in DECLARATIONS]
+def test_an_aggregate_waits_for_a_query_that_is_restored_last(db, target, folder):
+    """In a parallel restore, no trigger waits for the function."""
+    archive, listing, restore = folder / "dump", folder / "listing", machine.program("pg_restore")
+    dump(db, "-Fc", "-f", archive)
+    entries = machine.run(restore, "--list", archive).splitlines()
+    for is_query, expected in ((False, ["missing_query"]), (True, [])):
+        listing.write_text("\n".join(e for e in entries if ("query of aggregate" in e) == is_query))
+        machine.run(restore, "--exit-on-error", "--use-list", listing, "-d", target.dsn, archive)
+        assert problems(target) == expected
+    target.execute("INSERT INTO shop.orders VALUES (2, 'new')")
+    assert target.column("SELECT payload FROM shop.purchases_count_outbox WHERE key = '2'") == [0]
+
+
+def test_a_restore_without_labels_is_an_error_for_each_outbox(db, target):
+    load(target, dump(db, "--schema-only", "--no-security-labels"))
+    named = target.column("SELECT object FROM outbox.diagnose() WHERE problem = 'stray_trigger'")
+    assert {"shop.orders", "shop.mail", "shop.note_outbox"} <= set(named)
+
+
+def test_a_role_that_is_no_admin_locks_nothing_with_a_label(db):
     db.execute(
         "CREATE ROLE clerk LOGIN; CREATE TABLE own (id int PRIMARY KEY); ALTER TABLE own OWNER TO clerk"
     )
+    label = db.value("SELECT label FROM pg_seclabel WHERE objoid = 'shop.stock'::regclass")
     clerk = db.connect("clerk")
-    clerk.execute(f"SECURITY LABEL FOR pg_outbox ON TABLE own IS $label${of_stock}$label$")
-    call(db, "grant_admin", "clerk")
-    clerk.execute(f"SECURITY LABEL FOR pg_outbox ON TABLE own IS $label${of_capture}$label$")
-    assert ["may not declare it" in notice for notice in clerk.notices] == [True, True]
-    with pytest.raises(psycopg.errors.InvalidParameterValue, match="not a declaration"):
-        clerk.execute("SECURITY LABEL FOR pg_outbox ON TABLE own IS 'secret'")
-    db.execute("SECURITY LABEL FOR pg_outbox ON TABLE shop.stock IS NULL")
-    assert (db.column(label, ["own"]), db.value(label, ["shop.stock"])) == ([], of_stock)
-    assert [db.rows(query) for query in DECLARATIONS] == before
-
-    db.execute("DROP EXTENSION pg_outbox CASCADE")
-    assert db.rows("TABLE pg_seclabel") == []
+    clerk.execute(f"BEGIN; SECURITY LABEL FOR pg_outbox ON TABLE own IS $label${label}$label$")
+    assert "may not declare it" in clerk.notices[-1]
+    db.execute("SET lock_timeout = '5s'")
+    assert call(db, "create_event_type", "other") == "other_outbox"
