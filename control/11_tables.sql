@@ -194,7 +194,7 @@ END $$;
 
 -- Captures and emit() fill the standard columns and nothing else, in a security-restricted operation.
 CREATE FUNCTION outbox._check_generated_outbox(relation regclass) RETURNS void
-LANGUAGE plpgsql SET quote_all_identifiers = off AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     on_insert CONSTANT int := 4; -- the bit in pg_trigger.tgtype
     problem text;
