@@ -21,19 +21,20 @@ def run_blocks(db, kafka, blocks):
 def test_quick_start_and_every_later_statement(db, make_kafka):
     kafka = make_kafka()
     db.execute("DROP EXTENSION pg_outbox")
-    kafka.create_topics(["order.changed", "order.paid", "order.document"])
+    kafka.create_topics(["orders"])
     quick_start, *later = sql_blocks()
 
     run_blocks(db, kafka, [quick_start])
     db.wait_for_delivery("orders")
-    [event] = kafka.read_all("order.changed")
+    [event] = kafka.read_all("orders")
     assert (event.key, event.json()) == (b"1", {"id": 1, "status": "new"})
     assert "orders" in machine.run(machine.program("pg_outbox"), "status", "--dbname", db.dsn)
 
     run_blocks(db, kafka, later)
     db.wait_for_delivery("orders")
-    assert [event.json() for event in kafka.read_all("order.paid")] == [{"id": 1, "total": 42}]
-    assert kafka.read_all("order.document")[-1].json()["order_lines"] == [{"order_id": 1, "sku": "tea"}]
+    bodies = [event.json() for event in kafka.read_all("orders")]
+    assert {"id": 1, "total": 42} in bodies
+    assert bodies[-1]["order_lines"] == [{"order_id": 1, "sku": "tea"}]
 
 
 def test_every_place_names_one_version(db):
