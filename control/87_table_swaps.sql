@@ -22,10 +22,14 @@ RETURN (SELECT string_agg(format(', %I => %L', key, CASE jsonb_typeof(value) WHE
                                                                              ELSE value #>> '{}' END), '' ORDER BY key)
         FROM jsonb_each(settings) WHERE value <> 'null');
 
--- Its columns are listed, so that one which was private stays so.
+-- Its columns are listed, so that one which was private stays so. Comments say what the call cannot keep.
 CREATE FUNCTION outbox._capturing_call(c outbox._captures, table_name text) RETURNS text
 LANGUAGE sql STABLE
-RETURN format('SELECT outbox.capture%s(%L, %L%s);', CASE WHEN (c).aggregate THEN '_aggregate' END, table_name, (c).event_type,
+RETURN format('%s%sSELECT outbox.capture%s(%L, %L%s);',
+              CASE WHEN (c).columns <> (c).payload_names THEN E'-- This publishes renamed columns under their new names.\n' END,
+              CASE WHEN (c).query IS NULL AND (c).arguments -> 'children' <> '[]'
+                   THEN E'-- This publishes every column of the children.\n' END,
+              CASE WHEN (c).aggregate THEN '_aggregate' END, table_name, (c).event_type,
               outbox._argument_list((c).arguments || jsonb_strip_nulls(jsonb_build_object(
                   'columns', (c).columns,
                   'backfill', (c).key_columns <> '{}' AND (c).arguments ->> 'key_columns' IS NULL))));
@@ -84,7 +88,9 @@ BEGIN
         FROM outbox._captures c WHERE relation = used
         UNION ALL
         SELECT 0::smallint, format('the children of aggregate "%s"', event_type),
-               format('SELECT outbox.alter_aggregate(%L, %L, children => %L);', relation, event_type,
+               format('%sSELECT outbox.alter_aggregate(%L, %L, children => %L);',
+                      CASE WHEN query IS NULL THEN E'-- This publishes every column of the new table.\n' END,
+                      relation, event_type,
                       outbox._text_array(arguments -> 'children'))
         FROM outbox._aggregate_children JOIN outbox._captures USING (relation, event_type) WHERE child = used
         UNION ALL
