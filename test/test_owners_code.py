@@ -8,9 +8,11 @@ SHOP = """
     GRANT INSERT ON orders TO writer;
     CREATE FUNCTION wanted(n int) RETURNS boolean STABLE LANGUAGE plpgsql {} AS $$
         DECLARE label text := n; BEGIN RETURN label <> ''; END $$;
-    CREATE FUNCTION indirectly(n int) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RETURN public.wanted(n); END $$;
+    CREATE FUNCTION indirectly(n int) RETURNS boolean LANGUAGE plpgsql AS $$
+        BEGIN RETURN public.wanted(n); END $$;
     CREATE FUNCTION message(change jsonb) RETURNS outbox.message LANGUAGE plpgsql AS $$
-        BEGIN RETURN (NULL::varchar, NULL::varchar, to_jsonb(public.wanted(1)), NULL::jsonb)::outbox.message; END $$;
+        BEGIN RETURN (NULL, NULL, to_jsonb(public.wanted(1)), NULL)::outbox.message;
+        END $$;
     CREATE FUNCTION on_event() RETURNS trigger LANGUAGE plpgsql AS $$
         BEGIN PERFORM public.wanted(1); RETURN NEW; END $$"""
 USES = {
@@ -19,7 +21,8 @@ USES = {
     "transform": "SELECT outbox.capture('orders', 'order', transform => 'message')",
     "query": "SELECT outbox.capture_aggregate('orders', 'order', query => 'SELECT to_json(wanted($1))')",
     "trigger": """SELECT outbox.capture('orders', 'order');
-                  CREATE TRIGGER t BEFORE INSERT ON orders_order_outbox FOR EACH ROW EXECUTE FUNCTION on_event()""",
+                  CREATE TRIGGER t BEFORE INSERT ON orders_order_outbox
+                  FOR EACH ROW EXECUTE FUNCTION on_event()""",
 }
 DOMAIN = """
     CREATE FUNCTION {0}.tell() RETURNS boolean LANGUAGE plpgsql AS $$
@@ -94,14 +97,16 @@ def test_a_function_that_is_running_or_no_longer_compiles_stays_usable(shop):
         CREATE TABLE orders (n int PRIMARY KEY); CREATE TABLE others (n int PRIMARY KEY);
         CREATE FUNCTION place(n int) RETURNS boolean LANGUAGE plpgsql AS $$
             BEGIN IF n > 0 THEN INSERT INTO public.orders VALUES (n); END IF; RETURN true; END $$;
-        CREATE FUNCTION unqualified() RETURNS boolean LANGUAGE plpgsql AS $$ DECLARE o orders; BEGIN RETURN true; END $$;
+        CREATE FUNCTION unqualified() RETURNS boolean LANGUAGE plpgsql AS $$
+            DECLARE o orders; BEGIN RETURN true; END $$;
         SELECT outbox.capture('orders', 'order', condition => 'place(0)'),
                outbox.capture('others', 'other', condition => 'unqualified()');
         SELECT place(n) FROM generate_series(1, 3) n;
         DO $$ BEGIN FOR i IN 4..5 LOOP
             PERFORM place(i);
             IF unqualified() THEN
-                BEGIN INSERT INTO others VALUES (1); ASSERT false; EXCEPTION WHEN undefined_object THEN NULL; END;
+                BEGIN INSERT INTO others VALUES (1); ASSERT false;
+                EXCEPTION WHEN undefined_object THEN NULL; END;
             END IF;
         END LOOP; END $$""")
     assert shop.value("SELECT count(*) FROM orders_order_outbox") == 5
