@@ -30,7 +30,7 @@ Statement start_statement(Relation table, const Trigger& trigger) {
         ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("trigger \"%s\" on table %s belongs to no capture, so it adds no events",
                        trigger.tgname, RelationGetRelationName(table)),
-                errhint("A schema-only dump leaves out the configuration. Call outbox.capture() again."));
+                errhint("The table was restored without its outbox. Call outbox.capture() again."));
     return {handler, awaits_truncation(table)};
 }
 
