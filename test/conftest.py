@@ -44,7 +44,7 @@ def brisk_cluster():
 def db(cluster):
     """A new database with the extension. Roles that the test creates are dropped with it."""
     log_start = len(cluster.log())
-    database = cluster.create_database()
+    database = cluster.copy_database()
     yield database
     print(cluster.log(log_start)[-20000:])
     try:

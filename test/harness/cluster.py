@@ -9,7 +9,7 @@ import re
 import shutil
 import signal
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from psycopg import sql
@@ -226,3 +226,17 @@ class Cluster:
         database = self.database(name)
         database.execute("CREATE EXTENSION pg_outbox")
         return database
+
+    def copy_database(self) -> Database:
+        """A new database with the extension, from a template. Installing it takes five times as long."""
+        name = f"db{next(self._numbers)}"
+        with self.database() as admin:
+            admin.execute(f"CREATE DATABASE {name} TEMPLATE {self._template_database}")
+        return self.database(name)
+
+    @cached_property
+    def _template_database(self) -> str:
+        self.create_database("template_outbox").close()
+        with self.database() as admin:
+            admin.execute("ALTER DATABASE template_outbox IS_TEMPLATE true ALLOW_CONNECTIONS false")
+        return "template_outbox"
