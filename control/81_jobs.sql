@@ -110,6 +110,7 @@ RETURN CASE WHEN (failure).code = '42501' OR left((failure).code, 2) IN ('53', '
 -- pg_read_all_data reads it past the table's row security, so it has of a failure only what the reader may see.
 CREATE VIEW outbox._live_jobs AS
     SELECT j.id, j.due_at, j.worker_pid, j.failures, j.publisher, j.watermark, j.relation, j.event_type,
+           j.is_blocked, j.claimed_at,
            ROW((j.failure).code, outbox._failure_text(j.failure, coalesce(p.owner, c.relowner)))::outbox._failure
                AS failure,
            coalesce('publisher ' || j.publisher, format('backfill %s of %s', j.event_type, j.relation)) AS title,
