@@ -125,10 +125,10 @@ BEGIN
         'event_type', event_type, 'operations', operations, 'key_columns', key_columns,
         'cdc', true, 'generated', false, 'append_only', false, 'purge_uncovered', false));
     -- A repeated call may differ in `truncate`, which 0.1.0 left out by default and its update adds.
-    IF stored.relation IS NOT NULL AND replace IS NOT TRUE THEN
-        PERFORM outbox._check_same(format('CDC of table %s', relation),
-            to_jsonb(stored) || jsonb_build_object('operations', array_remove(stored.operations, 'truncate')),
-            to_jsonb(wanted) || jsonb_build_object('operations', array_remove(wanted.operations, 'truncate')));
+    IF stored.relation IS NOT NULL AND replace IS NOT TRUE
+       AND (to_jsonb(stored) - 'operations', array_remove(stored.operations, 'truncate'))
+           <> (to_jsonb(wanted) - 'operations', array_remove(wanted.operations, 'truncate')) THEN
+        PERFORM outbox._check_same(format('CDC of table %s', relation), to_jsonb(stored), to_jsonb(wanted));
     END IF;
     IF to_jsonb(stored) IS DISTINCT FROM to_jsonb(wanted) THEN
         PERFORM outbox._save_cdc(wanted);

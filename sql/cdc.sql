@@ -3,8 +3,12 @@ CREATE TABLE orders (id int PRIMARY KEY, code text NOT NULL, region text);
 CREATE VIEW registered AS SELECT outbox, event_type, operations, cdc, key_columns, retention FROM outbox.event_types;
 
 SELECT outbox.register_cdc('orders', 'order.{op}');
-SELECT outbox.register_cdc('orders', 'order.{op}', '{delete,update,insert,insert}');
+SELECT outbox.register_cdc('orders', 'order.{op}', '{delete,truncate,update,insert,insert}');
 TABLE registered;
+-- A repeated call may differ in truncate alone.
+SELECT outbox.register_cdc('orders', 'order.{op}', '{insert,update,delete}');
+TABLE registered;
+SELECT refused($$ SELECT outbox.register_cdc('orders', 'order.{op}', '{insert,truncate}') $$);
 SELECT refused($$ SELECT outbox.register_cdc('orders', 'other') $$);
 SELECT outbox.register_cdc('orders', 'order', '{truncate,insert}', '{region,code}', replace => true);
 TABLE registered;
