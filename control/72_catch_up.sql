@@ -25,6 +25,7 @@ DECLARE
     stream_name text := outbox._stream_of(slot);
     joining bigint[];
     now text;
+    begun oid[];
 BEGIN
     -- A table that has joined since the slot was made repeats with those it is merged with. Its rows would
     -- otherwise be left to the WAL, and be overtaken by theirs.
@@ -50,12 +51,15 @@ BEGIN
         EXIT WHEN NOT EXISTS (SELECT FROM outbox._latecomers WHERE stream = stream_name);
     END LOOP;
     -- Other tables may have events that only the WAL still holds, so there duplicates are the lesser evil.
-    -- The first snapshot of a CDC table makes all earlier changes needless, if the stream carries it.
+    -- The first snapshot of a CDC table makes all earlier changes needless, if the stream carries it. That holds
+    -- for all its partitions or for none: of a row that has moved between two, only the delete might be sent.
+    begun := ARRAY(SELECT DISTINCT outbox FROM outbox._horizons h
+                   WHERE stream = stream_name AND (h.horizon IS NOT NULL OR status <> 'covered'));
     UPDATE outbox._horizons h
     SET needs_joined_at = false, joined_at = now,
         caught_up_to = (
             SELECT CASE WHEN o.append_only THEN now
-                        WHEN o.cdc AND h.horizon IS NULL AND 'insert' = ANY (o.operations)
+                        WHEN o.cdc AND h.outbox <> ALL (begun) AND 'insert' = ANY (o.operations)
                              AND outbox._matches(outbox._expand_event_type(o.event_type, 'snapshot'), s.event_types)
                             THEN now
                         WHEN o.cdc THEN h.caught_up_to END

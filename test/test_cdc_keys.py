@@ -127,6 +127,27 @@ def test_a_snapshot_has_the_rows_that_replaced_their_likes(db, folder, is_replay
     assert mirrored(stream.events()) == table(db)
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "ALTER TABLE t DETACH PARTITION p; ALTER TABLE t ATTACH PARTITION p FOR VALUES IN (1); {move}",
+        "{move}; DROP TABLE p",
+    ],
+)
+def test_a_row_that_changes_partition_before_the_first_snapshot(db, folder, steps):
+    db.execute("""
+        CREATE TABLE t (id int, part int, PRIMARY KEY (id, part)) PARTITION BY LIST (part);
+        CREATE TABLE p PARTITION OF t FOR VALUES IN (1); CREATE TABLE q PARTITION OF t DEFAULT;
+        INSERT INTO t VALUES (1, 1)""")
+    call(db, "register_cdc", "t", "t", key_columns="{id}")
+    stream = FileStream(db, folder, "{other}").start()
+    stream.pause()
+    call(db, "alter_stream", "s", event_types="{t}")
+    db.execute(steps.format(move="UPDATE t SET part = 2"))
+    stream.resume()
+    assert mirrored(stream.events()) == table(db)
+
+
 def test_a_snapshot_with_other_values_has_another_id(db, folder):
     db.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
     call(db, "register_cdc", "t", "t")
