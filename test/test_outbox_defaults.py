@@ -1,6 +1,7 @@
 """A DEFAULT on a generated outbox fills in what an event leaves open."""
 
 from harness.streams import call, refusal
+from harness.waiting import wait_until
 
 ID = "00000000-0000-0000-0000-000000000001"
 
@@ -31,6 +32,10 @@ def test_a_default_runs_as_the_outboxs_owner(db):
         ALTER TABLE orders_order_outbox ALTER headers SET DEFAULT jsonb_build_object('by', current_user);
         INSERT INTO orders VALUES (1)""")
     assert db.column("SELECT headers FROM orders_order_outbox") == [{"by": "shop"}]
+
+    query = "SELECT 'k' AS key, '1' AS payload"
+    call(db, "create_publisher", "p", "order", query, "2020-01-01Z", "1 day", end_at="2020-01-02Z")
+    wait_until(lambda: db.column("SELECT headers FROM orders_order_outbox") == [{"by": "shop"}] * 2)
 
 
 def test_the_default_of_seq_is_kept(db):

@@ -96,7 +96,7 @@ def test_a_grant_shows_every_event_and_is_named_if_it_passes_a_rule(db, rule, st
     assert len(findings(db, "outbox_exposed")) == (rule == "row security")
 
 
-def test_row_security_keeps_pg_read_all_data_from_the_outbox_too(db, admin):
+def test_row_security_keeps_pg_read_all_data_from_the_outbox_too(db, admin, folder):
     call(db, "capture", "orders", "order")
     db.execute("INSERT INTO orders VALUES (1)")
     assert count_as(db, "backup") == 1
@@ -107,8 +107,10 @@ def test_row_security_keeps_pg_read_all_data_from_the_outbox_too(db, admin):
     admin.execute("CREATE DATABASE restored")
     with db.cluster.database("restored") as restored:
         restored.execute("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader")
-        dump = machine.run(machine.program("pg_dump"), "-d", db.dsn)
-        machine.run(machine.program("psql"), "-X", "-v", "ON_ERROR_STOP=1", "-d", restored.dsn, input=dump)
+        machine.run(machine.program("pg_dump"), "-Fc", "-d", db.dsn, "-f", folder / "dump")
+        machine.run(
+            machine.program("pg_restore"), "--exit-on-error", "-j4", "-d", restored.dsn, folder / "dump"
+        )
         assert (count_as(restored, "postgres"), count_as(restored, "backup")) == (2, 0)
         assert not may_read(restored, "orders_order_outbox")
         assert restored.value("SELECT relrowsecurity FROM pg_class WHERE relname = '_dead_letters'")

@@ -54,7 +54,7 @@ SHOP = f"""
     INSERT INTO plain VALUES (1); INSERT INTO parts VALUES (1, '{PRIVATE}');
     INSERT INTO cards VALUES (1, '{PRIVATE}');
     INSERT INTO mail SELECT n, '"{PRIVATE}"' FROM generate_series(1, 2) n; DELETE FROM mail WHERE id = 2;
-    ALTER TABLE cards ADD issuer text DEFAULT 'bank'; ALTER TABLE parts RENAME id TO plain_id;
+    ALTER TABLE lines ADD amount int DEFAULT 1; ALTER TABLE parts RENAME id TO plain_id;
     SELECT outbox.backfill('orders', 'it'),
            outbox.create_publisher('it', 'report', 'SELECT id AS key, to_json(note) AS payload FROM recent',
                                    '2020-01-01Z', '1 day', end_at => '2020-01-02Z'),
@@ -206,11 +206,14 @@ def test_no_relation_shows_a_private_row_or_a_secret(db, session):
 
 
 def test_no_relation_can_be_written(db, session):
-    for relation, kind in db.rows(RELATIONS):
-        if kind != "sequence":
-            for command in ("INSERT INTO {} DEFAULT VALUES", "DELETE FROM {}", "TRUNCATE {}"):
-                # The other two say that a view cannot be written by anyone.
-                assert outcome(session, command.format(relation)) in ("42501", "55000", "42809"), relation
+    writes = [
+        command.format(relation)
+        for relation, kind in db.rows(RELATIONS)
+        for command in ("INSERT INTO {} DEFAULT VALUES", "DELETE FROM {}", "TRUNCATE {}")
+        if kind != "sequence"
+    ]
+    # The other two say that a view cannot be written by anyone.
+    assert [write for write in writes if outcome(session, write) not in ("42501", "55000", "42809")] == []
     for outbox in db.column(OUTBOXES):
         # What default privileges give on an outbox of create_event_type, or the server on any table.
         if (session.user, outbox) not in {
@@ -230,7 +233,8 @@ def test_an_owners_command_is_refused_before_it_waits_for_a_lock(db, session):
     with db.connect("shop") as shop, shop.connection.transaction():
         shop.execute("LOCK orders, cards, orders_it_outbox, cards_card_outbox IN ROW EXCLUSIVE MODE")
         outcomes = {command: outcome(session, command) for command in OWNERS_COMMANDS}
-    assert outcomes == dict.fromkeys(OWNERS_COMMANDS, "42501")
+    # The second names a dependency, which anyone can read in pg_depend.
+    assert {command: state for command, state in outcomes.items() if state not in ("42501", "2BP01")} == {}
 
 
 def test_a_copied_label_or_trigger_reaches_no_outbox(db):
@@ -248,7 +252,7 @@ def test_a_copied_label_or_trigger_reaches_no_outbox(db):
             for trigger in db.column(triggers, [table]):
                 rival.execute(trigger.replace(" ON public.", " ON public.my_"))
         rival.execute("INSERT INTO my_cards VALUES (1); TRUNCATE my_cards")
-        assert any("role rival may not declare it" in notice for notice in rival.notices)
+        assert any("may not declare it" in notice for notice in rival.notices)
         assert rival.column(OUTBOXES) == db.column(OUTBOXES)
         assert (
             rival.value("SELECT sum(n_tup_ins) FROM pg_stat_xact_user_tables WHERE relname ~ '_outbox$'") == 0

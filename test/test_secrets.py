@@ -145,12 +145,16 @@ def test_a_restored_sink_says_which_secrets_it_lacks(db, admin, receiver):
 
 
 @pytest.mark.timeout(900)  # it may have to build the release
-def test_secrets_of_the_first_release_are_moved(receiver):
+def test_the_update_moves_secrets_and_names_open_outboxes(receiver):
     with ReleasedCluster("0.1.0") as cluster, cluster.create_database() as db, cluster.database() as admin:
         call(db, "create_event_type", "e")
         call(db, "create_sink", "hook", "http", {"url": receiver.url, "token": SECRET})
         call(db, "create_stream", "s", "hook", ["e"])
-        db.execute("ANALYZE outbox._sinks")
+        db.execute("""
+            ANALYZE outbox._sinks; CREATE ROLE reader; CREATE ROLE backup LOGIN IN ROLE pg_read_all_data;
+            ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader;
+            CREATE TABLE orders (n int PRIMARY KEY); ALTER TABLE orders ENABLE ROW LEVEL SECURITY;
+            SELECT outbox.capture('orders', 'order'); INSERT INTO orders VALUES (1)""")
         cluster.install_new_files()
         cluster.restart()
         dump, restored = restore(db, admin)
@@ -158,11 +162,17 @@ def test_secrets_of_the_first_release_are_moved(receiver):
 
         db.execute("ALTER EXTENSION pg_outbox UPDATE")
         assert any("rotate the secrets of these sinks: hook" in notice for notice in db.notices)
+        assert db.connect("backup").rows("TABLE orders_order_outbox") == []
         with restored:
             call(restored, "resume_stream", "s")
             for each in (db, restored):
                 assert SECRET not in str(each.rows("TABLE outbox._sinks"))
                 assert_sends_the_secret(each, receiver)
+                exposed = each.column("SELECT fix FROM outbox.diagnose() WHERE problem = 'outbox_exposed'")
+                assert any("FROM reader" in fix for fix in exposed)
+                each.execute("\n".join(exposed))
+                assert not each.value("SELECT has_table_privilege('reader', 'orders_order_outbox', 'SELECT')")
+                assert each.connect("backup").rows("TABLE orders_order_outbox") == []
 
 
 def test_a_rotated_secret_file_needs_no_restart(db, folder):
