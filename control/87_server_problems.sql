@@ -184,7 +184,11 @@ BEGIN
                           ORDER BY relname, tgname), NULL::oid
         FROM pg_class c JOIN pg_trigger ON tgrelid = c.oid JOIN pg_proc p ON p.oid = tgfoid
         JOIN (VALUES ('O', 'ENABLE'), ('R', 'ENABLE REPLICA'), ('A', 'ENABLE ALWAYS')) wanted (mode, action)
-          ON mode = CASE WHEN tgisinternal THEN 'O' WHEN tgname = 'ignore_replicated' THEN 'R' ELSE 'A' END
+          ON mode = CASE WHEN tgname IN ('ignore_replicated', 'skip_adopted') THEN 'R'
+                         WHEN tgisinternal
+                              OR tgname IN ('check_streams', 'follow_sources', 'follow_changed_sources', 'review_swaps')
+                             THEN 'O'
+                         ELSE 'A' END
         WHERE relnamespace = 'outbox'::regnamespace AND (tgisinternal OR pronamespace = relnamespace)
           AND tgenabled::text <> mode
         HAVING count(*) > 0;
