@@ -165,7 +165,7 @@ def test_a_new_key_brings_the_row_s_large_values(db):
     packed = "(SELECT string_agg(repeat(md5(i::text), 9), '') FROM generate_series(1, 500) i)"
     db.execute(f"INSERT INTO t SELECT i, '{LARGE}', {packed} FROM generate_series(1, 2) i")
     db.execute("UPDATE t SET id = -id")
-    assert mirrored(slot.events()) == table(db)
+    assert [event["data"] for event in slot.events() if "oldkey" in event] == table(db)[::-1]
 
     # A value that has been vacuumed away was replaced by a later change.
     db.execute("UPDATE t SET big = 'small' WHERE id = -1")

@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from harness.cluster import Cluster
-from mirror.run import KINDS, Run
+from mirror.run import KINDS, Run, Schema
 from mirror.scripts import Script, Transaction, generate
 from mirror.shrink import shrink
 from mirror.tables import Tables
@@ -25,7 +25,7 @@ def run():
     settings = {"outbox.enabled": "off", "jit": "off", "log_min_messages": "log"}
     with Cluster(settings, plugins=["pg_outbox"]) as cluster:
         with cluster.create_database() as db:
-            yield partial(Run, db, db.connect())
+            yield partial(Run, Schema(db))
         assert not cluster.crashes()
 
 

@@ -100,15 +100,32 @@ def sources_of(tables: Tables, kinds: Collection[str]) -> list[Source]:
     return [source for source in sources if source.kind in kinds]
 
 
-class Run:
-    """`log` has the SQL that took effect, which psql can run again.
+class Schema:
+    """Where scripts run. It keeps its tables for the next script that needs the same."""
 
-    Decoding empties its session's caches and plans, so `reader` is another session than `db`.
-    """
-
-    def __init__(self, db: Database, reader: Database, script: Script, kinds: Collection[str]) -> None:
+    def __init__(self, db: Database) -> None:
         self.db = db
-        self.reader = reader
+        self.reader = db.connect()  # decoding empties its session's caches and plans
+        self.definition: list[str] | None = None
+        db.execute("CREATE SCHEMA script; SET search_path = script")
+
+    def prepare(self, definition: list[str], will_change: bool) -> None:
+        former, self.definition = self.definition, None
+        if former == definition:
+            self.db.execute("TRUNCATE t RESTART IDENTITY CASCADE")
+        else:
+            self.db.execute("DROP SCHEMA script CASCADE; CREATE SCHEMA script")
+            self.db.execute(";".join(definition))
+        self.definition = None if will_change else definition
+
+
+class Run:
+    """`log` has the SQL that took effect, which psql can run again."""
+
+    def __init__(self, schema: Schema, script: Script, kinds: Collection[str]) -> None:
+        self.schema = schema
+        self.db = schema.db
+        self.reader = schema.reader
         self.script = script
         self.sources = {source.event_type: source for source in sources_of(script.tables, kinds)}
         self.log: list[str] = []
@@ -126,10 +143,9 @@ class Run:
         return ";\n".join([*self.log, f"-- {self.failure}"])
 
     def _run(self) -> None:
-        self.db.execute("CREATE SCHEMA script; SET search_path = script")
         self.log += self.script.tables.statements()
         self.log += [f"SELECT outbox.{source.declaration}" for source in self.sources.values()]
-        self.db.execute(";".join(self.log))
+        self.schema.prepare(list(self.log), self.script.alters_tables)
         self.reader.execute("SELECT pg_create_logical_replication_slot('mirror', 'pg_outbox', true)")
         for transaction in self.script.transactions:
             self.db.notices.clear()
@@ -140,7 +156,7 @@ class Run:
             self.is_compared = False
             if warnings := [notice for notice in self.db.notices if "without events" in notice]:
                 self._resend(warnings)
-            if "cdc.t" in self.sources and "ATTACH" in transaction.statements[0]:
+            if "cdc.t" in self.sources and any("ATTACH" in each for each in transaction.statements):
                 # Only a stream sends the snapshot of a CDC table's new partition.
                 self._rebuild(self.sources["cdc.t"])
             if not transaction.is_read_late:
@@ -221,4 +237,3 @@ class Run:
         self.reader.execute(
             "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = 'mirror'"
         )
-        self.db.execute("DROP SCHEMA script CASCADE")

@@ -7,6 +7,9 @@ from random import Random
 
 from mirror.tables import Tables
 
+# Declaring tables takes longer than a script. So seeds share theirs, and the last one of a group migrates them.
+SEEDS_PER_TABLES = 5
+
 # Changes a row that the calling statement may have changed already.
 NUDGE = (
     "CREATE OR REPLACE FUNCTION nudge(target int) RETURNS int LANGUAGE sql "
@@ -27,16 +30,23 @@ class Script:
     tables: Tables
     transactions: tuple[Transaction, ...]
 
+    @property
+    def alters_tables(self) -> bool:
+        statements = (each for transaction in self.transactions for each in transaction.statements)
+        return any(each.startswith(("ALTER", "DROP", "CREATE TABLE", "CREATE INDEX")) for each in statements)
+
 
 def generate(seed: int) -> Script:
-    random = Random(seed)
-    tables = Tables.random(random)
-    return Script(tables, tuple(Writer(random, tables).transactions()))
+    group, place = divmod(seed, SEEDS_PER_TABLES)
+    tables = Tables.random(Random(f"tables {group}"))
+    writer = Writer(Random(seed), tables, migrates=place == SEEDS_PER_TABLES - 1)
+    return Script(tables, tuple(writer.transactions()))
 
 
 class Writer:
-    def __init__(self, random: Random, tables: Tables) -> None:
+    def __init__(self, random: Random, tables: Tables, migrates: bool) -> None:
         self.random = random
+        self.migrates = migrates
         self.tables = tables
         self.note = "note"
         self.names = 0
@@ -44,7 +54,7 @@ class Writer:
     def transactions(self) -> list[Transaction]:
         made = [Transaction((self.fill(), *self.fill_child()))]
         for _ in range(self.random.randint(4, 7)):
-            if self.random.random() < 0.15:
+            if self.migrates and self.random.random() < 0.2:
                 made.append(self.rewrite())
                 continue
             statements = [each for _ in range(self.random.randint(1, 4)) for each in self.step()]
@@ -69,7 +79,7 @@ class Writer:
             self.change_child: 5 if self.tables.link else 0,
             self.savepoint: 3,
             self.truncate: 1,
-            self.migrate: 1.5,
+            self.migrate: 5 if self.migrates else 0,
         }
         return self.random.choices(list(kinds), list(kinds.values()))[0]()
 

@@ -11,7 +11,8 @@ TRIGGERS = {
     "touches_next_row": ("AFTER INSERT OR UPDATE", "t", "UPDATE t SET n = n + 100 WHERE id = NEW.id + 1"),
     "touches_own_row": ("AFTER INSERT OR UPDATE", "t", "UPDATE t SET n = n + 1000 WHERE id = NEW.id"),
     "touches_earlier_row": ("BEFORE UPDATE", "t", "UPDATE t SET n = n + 7 WHERE id = OLD.id - 1"),
-    "changes_new_row": ("BEFORE INSERT OR UPDATE", "t", "NEW.n := NEW.n + 3"),
+    # PL/pgSQL could not read NEW.n after a change of its type.
+    "changes_new_row": ("BEFORE INSERT OR UPDATE", "t", "NEW.n := (to_jsonb(NEW) ->> 'n')::int + 3"),
     "skips_odd_rows": ("BEFORE DELETE", "t", "IF OLD.id % 2 = 1 THEN RETURN NULL; END IF"),
     "makes_room": ("BEFORE INSERT", "t", "DELETE FROM t WHERE id = NEW.id"),
     "removes_next_row": ("AFTER INSERT OR UPDATE", "t", "DELETE FROM t WHERE id = NEW.id + 1"),
