@@ -11,8 +11,9 @@ CREATE TABLE outbox._queries (
 SELECT pg_extension_config_dump('outbox._queries', $$WHERE NOT pg_catalog.starts_with(used_by, 'aggregate ')$$);
 
 -- A schema-only dump has the function of a publisher's query, but not the publisher.
+-- DISTINCT keeps pg_write_all_data from changing pg_proc through the view.
 CREATE VIEW outbox._stray_queries AS
-    SELECT proname FROM pg_proc
+    SELECT DISTINCT proname FROM pg_proc
     WHERE pronamespace = 'outbox'::regnamespace AND proname LIKE 'query of %'
       AND proname NOT IN (SELECT name FROM outbox._queries);
 
