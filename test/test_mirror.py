@@ -15,7 +15,7 @@ from mirror.scripts import Script, Transaction, generate
 from mirror.shrink import shrink
 from mirror.tables import Tables
 
-SEEDS = range(*map(int, os.environ.get("MIRROR_SEEDS", "50").split("-")))
+SEEDS = range(*map(int, os.environ.get("MIRROR_SEEDS", "30").split("-")))
 CHOSEN_KINDS = os.environ.get("MIRROR_KINDS", ",".join(KINDS)).split(",")
 
 

@@ -7,7 +7,7 @@ from random import Random
 
 from mirror.tables import Tables
 
-# Declaring tables takes longer than a script. So seeds share theirs, and the last one of a group migrates them.
+# Declaring tables takes longer than a script. So seeds share theirs, and the last of a group migrates them.
 SEEDS_PER_TABLES = 5
 
 # Changes a row that the calling statement may have changed already.
