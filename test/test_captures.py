@@ -27,7 +27,7 @@ def test_a_truncate_event_reaches_the_sink(db, folder):
     db.execute(f"{TABLE.format('')}; SELECT outbox.capture('t', 't.{{op}}', on_truncate => 'event')")
     stream = FileStream(db, folder, "{t.*}").start()
     db.execute("TRUNCATE t")
-    assert [(e["type"], e["op"], e["payload"]) for e in stream.events()] == [("t.truncated", "truncate", {})]
+    assert [(e["type"], e["op"], e["data"]) for e in stream.events()] == [("t.truncated", "truncate", {})]
 
 
 @pytest.mark.parametrize("end", ["COMMIT", "PREPARE TRANSACTION 'p'"])
