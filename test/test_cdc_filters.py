@@ -75,7 +75,7 @@ def test_options_name_the_columns_of_a_business_row(db, receiver, event_type):
     call(db, "create_sink", "hook", "http", {"url": receiver.url + "/{topic}"})
     note = "remark" if event_type == "e" else "note"
     options = {"compat": "debezium", "route_column": "tenant", "placements": f"{note}:header:note"}
-    call(db, "create_stream", "s", "hook", [event_type], options=options)
+    call(db, "create_stream", "s", "hook", [event_type], format="payload", options=options)
     db.wait_for_delivery("s")
     for statement in ["INSERT INTO t VALUES (1, 'a', 'n')", "DELETE FROM t", "TRUNCATE t"]:
         db.execute(statement)
