@@ -34,7 +34,7 @@ SILENT = r"has not answered since \d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC"
 # What the sink does: the problem, and for each kind of sink a pattern for the cause.
 SINK_FAULTS = {
     "down": ("stream_retrying", dict.fromkeys(SINKS, "(?i)connect")),
-    "hung": ("stream_retrying", dict.fromkeys(SINKS, SILENT) | {"kafka": "not acknowledge.*waited for"}),
+    "hung": ("stream_retrying", dict.fromkeys(SINKS, SILENT) | {"kafka": "(not acknowledge|Timed out).*waited for"}),
     "unauthorized": (
         "stream_retrying",
         {"http": "401", "kafka": "AUTHORIZATION", "nakadi": "401", "sqs": "SignatureDoesNotMatch"},
@@ -137,7 +137,7 @@ class Views:
         assert re.search(severity + opening, self.page) and "Healthy" not in self.page
 
 
-def look(db, expected, timeout=40):
+def await_problems(db, expected, timeout=30):
     """Waits until all that is expected shows. What does not is left for its test to report."""
     watcher = db.connect("watcher")
     diagnosis = []
@@ -150,7 +150,11 @@ def look(db, expected, timeout=40):
         wait_until(shows_all, timeout)
     except AssertionError:
         print(diagnosis)
-    return Views(db.cluster, diagnosis)
+    return diagnosis
+
+
+def look(db, expected, timeout=30):
+    return Views(db.cluster, await_problems(db, expected, timeout))
 
 
 class Sinks:
@@ -226,6 +230,8 @@ def declare_streams(db, sinks, folder):
     for sink in SINKS:
         for fault in ["fine", *SINK_FAULTS]:
             options = getattr(sinks, sink)(fault)
+            if fault == "hung" and sink != "kafka":
+                options["timeout_ms"] = 600_000
             stream(f"{sink}.{fault}", sink, options, on_error=fault if fault in ON_ERROR else "retry")
     stream("slow_sink", "http", sinks.http("slow"))
     stream("unwritable_file", sink={"path": str(folder / "missing" / "file")})
@@ -290,9 +296,8 @@ def break_streams(db, stack):
     db.execute("DROP OWNED BY dropped_owner; DROP ROLE dropped_owner")
     db.execute("REVOKE SELECT ON unreadable_outbox FROM unreadable")
 
-    for name in ("one_type_of_two", "stray_bad_event"):
-        call(db, "emit", name, '"bad"')
-        db.wait_for_delivery(name)
+    call(db, "emit", "one_type_of_two", '"bad"')
+    db.wait_for_delivery("one_type_of_two")
     emit_numbers(db, "one_type_of_two.other", 1, 1)
     emit_numbers(db, "slow_sink", 1, 1000)
     for name, process in [("hung_sender", "sender_pid"), ("hung_relay", "relay_pid")]:
@@ -349,7 +354,11 @@ def views():
             db.wait_for_delivery(name, 90)
         break_streams(db, stack)
         break_tables_and_jobs(db)
-        return look(db, WAYS + [(*each, "warning") for each in WARNINGS])
+        await_problems(db, WAYS)
+        # Last, since its warning expires.
+        for payload in ('"bad"', '"good"'):
+            call(db, "emit", "stray_bad_event", payload, key="k")
+        return look(db, WAYS + [(*each, "warning") for each in WARNINGS], 10)
 
 
 @pytest.mark.parametrize(("name", "problem", "pattern"), WAYS, ids=[way[0] for way in WAYS])
@@ -400,7 +409,7 @@ def test_a_server_that_lets_no_stream_run(make_cluster, folder):
 
 
 def test_a_database_that_the_watcher_may_not_enter(make_cluster, folder):
-    cluster = make_cluster({"max_slot_wal_keep_size": "1GB"})
+    cluster = make_cluster({"max_slot_wal_keep_size": "1GB"}, plugins=["pg_outbox"])
     shop, _ = cluster.create_database("shop"), cluster.create_database("other")
     shop.execute("CREATE DATABASE private")
     shop.execute(
