@@ -31,6 +31,32 @@ RETURN coalesce((SELECT overrides @> '{"filter": "false"}' FROM outbox._stream_t
                  WHERE (t.stream, t.outbox) = ((s).name, relation)),
                 (s).options @> '{"unlisted_tables": "drop"}');
 
+-- A child of an aggregate, and those below it.
+CREATE FUNCTION outbox._branch(k outbox._captures, top regclass) RETURNS SETOF outbox._aggregate_children
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE branch AS (
+        SELECT c.* FROM outbox._children(k) c WHERE c.child = top
+        UNION ALL
+        SELECT c.* FROM outbox._children(k) c JOIN branch ON c.parent = branch.child)
+    SELECT * FROM branch;
+END;
+
+-- A child takes today's columns only when it joins. Other branches stay, so that their new columns stay private.
+CREATE FUNCTION outbox._rejoining_fix(k outbox._captures, top regclass) RETURNS text
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT concat(
+        format(E'SELECT outbox.alter_aggregate(%1$L, %2$L, children => %3$L),\n'
+               '       outbox.alter_aggregate(%1$L, %2$L, children => %4$L);\n'
+               '-- To keep them private, build the document with query => ...', (k).relation, (k).event_type,
+               coalesce(array_agg(name ORDER BY c.place) FILTER (WHERE b.child IS NULL), '{}'),
+               array_agg(name ORDER BY c.place)),
+        CASE WHEN count(b.child) > 1 THEN E'\n-- This also publishes the new columns of the tables below it.' END)
+    FROM outbox._children(k) c LEFT JOIN outbox._branch(k, top) b ON b.child = c.child,
+         format('%s(%s)', c.child, (SELECT string_agg(quote_ident(link), ', ') FROM unnest(c.link_columns) link)) name;
+END;
+
 CREATE FUNCTION outbox._table_problems() RETURNS SETOF outbox._problem
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -56,13 +82,10 @@ BEGIN
                         format(E'SELECT outbox.alter_%s(%L, %L, reset => ''{columns}'');\n'
                                '-- To keep them private, list the others instead, with columns => ...',
                                CASE WHEN k.aggregate THEN 'aggregate' ELSE 'capture' END, k.relation, k.event_type)
-                    ELSE format(E'SELECT outbox.alter_aggregate(%L, %L, children => %L);\n'
-                                '-- To keep them private, build the document with query => ...',
-                                k.relation, k.event_type,
-                                (SELECT a.children FROM outbox.aggregates a
-                                 WHERE (a.relation, a.event_type) = (k.relation, k.event_type))) END
+                    ELSE outbox._rejoining_fix(k, part.relation) END
                || CASE WHEN CASE WHEN part.relation = k.relation THEN k.payload_names <> k.columns
-                                 ELSE EXISTS (SELECT FROM outbox._children(k) s JOIN pg_class t ON t.oid = s.child
+                                 ELSE EXISTS (SELECT FROM outbox._branch(k, part.relation) s
+                                              JOIN pg_class t ON t.oid = s.child
                                               WHERE s.payload_names <> s.columns OR s.member <> t.relname) END
                        THEN E'\n-- Consumers will also see the new names of columns and tables that were renamed.'
                        ELSE '' END,

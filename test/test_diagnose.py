@@ -168,6 +168,21 @@ def test_aggregates(db, stream):
     assert stream.events()[0]["data"] == {"id": 1, "n": 7, "leaves": [{"id": 2, "root": 1, "n": 7}]}
 
 
+def test_the_fix_for_one_child_publishes_nothing_of_another(db, stream):
+    db.execute("CREATE TABLE root (id int PRIMARY KEY)")
+    for table, parent in [("branch", "root"), ("leaf", "branch"), ("other", "root")]:
+        db.execute(f"CREATE TABLE {table} (id int PRIMARY KEY REFERENCES {parent})")
+    call(db, "capture_aggregate", "root", "b", children=["branch", "leaf", "other"])
+    db.execute("ALTER TABLE branch ADD n int; ALTER TABLE other ADD password text")
+    paste(db, next(row for row in problems(db) if row["object"] == "public.branch"))
+    db.execute("".join(f"INSERT INTO {table} VALUES (1);" for table in ("root", "branch", "leaf", "other")))
+    assert stream.events()[0]["data"] == {
+        "id": 1,
+        "branch": [{"id": 1, "n": None, "leaf": [{"id": 1}]}],
+        "other": [{"id": 1}],
+    }
+
+
 def test_disabled_triggers(db, stream):
     db.execute(f"CREATE TABLE {ODD_TABLE} (id int PRIMARY KEY) PARTITION BY HASH (id)")
     db.execute(f"CREATE TABLE part PARTITION OF {ODD_TABLE} FOR VALUES WITH (MODULUS 1, REMAINDER 0)")
