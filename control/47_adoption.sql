@@ -182,12 +182,29 @@ BEGIN
     END IF;
 END $$;
 
+-- A dump of 0.1.0 has AFTER TRUNCATE triggers, which come too late to read the rows. The update replaces them too.
+CREATE FUNCTION outbox._renew_truncate_trigger(created oid, role oid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    after_truncate CONSTANT int := 32; -- as pg_trigger.tgtype
+BEGIN
+    PERFORM outbox._run_as(role, regexp_replace(pg_get_triggerdef(oid), '^CREATE (.*?) AFTER TRUNCATE ON ',
+                                                $re$CREATE OR REPLACE \1 BEFORE TRUNCATE ON $re$))
+    FROM pg_trigger
+    WHERE oid = created AND tgtype = after_truncate AND tgfoid = 'outbox.capture_change'::regproc AND tgqual IS NULL
+      AND tgname ~ '^!outbox:[^ ]+:truncate$';
+END $$;
+
 CREATE FUNCTION outbox._after_label_or_trigger(role oid) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     PERFORM outbox._adopt(coalesce(tgrelid, objid), role)
     FROM pg_event_trigger_ddl_commands() LEFT JOIN pg_trigger t ON object_type = 'trigger' AND t.oid = objid
     WHERE object_type = 'table' OR tgname = outbox._keeping_trigger() AND outbox._label(tgrelid) IS NOT NULL;
+    IF outbox._is_restoring() THEN
+        PERFORM outbox._renew_truncate_trigger(objid, role) FROM pg_event_trigger_ddl_commands()
+        WHERE object_type = 'trigger';
+    END IF;
 END $$;
 
 -- A logical subscriber gets its tables from a schema-only dump, and then the same rows again from its publisher.
