@@ -53,17 +53,78 @@ struct ChangeHeader {
     std::uint64_t key_length;
 };
 
-void add_recorded_event(char* record) {
-    const auto header = from_bytes<EventHeader>(record);
-    NewEvent event{record + sizeof(header)};
-    record += sizeof(header) + strlen(event.op) + 1;
-    for (const auto value : event_values)
-        event.*value = change_record::read_value(record);
-    if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(header.outbox)))
-        ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-                errmsg("an outbox was dropped while events of this transaction were waiting to be added"),
-                errhint("Use two transactions."));
-    EventTarget().add(header.outbox, event, header.role);
+// Adds recorded events. Nearly all go to one outbox, so the first stays open. Plain data that lives in the
+// current memory context.
+class Playback {
+public:
+    explicit Playback(ChangeLog& log)
+        : log_(log), memory_(CurrentMemoryContext),
+          scratch_(AllocSetContextCreate(memory_, "pg_outbox event", ALLOCSET_DEFAULT_SIZES)) {}
+
+    void add(ChangeLog::Range range) {
+        for (std::uint64_t position = range.begin; position < range.end;) {
+            CHECK_FOR_INTERRUPTS();
+            MemoryContextSwitchTo(scratch_);
+            if (char* record = log_.read(position); *record == event_record)
+                add_event(record + 1);
+            MemoryContextSwitchTo(memory_);
+            MemoryContextReset(scratch_);
+        }
+    }
+
+    void close() {
+        if (writer_)
+            writer_->close();
+    }
+
+private:
+    void add_event(char* record) {
+        const auto header = from_bytes<EventHeader>(record);
+        NewEvent event{record + sizeof(header)};
+        record += sizeof(header) + strlen(event.op) + 1;
+        for (const auto value : event_values)
+            event.*value = change_record::read_value(record);
+        if (header.outbox != open_outbox_ && !SearchSysCacheExists1(RELOID, ObjectIdGetDatum(header.outbox)))
+            ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+                    errmsg("an outbox was dropped while events of this transaction were waiting to be added"),
+                    errhint("Use two transactions."));
+        if (!writer_) {
+            MemoryContextSwitchTo(memory_);
+            writer_.emplace(header.outbox);
+            open_outbox_ = header.outbox;
+            MemoryContextSwitchTo(scratch_);
+        }
+        if (header.outbox == open_outbox_ && !OidIsValid(header.role))
+            writer_->add(event);
+        else
+            EventTarget().add(header.outbox, event, header.role);
+    }
+
+    ChangeLog& log_;
+    MemoryContext memory_;
+    MemoryContext scratch_;
+    Oid open_outbox_ = InvalidOid;
+    std::optional<OutboxWriter> writer_;
+};
+
+void add_in_order(ChangeLog& log, ChangeLog::Range range, bool omits_passing_rows, Playback& playback) {
+    ChangeOrder order(omits_passing_rows);
+    std::uint64_t first_event = range.begin;
+    for (std::uint64_t position = range.begin; position < range.end;) {
+        CHECK_FOR_INTERRUPTS();
+        const std::uint64_t start = position;
+        char* record = log.read(position);
+        if (*record == change_of_key_record) {
+            auto header = from_bytes<ChangeHeader>(record + 1);
+            header.change.events = {std::exchange(first_event, position), start};
+            order.add({record + 1 + sizeof(header), header.key_length}, header.change);
+        } else if (*record == truncate_record) {
+            order.forget_keys();
+        }
+        pfree(record);
+    }
+    while (const std::optional<ChangeLog::Range> events = order.next())
+        playback.add(*events);
 }
 
 // A row's own header tells, since a foreign key's cascade leaves its triggers to an earlier command.
@@ -193,48 +254,18 @@ bool WaitingEvents::is_due(Wait over) const {
            (over == Wait::for_commit || (wait_ == over && !is_written_by_outer_statement(target_)));
 }
 
-void WaitingEvents::add_events(ChangeLog::Range range, MemoryContext scratch) {
-    for (std::uint64_t position = range.begin; position < range.end;) {
-        CHECK_FOR_INTERRUPTS();
-        MemoryContext outer = MemoryContextSwitchTo(scratch);
-        if (char* record = log_.read(position); *record == event_record)
-            add_recorded_event(record + 1);
-        MemoryContextSwitchTo(outer);
-        MemoryContextReset(scratch);
-    }
-}
-
-void WaitingEvents::add_in_order(ChangeLog::Range range, bool omits_passing_rows, MemoryContext scratch) {
-    ChangeOrder order(omits_passing_rows);
-    std::uint64_t first_event = range.begin;
-    for (std::uint64_t position = range.begin; position < range.end;) {
-        CHECK_FOR_INTERRUPTS();
-        const std::uint64_t start = position;
-        char* record = log_.read(position);
-        if (*record == change_of_key_record) {
-            auto header = from_bytes<ChangeHeader>(record + 1);
-            header.change.events = {std::exchange(first_event, position), start};
-            order.add({record + 1 + sizeof(header), header.key_length}, header.change);
-        } else if (*record == truncate_record) {
-            order.forget_keys();
-        }
-        pfree(record);
-    }
-    while (const std::optional<ChangeLog::Range> events = order.next())
-        add_events(*events, scratch);
-}
-
 void WaitingEvents::add_all() {
     MemoryContext memory =
         AllocSetContextCreate(CurrentMemoryContext, "pg_outbox waiting events", ALLOCSET_DEFAULT_SIZES);
-    MemoryContext scratch = AllocSetContextCreate(memory, "pg_outbox event", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(memory);
     const Batch batch = std::exchange(batch_, {});
     const ChangeLog::Range range = log_.take();
+    Playback playback(log_);
     if (batch.has_earlier_command || (batch.has_departure && batch.has_write))
-        add_in_order(range, batch.omits_passing_rows, scratch);
+        add_in_order(log_, range, batch.omits_passing_rows, playback);
     else
-        add_events(range, scratch);
+        playback.add(range);
+    playback.close();
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(memory);
     if (!log_.has_untaken())

@@ -40,8 +40,6 @@ public:
 
 private:
     void note(const KeyChange& change, std::string_view file, std::string_view key);
-    void add_in_order(ChangeLog::Range range, bool omits_passing_rows, MemoryContext scratch);
-    void add_events(ChangeLog::Range range, MemoryContext scratch);
 
     Oid relation_;
     std::string event_type_;
