@@ -34,7 +34,10 @@ SILENT = r"has not answered since \d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC"
 # What the sink does: the problem, and for each kind of sink a pattern for the cause.
 SINK_FAULTS = {
     "down": ("stream_retrying", dict.fromkeys(SINKS, "(?i)connect")),
-    "hung": ("stream_retrying", dict.fromkeys(SINKS, SILENT) | {"kafka": "(not acknowledge|Timed out).*waited for"}),
+    "hung": (
+        "stream_retrying",
+        dict.fromkeys(SINKS, SILENT) | {"kafka": "(not acknowledge|Timed out).*waited for"},
+    ),
     "unauthorized": (
         "stream_retrying",
         {"http": "401", "kafka": "AUTHORIZATION", "nakadi": "401", "sqs": "SignatureDoesNotMatch"},

@@ -129,11 +129,12 @@ def test_dead_letters_are_counted_once_and_wait_until_they_are_redriven(db, rece
         return stream["dead_lettered"], stream["dead_letters"], printed["DEAD"]
 
     start_rejecting(db, receiver, "dead_letter")
-    assert problems(db) == [("error", "dead_letters")]
     call(db, "redrive", "s")
     db.wait_for_delivery("s")
     assert db.column("SELECT attempts FROM outbox.dead_letters") == [2, 2, 2]
+    assert db.status("s")["dead_lettered"] == 3
     assert counts() == (3, 3, "3")
+    assert problems(db) == [("error", "dead_letters")]
 
     receiver.rule = None
     call(db, "redrive", "s")
