@@ -97,7 +97,7 @@ CREATE TABLE outbox._horizons (
     -- unreadable: the owner has lost access. left: no longer wanted, but it may have events in the WAL.
     status          text NOT NULL CHECK (status IN ('covered', 'unreadable', 'left')),
     horizon         xid8,             -- every row of a lower transaction is delivered
-    started_at      text,             -- start => 'latest': earlier rows are not wanted
+    started_at      text,             -- the horizon's: earlier rows are delivered, or not wanted
     pending         boolean NOT NULL, -- a catch-up must send the rows from before these two:
     joined_at       text,
     slot_created_at text,
