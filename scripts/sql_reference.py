@@ -26,6 +26,8 @@ TOPICS = {
     "[Sinks](sinks.md)": "sink",
     "[Streams](streams.md)": "stream|status|deliver|dead_letter|skip_event|redrive|replay",
     "[Manifests](apply.md)": "declarations|source",
+    "[Schema changes](schema-changes.md)": "dismiss",
+    "[Privileges](privileges.md)": "is_granted",
 }
 OBJECTS = """
     SELECT proname, pg_get_function_arguments(oid), pg_get_function_result(oid),
