@@ -218,6 +218,8 @@ BEGIN
     FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
     WHERE adrelid = relation AND attname = 'seq'
       AND replace(pg_get_expr(adbin, adrelid), '"', '') <> $d$nextval('outbox._seq'::regclass)$d$
+      -- 0.1.0 allowed another, so only the transaction that sets one is refused.
+      AND pg_xact_status(outbox._full_xid(pg_attrdef.xmin)) = 'in progress' AND NOT outbox._is_restoring()
     UNION ALL
     SELECT 'it cannot have deferrable triggers or constraints'
     FROM pg_trigger WHERE tgrelid = relation AND tgdeferrable AND tgtype & on_insert <> 0

@@ -102,7 +102,9 @@ CREATE FUNCTION outbox._adopt_outbox(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM outbox._lock_table(entry.relation, 'ShareRowExclusiveLock');
-    PERFORM outbox._check_user_table(entry.source, 'have an outbox') WHERE entry.source IS NOT NULL;
+    -- A table without a capture may have become an inheritance parent since it got its outbox.
+    PERFORM outbox._check_user_table(entry.source, 'have an outbox') FROM pg_class
+    WHERE oid = entry.source AND NOT (relkind = 'r' AND relpersistence <> 't' AND relhassubclass);
     IF entry.cdc THEN
         entry := outbox._with_cdc_settings(entry, '{}');
         PERFORM outbox._check_columns(entry.relation, 'key_columns', entry.key_columns::text[]);
@@ -194,6 +196,27 @@ BEGIN
     WHERE oid = created AND tgtype = after_truncate AND tgfoid = 'outbox.capture_change'::regproc AND tgqual IS NULL
       AND tgname ~ '^!outbox:[^ ]+:truncate$';
 END $$;
+
+-- A dump of 0.1.0 has its outboxes as rows, and lacks what later dumps bring along with each.
+CREATE TABLE outbox._loaded_outboxes (
+    relation   oid PRIMARY KEY,
+    has_policy boolean NOT NULL DEFAULT false -- the restore has given it outbox._policy_name()
+);
+
+-- Without its trigger, the outbox would not be adopted from the next dump.
+CREATE FUNCTION outbox._complete_loaded_outbox() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (NEW.relation, outbox._keeping_trigger())) THEN
+        INSERT INTO outbox._loaded_outboxes VALUES (NEW.relation) ON CONFLICT DO NOTHING;
+        PERFORM outbox._keep_deleted_rows(NEW);
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Triggers fire by name: this one after follow_declaration, and before follow_sources.
+CREATE TRIGGER follow_loading AFTER INSERT ON outbox._outboxes
+    FOR EACH ROW WHEN (NEW.cdc IS NOT TRUE) EXECUTE FUNCTION outbox._complete_loaded_outbox();
 
 CREATE FUNCTION outbox._after_label_or_trigger(role oid) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$

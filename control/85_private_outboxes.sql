@@ -96,14 +96,24 @@ BEGIN
     END IF;
 END $$;
 
--- Leaves an outbox alone whose owner has turned row security on, or off again, or cannot name it.
+-- False also if the outbox's owner has turned row security off again.
+CREATE FUNCTION outbox._lacks_row_security(outbox regclass) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM pg_class WHERE oid = outbox AND NOT relrowsecurity)
+   AND NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = outbox AND polname = outbox._policy_name());
+
+-- With the extension's rights, because the outbox's owner may lack USAGE on its schema or on this one.
 CREATE FUNCTION outbox._give_row_security(outbox regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS (SELECT FROM pg_class
-               WHERE oid = $1 AND NOT relrowsecurity AND has_schema_privilege(relowner, relnamespace, 'USAGE'))
-       AND NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = $1 AND polname = outbox._policy_name()) THEN
-        PERFORM outbox._run_as(outbox._owner($1), outbox._row_security_sql($1));
+    PERFORM outbox._lock_table($1, 'AccessExclusiveLock') WHERE outbox._lacks_row_security($1);
+    IF outbox._lacks_row_security($1) THEN
+        EXECUTE outbox._row_security_sql($1);
+        -- The schema's owner could have made the name mean another table.
+        PERFORM outbox._fail('55000', format('outbox %s was renamed meanwhile', $1), 'Run the statement again.')
+        WHERE NOT EXISTS (SELECT FROM pg_policy JOIN pg_class c ON c.oid = polrelid
+                          WHERE polrelid = $1 AND polname = outbox._policy_name() AND relrowsecurity);
+        UPDATE outbox._loaded_outboxes SET has_policy = true WHERE relation = $1 AND outbox._is_loading_dump();
     END IF;
 END $$;
 
@@ -124,15 +134,29 @@ BEGIN
     END IF;
 END $$;
 
--- A dump goes on to create each outbox's policy itself, and would fail if that were there.
+-- A dump goes on to create each outbox's policy itself, and would fail if that were there. One of 0.1.0 does not.
 CREATE FUNCTION outbox._is_loading_dump() RETURNS boolean
 LANGUAGE sql STABLE RETURN outbox._is_restoring() AND NOT current_setting('row_security')::boolean;
+
+-- A dump of 0.1.0 may turn out to have the owner's own row security on an outbox. That keeps granted roles out too,
+-- so the policy must go again.
+CREATE FUNCTION outbox._take_back_policies(outboxes regclass[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    secured regclass;
+BEGIN
+    FOR secured IN DELETE FROM outbox._loaded_outboxes WHERE relation = ANY (outboxes) AND has_policy RETURNING relation
+    LOOP
+        EXECUTE format('DROP POLICY IF EXISTS %I ON %s', outbox._policy_name(), secured);
+    END LOOP;
+END $$;
 
 -- When an outbox has got a source. Only a parallel restore gives a table row security before that.
 CREATE FUNCTION outbox._inherit_row_security(outbox regclass) RETURNS void
 LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
-    IF NOT (outbox._is_loading_dump() AND current_setting('application_name') = 'pg_restore')
+    IF (NOT (outbox._is_loading_dump() AND current_setting('application_name') = 'pg_restore')
+        OR $1 IN (SELECT relation FROM outbox._loaded_outboxes))
        AND EXISTS (SELECT FROM outbox._outbox_sources s JOIN pg_class c ON c.oid = s.source
                    WHERE s.outbox = $1 AND is_owners AND relrowsecurity) THEN
         PERFORM outbox._give_row_security($1);
@@ -144,6 +168,8 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF tg_table_name = '_outboxes' THEN
         PERFORM outbox._hide_quoted_rows() FROM pg_class WHERE oid = NEW.relation AND relrowsecurity;
+        PERFORM outbox._inherit_row_security(relation) FROM outbox._loaded_outboxes
+        WHERE relation = NEW.relation AND outbox._is_loading_dump();
     ELSIF tg_table_name = '_aggregate_children' THEN
         PERFORM outbox._inherit_row_security(c.outbox) FROM outbox._captures c
         WHERE (c.relation, c.event_type) = (NEW.relation, NEW.event_type);
@@ -180,10 +206,12 @@ BEGIN
         RETURN;
     END IF;
     PERFORM outbox._hide_quoted_rows() FROM outbox._outboxes WHERE relation = ANY (secured);
-    IF NOT outbox._is_loading_dump() THEN
-        PERFORM outbox._give_row_security(s.outbox) FROM outbox._outbox_sources s
-        WHERE s.source = ANY (secured) AND is_owners;
-    END IF;
+    PERFORM outbox._take_back_policies(secured)
+    WHERE outbox._is_loading_dump() AND current_query() LIKE '% ENABLE ROW LEVEL SECURITY%';
+    PERFORM outbox._give_row_security(s.outbox) FROM outbox._outbox_sources s
+    WHERE s.source = ANY (secured) AND is_owners
+      AND (NOT outbox._is_loading_dump() OR s.outbox IN (SELECT relation FROM outbox._loaded_outboxes))
+    ORDER BY s.outbox;
 END $$;
 
 CREATE EVENT TRIGGER outbox_watch_row_security ON ddl_command_end

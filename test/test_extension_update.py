@@ -442,3 +442,37 @@ def test_a_backlog_whose_rows_were_deleted_before_the_update_keeps_its_slot(old,
     stream.pause()
     exceed_limit()
     wait_until(lambda: not slots(db))
+
+
+def test_unusual_outboxes_are_updated_and_outlast_two_restores(old, folder):
+    db = old.create_database()
+    db.execute("""
+        CREATE ROLE shop; CREATE ROLE reader LOGIN; CREATE ROLE backup LOGIN IN ROLE pg_read_all_data;
+        CREATE TABLE orders (n int PRIMARY KEY); ALTER TABLE orders OWNER TO shop;
+        CREATE TABLE lines (n int PRIMARY KEY REFERENCES orders); ALTER TABLE lines OWNER TO shop;
+        ALTER TABLE orders ENABLE ROW LEVEL SECURITY; ALTER TABLE lines ENABLE ROW LEVEL SECURITY;
+        GRANT CREATE ON SCHEMA public TO shop; REVOKE USAGE ON SCHEMA outbox FROM PUBLIC;
+        SELECT outbox.capture_aggregate('orders', 'open', '{lines}'), outbox.capture('orders', 'shut');
+        ALTER TABLE orders_shut_outbox ENABLE ROW LEVEL SECURITY;
+        GRANT SELECT ON orders_open_outbox, orders_shut_outbox TO reader;
+        CREATE SEQUENCE own; ALTER TABLE orders_open_outbox ALTER seq SET DEFAULT nextval('own');
+        CREATE TABLE notes (n int); SELECT outbox.create_event_type('note', 'notes');
+        CREATE TABLE old_notes () INHERITS (notes)""")
+    dumps = [dump(db, folder / method, method) for method in ("plain", "parallel")]
+    replace_library(old)
+    db.execute(UPDATE)
+
+    def check(copy):
+        copy.execute("""
+            TRUNCATE orders_open_outbox, orders_shut_outbox;
+            ALTER TABLE orders_open_outbox SET (fillfactor = 90);
+            INSERT INTO orders SELECT count(*) FROM orders; SELECT outbox.emit('note', '1')""")
+        counts = "SELECT (SELECT count(*) FROM orders_open_outbox), (SELECT count(*) FROM orders_shut_outbox)"
+        seen = [copy.connect(role).rows(counts)[0] for role in ("postgres", "reader", "backup")]
+        assert seen == [(1, 1), (1, 0), (0, 0)], copy.name
+
+    check(db)
+    for path in dumps:
+        copy = restore(old, path, path.name + "_copy")
+        check(copy)
+    check(restore(old, dump(copy, folder / "again", "plain"), "again"))
