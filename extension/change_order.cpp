@@ -12,6 +12,10 @@ extern "C" {
 namespace outbox {
 namespace {
 
+// One key's changes are arranged in memory. Without a constraint, a key with more is taken to be no row's
+// own, as with a tenant's id.
+constexpr std::size_t most_steps_without_constraint = 65'536;
+
 struct Step {
     KeyChange change;
     std::size_t row = 0; // which of its key's rows made it
@@ -71,8 +75,9 @@ struct ChangeOrder::Scratch {
     std::vector<Step> steps; // of that key
 };
 
-ChangeOrder::ChangeOrder(bool omits_passing_rows)
-    : omits_passing_rows_(omits_passing_rows), scratch_(pg::make_in<Scratch>(CurrentMemoryContext)) {}
+ChangeOrder::ChangeOrder(bool has_constraint, bool omits_passing_rows)
+    : has_constraint_(has_constraint), omits_passing_rows_(omits_passing_rows),
+      scratch_(pg::make_in<Scratch>(CurrentMemoryContext)) {}
 
 void ChangeOrder::add(std::string_view key, const KeyChange& change) {
     if (key.empty()) {
@@ -114,13 +119,22 @@ void ChangeOrder::place_changes_of_key() {
 }
 
 void ChangeOrder::place_all() {
+    std::vector<Step>& steps = scratch_->steps;
+    bool is_too_common = false;
     while (const std::optional<std::string_view> record = by_key_.next()) {
         const std::string_view key = record->substr(0, record->size() - sizeof(KeyChange));
         if (key != scratch_->key) {
             place_changes_of_key();
             scratch_->key = key;
+            is_too_common = false;
         }
-        scratch_->steps.push_back({from_bytes<KeyChange>(record->data() + key.size())});
+        steps.push_back({from_bytes<KeyChange>(record->data() + key.size())});
+        is_too_common |= !has_constraint_ && steps.size() > most_steps_without_constraint;
+        if (is_too_common) {
+            for (const Step& step : steps)
+                place(step.change, step.change);
+            steps.clear();
+        }
     }
     place_changes_of_key();
 }

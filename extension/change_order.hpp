@@ -37,7 +37,8 @@ class ChangeOrder {
 public:
     // Under a deferrable constraint, a row that came and went may have shared its key with one that never
     // changed. Its delete would take that row from consumers, so `omits_passing_rows` leaves it out.
-    explicit ChangeOrder(bool omits_passing_rows);
+    // Without a constraint, the rows of a key with very many changes take no turns.
+    ChangeOrder(bool has_constraint, bool omits_passing_rows);
 
     // A change with an empty key shares it with no other.
     void add(std::string_view key, const KeyChange& change);
@@ -53,6 +54,7 @@ private:
     void place_changes_of_key();
     void place_all();
 
+    bool has_constraint_;
     bool omits_passing_rows_;
     bool is_placed_ = false;
     std::uint32_t era_ = 0;

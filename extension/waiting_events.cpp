@@ -107,8 +107,7 @@ private:
     std::optional<OutboxWriter> writer_;
 };
 
-void add_in_order(ChangeLog& log, ChangeLog::Range range, bool omits_passing_rows, Playback& playback) {
-    ChangeOrder order(omits_passing_rows);
+void add_in_order(ChangeLog& log, ChangeLog::Range range, ChangeOrder order, Playback& playback) {
     std::uint64_t first_event = range.begin;
     for (std::uint64_t position = range.begin; position < range.end;) {
         CHECK_FOR_INTERRUPTS();
@@ -223,6 +222,7 @@ void WaitingEvents::note_change(const Capture& capture, Relation table, ChangedR
     const NullableDatum key = capture.key(change.latest());
     const std::string_view key_text = key.isnull ? "" : pg::varlena_bytes(key.value);
     note(noted, key.isnull ? "" : bytes_of(file), key_text);
+    batch_.has_constraint |= capture.uniqueness() != KeyUniqueness::unenforced;
     batch_.omits_passing_rows |= has_deferrable_key(capture) && capture.follows_keys();
 }
 
@@ -262,7 +262,7 @@ void WaitingEvents::add_all() {
     const ChangeLog::Range range = log_.take();
     Playback playback(log_);
     if (batch.has_earlier_command || (batch.has_departure && batch.has_write))
-        add_in_order(log_, range, batch.omits_passing_rows, playback);
+        add_in_order(log_, range, ChangeOrder(batch.has_constraint, batch.omits_passing_rows), playback);
     else
         playback.add(range);
     playback.close();

@@ -54,6 +54,7 @@ private:
         bool has_earlier_command = false;
         bool has_departure = false;
         bool has_write = false;
+        bool has_constraint = false;
         bool omits_passing_rows = false;
     } batch_;
 };

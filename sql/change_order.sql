@@ -170,6 +170,13 @@ SET work_mem = '64kB';
 UPDATE many SET id = id + 1;
 SELECT op, count(*) FROM (SELECT DISTINCT ON (key) op FROM many_m_outbox ORDER BY key, seq DESC) last GROUP BY op ORDER BY op;
 
+-- A key that too many rows share to be followed in memory keeps the order of the changes. The others take turns
+CREATE TABLE crowd AS SELECT CASE WHEN n <= 2 THEN n + 1 ELSE 1 END AS tenant, n FROM generate_series(1, 32771) n;
+SELECT outbox.capture('crowd', 'c', key_columns => '{tenant}');
+WITH gone AS (DELETE FROM crowd WHERE tenant = 1 RETURNING *), moved AS (UPDATE crowd SET tenant = tenant + 1 WHERE tenant > 1)
+INSERT INTO crowd SELECT * FROM gone;
+SELECT key, count(*), (array_agg(op ORDER BY seq))[:4] FROM crowd_c_outbox GROUP BY key ORDER BY key;
+
 -- A trigger on the outbox that never stops
 CREATE FUNCTION echo() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE shop.t SET n = n + 1 WHERE id = 1; RETURN NEW; END';
 CREATE TRIGGER echo BEFORE INSERT ON t_t_outbox FOR EACH ROW EXECUTE FUNCTION echo();
