@@ -211,6 +211,11 @@ DECLARE
 BEGIN
     PERFORM outbox._require_keeping_trigger(relation) FROM outbox._outboxes
     WHERE relation = changed AND name = outbox._keeping_trigger();
+    PERFORM outbox._fail('2BP01', format('cannot drop trigger "%s" of outbox %s', name, changed),
+        'Without it, a dump restores the table as no outbox. Disable it instead, or SET outbox.allow_data_loss = on.')
+    FROM outbox._outboxes
+    WHERE relation = changed AND name = outbox._keeping_trigger() AND named
+      AND NOT outbox._is_restoring() AND NOT outbox._allows_data_loss();
     SELECT * INTO capture FROM outbox._captures c
     WHERE relation = changed AND name = ANY (outbox._vital_triggers(c))
        OR (relation, event_type) IN (SELECT relation, event_type FROM outbox._aggregate_children

@@ -4,6 +4,7 @@ import os
 from contextlib import contextmanager
 
 import pytest
+from psycopg import errors
 
 from harness.stalling import wait_for_error
 from harness.streams import FileStream, await_horizons, call, emit_numbers, payloads, refusal
@@ -236,11 +237,16 @@ def test_row_that_a_rewrite_moves_to_the_location_of_a_deleted_one_is_told_apart
 )
 def test_trigger_stays_while_a_stream_relies_on_it(db, folder, command):
     call(db, "register_table", "mail", append_only=True)
-    with db.connection.transaction(force_rollback=True):
-        db.execute(command)
     FileStream(db, folder).start()
     assert "allow_data_loss" in refusal(db, command)
     db.execute(f"SET outbox.allow_data_loss = on; {command}")
+
+
+def test_without_a_stream_the_trigger_can_be_disabled_but_stays_for_dumps(db):
+    call(db, "register_table", "mail", append_only=True)
+    db.execute("ALTER TABLE mail DISABLE TRIGGER USER; ALTER TABLE early_mail DISABLE TRIGGER ALL")
+    with pytest.raises(errors.DependentObjectsStillExist, match="a dump restores"):
+        db.execute('DROP TRIGGER "!outbox::keep_deleted" ON mail')
 
 
 def test_transaction_may_delete_and_then_drop_the_extension(db):
