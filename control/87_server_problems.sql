@@ -186,7 +186,8 @@ BEGIN
         JOIN (VALUES ('O', 'ENABLE'), ('R', 'ENABLE REPLICA'), ('A', 'ENABLE ALWAYS')) wanted (mode, action)
           ON mode = CASE WHEN tgname IN ('ignore_replicated', 'skip_adopted') THEN 'R'
                          WHEN tgisinternal
-                              OR tgname IN ('check_streams', 'follow_sources', 'follow_changed_sources', 'review_swaps')
+                              OR tgname IN ('check_streams', 'follow_loading', 'follow_sources',
+                                            'follow_changed_sources', 'review_swaps')
                              THEN 'O'
                          ELSE 'A' END
         WHERE relnamespace = 'outbox'::regnamespace AND (tgisinternal OR pronamespace = relnamespace)
