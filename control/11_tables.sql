@@ -243,6 +243,7 @@ BEGIN
         -- A dump registers the table before it adds its key.
         PERFORM outbox._check_cdc(entry)
         WHERE NOT outbox._is_restoring() OR outbox._natural_key(entry.relation) IS NOT NULL;
+        PERFORM outbox._follow_key(entry);
     ELSE
         PERFORM outbox._check_outbox_columns(entry);
     END IF;
@@ -303,6 +304,7 @@ BEGIN
     PERFORM outbox._lock_own_table(relation, 'AccessExclusiveLock');
     DELETE FROM outbox._outboxes o WHERE o.relation = $1;
     DELETE FROM outbox._unsent_changes u WHERE u.relation = $1 AND event_type IS NULL;
+    DELETE FROM outbox._followed_keys k WHERE k.relation = $1;
     PERFORM outbox._outboxes_changed();
     PERFORM outbox._drop_trigger(relation, outbox._keeping_trigger());
 END $$;

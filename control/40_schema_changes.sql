@@ -164,6 +164,7 @@ BEGIN
     WHERE object_type = 'table' AND objid = ANY (tables);
     DELETE FROM outbox._former_names WHERE relation = ANY (tables) AND column_number > 0;
     DELETE FROM outbox._unsent_changes WHERE relation = ANY (tables);
+    DELETE FROM outbox._followed_keys WHERE relation = ANY (tables);
     PERFORM outbox._remove_capture(c) FROM outbox._captures c WHERE relation = ANY (tables);
     PERFORM outbox._children_dropped(tables);
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;

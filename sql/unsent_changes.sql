@@ -47,4 +47,15 @@ ALTER TABLE t ALTER private TYPE int USING 0;
 TABLE problems;
 SELECT outbox.drop_capture('t', 'mirror'), outbox.capture('t', 'mirror');
 TABLE problems;
+
+-- A CDC table follows its primary key
+CREATE TABLE k (id int PRIMARY KEY, tenant int NOT NULL);
+INSERT INTO k VALUES (1, 1);
+SELECT outbox.register_cdc('k', 'k');
+ALTER TABLE k RENAME id TO number;
+ALTER TABLE k DROP CONSTRAINT k_pkey;
+ALTER TABLE k ADD PRIMARY KEY (number);
+TABLE problems;
+ALTER TABLE k DROP CONSTRAINT k_pkey, ADD PRIMARY KEY (tenant, number);
+TABLE problems;
 \i sql/include/finish.sql
