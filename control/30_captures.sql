@@ -193,20 +193,14 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION outbox._create_truncate_trigger(relation regclass, name text, event_type text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM outbox._replace_trigger(relation, name || ':truncate',
-        format('BEFORE TRUNCATE ON %s EXECUTE FUNCTION outbox.capture_change(%L)', relation, event_type));
-END $$;
-
 CREATE FUNCTION outbox._create_triggers(relation regclass, name text, operations text[], event_type text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM outbox._replace_trigger(relation, name,
         format('AFTER %s ON %s FOR EACH ROW EXECUTE FUNCTION outbox.capture_change(%L)',
                array_to_string(outbox._checked_operations(operations), ' OR '), relation, event_type));
-    PERFORM outbox._create_truncate_trigger(relation, name, event_type);
+    PERFORM outbox._replace_trigger(relation, name || ':truncate',
+        format('BEFORE TRUNCATE ON %s EXECUTE FUNCTION outbox.capture_change(%L)', relation, event_type));
 END $$;
 
 -- What to store for an on_truncate. "delete" is the default, so that a repeated call may name it or not.

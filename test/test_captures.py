@@ -128,6 +128,11 @@ def test_a_capture_of_the_first_release_sends_truncates_once_it_is_updated():
         db.execute("BEGIN; TRUNCATE t")
         assert (events(db), "adds no" in db.notices[-1]) == ([], True)
         db.execute("ROLLBACK")
-        db.execute("ALTER EXTENSION pg_outbox UPDATE")
+        with db.connect() as writer:
+            writer.execute("BEGIN; LOCK t IN ROW EXCLUSIVE MODE")
+            db.execute("SET lock_timeout = '10s'; ALTER EXTENSION pg_outbox UPDATE")
+            writer.execute("COMMIT")
+        definition = "SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgname LIKE '%:truncate'"
+        assert " BEFORE TRUNCATE " in db.value(definition)
         db.execute(f"{CAPTURE}; SELECT outbox.capture('t', 't.{{op}}', replace => true); TRUNCATE t")
         assert events(db) == [("delete", 1, 0), ("delete", 2, 0)]

@@ -13,9 +13,9 @@ CREATE TEMP VIEW needed_locks (place, relation, mode) AS
     UNION
     SELECT 1, relation, 'ShareRowExclusiveLock' FROM outbox._outboxes WHERE cdc IS NOT TRUE
     UNION
-    SELECT 1, relation, 'ShareRowExclusiveLock' FROM outbox._captures
+    SELECT 1, relation, 'ShareUpdateExclusiveLock' FROM outbox._captures
     UNION
-    SELECT 1, child, 'ShareRowExclusiveLock' FROM outbox._aggregate_children
+    SELECT 1, child, 'ShareUpdateExclusiveLock' FROM outbox._aggregate_children
     UNION
     SELECT 2, ev_class, 'AccessExclusiveLock' -- users' views, which may have to be bound anew
     FROM extension_objects

@@ -1,5 +1,12 @@
--- 0.1.0 only warned after a TRUNCATE. Now its triggers must see the rows. One that was dropped stays away.
-SELECT outbox._create_truncate_trigger(relation, trigger_name, event_type)
-FROM (SELECT relation, trigger_name, event_type FROM outbox._captures
-      UNION ALL SELECT child, trigger_name, event_type FROM outbox._aggregate_children) captured
-WHERE EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation AND tgname = trigger_name || ':truncate');
+-- 0.1.0 only warned after a TRUNCATE. Now its triggers must fire before, to see the rows.
+--
+-- CREATE OR REPLACE TRIGGER would lock writers out of the captured tables. Those take such a table before they make
+-- way for the update, so under load it would never get all its locks. The lock that it holds keeps out TRUNCATE, the
+-- only command that these triggers concern. Updating pg_class has other sessions read the triggers again.
+WITH renewed AS (
+    UPDATE pg_trigger SET tgtype = 34 -- BEFORE TRUNCATE
+    FROM (SELECT relation, trigger_name FROM outbox._captures
+          UNION ALL SELECT child, trigger_name FROM outbox._aggregate_children) captured
+    WHERE tgrelid = relation AND tgname = trigger_name || ':truncate' AND tgtype = 32 -- AFTER TRUNCATE
+    RETURNING tgrelid)
+UPDATE pg_class SET relhastriggers = true WHERE oid IN (TABLE renewed);
