@@ -163,9 +163,32 @@ BEGIN
     END IF;
 END $$;
 
+-- In a parallel restore, several sessions could each give row security to several tables. They would deadlock, or miss
+-- each other's changes. So they first take the lock under which outbox._follow_declaration() loads the registry.
+CREATE FUNCTION outbox._take_turn_in_restore() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF outbox._is_loading_dump() AND outbox._is_admin(quote_ident(session_user)::regrole) THEN
+        PERFORM outbox._lock_as_object('outbox._outboxes');
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._before_row_security() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF current_query() LIKE '% ENABLE ROW LEVEL SECURITY%' THEN
+        PERFORM outbox._take_turn_in_restore();
+    END IF;
+END $$;
+
+CREATE EVENT TRIGGER outbox_before_row_security ON ddl_command_start
+    WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION outbox._before_row_security();
+ALTER EVENT TRIGGER outbox_before_row_security ENABLE ALWAYS;
+
 CREATE FUNCTION outbox._follow_sources() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM outbox._take_turn_in_restore();
     IF tg_table_name = '_outboxes' THEN
         PERFORM outbox._hide_quoted_rows() FROM pg_class WHERE oid = NEW.relation AND relrowsecurity;
         PERFORM outbox._inherit_row_security(relation) FROM outbox._loaded_outboxes

@@ -444,6 +444,23 @@ def test_a_backlog_whose_rows_were_deleted_before_the_update_keeps_its_slot(old,
     wait_until(lambda: not slots(db))
 
 
+def test_a_restore_takes_its_turn_before_it_locks_a_table_for_row_security(db):
+    db.execute("CREATE TABLE t (n int PRIMARY KEY)")
+    as_a_dump = "SET check_function_bodies = off; SET client_min_messages = warning; SET row_security = off"
+    waits = "SELECT pid FROM pg_locks WHERE NOT granted"
+    with db.connect() as loader, db.connect() as other, ThreadPoolExecutor() as pool:
+        loader.execute("BEGIN; SELECT outbox._lock_as_object('outbox._outboxes')")
+        other.execute(as_a_dump)
+        securing = pool.submit(other.execute, "ALTER TABLE t ENABLE ROW LEVEL SECURITY")
+        try:
+            wait_until(lambda: db.value(waits) or securing.done())
+            assert not securing.done()
+            loader.execute("LOCK t NOWAIT")
+        finally:
+            loader.execute("ROLLBACK")
+        securing.result()
+
+
 def test_unusual_outboxes_are_updated_and_outlast_two_restores(old, folder):
     db = old.create_database()
     db.execute("""
