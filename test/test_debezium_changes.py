@@ -182,7 +182,15 @@ def test_unchanged_large_values(db, make_connector):
     db.execute(f"INSERT INTO t VALUES (1, 0, {', '.join(large.values())}); UPDATE t SET n = 1")
     db.execute("UPDATE t SET id = 2")
     db.execute("ALTER TABLE t REPLICA IDENTITY FULL; UPDATE t SET n = 2")
-    assert both.assert_same() == 6
+    under_the_new_key = []
+
+    def without_large_values_of_a_new_key(record):
+        if "__debezium.oldkey" in record.headers:
+            under_the_new_key.append(re.search(rb'"c0":"([^"]*)"', record.value)[1])
+            record.value = re.sub(rb',"c0":.*?(},"source":)', rb"\1", record.value)
+
+    assert both.assert_same(without_large_values_of_a_new_key) == 6
+    assert under_the_new_key == [b"x" * 3000, b"__debezium_unavailable_value"]
 
 
 @pytest.mark.thorough
