@@ -1,7 +1,6 @@
 """Fixtures for the tests against real processes."""
 
 import os
-import shutil
 from contextlib import ExitStack
 
 import pytest
@@ -149,6 +148,4 @@ def sender_path():
 @pytest.fixture
 def folder():
     """A folder that the server can write to. `machine.json_lines` reads what a file sink leaves there."""
-    path = machine.server_folder()
-    yield path
-    shutil.rmtree(path)
+    return machine.lasting_folder()

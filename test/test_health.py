@@ -6,7 +6,6 @@ All ways are provoked at once in one database, each on a stream or table of its 
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -341,11 +340,10 @@ def break_tables_and_jobs(db):
 
 @pytest.fixture(scope="module")
 def views():
-    folder = machine.server_folder()
+    folder = machine.lasting_folder()
     settings = {"max_worker_processes": 80, "max_replication_slots": 80, "max_slot_wal_keep_size": "1GB"}
     settings |= {"outbox.publisher_interval": "200ms", "outbox.sender_timeout": "10min"}
     with ExitStack() as stack:
-        stack.callback(shutil.rmtree, folder)
         sinks = Sinks(stack)
         cluster = stack.enter_context(Cluster(settings))
         db = stack.enter_context(cluster.create_database())

@@ -4,7 +4,6 @@ import html
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -62,9 +61,8 @@ def add_troubles(db, receiver):
 @pytest.fixture(scope="module")
 def scene():
     """A healthy database `good`, and `bad`."""
-    folder = machine.server_folder()
+    folder = machine.lasting_folder()
     with ExitStack() as stack:
-        stack.callback(shutil.rmtree, folder)
         receiver = stack.enter_context(Receiver())
         receiver.rule = Reply(400, SECRET.encode())
         cluster = stack.enter_context(Cluster({"max_slot_wal_keep_size": "1GB"}))

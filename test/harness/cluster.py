@@ -15,7 +15,15 @@ from pathlib import Path
 from psycopg import sql
 
 from harness.database import Database
-from harness.machine import free_port, give_to_server, program, run, run_as_server, server_folder
+from harness.machine import (
+    free_port,
+    give_to_server,
+    lasting_folder,
+    program,
+    run,
+    run_as_server,
+    server_folder,
+)
 from harness.waiting import wait_until
 
 Settings = Mapping[str, object]
@@ -53,8 +61,7 @@ def _restricts_plugins() -> bool:
 
 @cache
 def _template(encoding: str) -> Path:
-    folder = server_folder()
-    atexit.register(shutil.rmtree, folder)
+    folder = lasting_folder()
     options = ["--username=postgres", "--auth-local=trust", "--auth-host=scram-sha-256", "--no-locale"]
     run_as_server(program("initdb"), *options, "--no-sync", f"--encoding={encoding}", folder / "data")
     return folder / "data"

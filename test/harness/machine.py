@@ -1,5 +1,6 @@
 """What throwaway servers need from the machine: programs, a user, folders and ports."""
 
+import atexit
 import json
 import os
 import pwd
@@ -63,6 +64,13 @@ def give_to_server(path: Path) -> Path:
 def server_folder() -> Path:
     """A new folder that the server can write to, with a path short enough for a socket."""
     return give_to_server(Path(tempfile.mkdtemp(prefix="pg_outbox-", dir="/tmp")))
+
+
+def lasting_folder() -> Path:
+    """A `server_folder` that is removed when this process exits, after every server that may write to it."""
+    folder = server_folder()
+    atexit.register(shutil.rmtree, folder)
+    return folder
 
 
 def free_port() -> int:

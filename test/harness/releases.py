@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import shutil
 from functools import cache
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from harness.cluster import Cluster, Settings, server_version
 from harness.database import Database
-from harness.machine import ROOT, program, run, run_as_server, server_folder
+from harness.machine import ROOT, lasting_folder, program, run, run_as_server
 
 RELEASES = [line.split()[0] for line in (ROOT / "control/updates/releases").read_text().splitlines()]
 
@@ -36,8 +35,7 @@ def _folders(bindir: Path) -> list[Path]:
 
 @cache
 def _private_bindir() -> Path:
-    folder = server_folder()
-    atexit.register(shutil.rmtree, folder)
+    folder = lasting_folder()
     folder.chmod(0o755)
     run(ROOT / "scripts/stage", _pg_config(), folder)
     return (folder / "bin").resolve()
