@@ -53,24 +53,24 @@ if(PG_OUTBOX_FUZZ)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
-file(GLOB portable_sources CONFIGURE_DEPENDS
-     decoder/event.cpp decoder/event_types.cpp decoder/topic.cpp
-     decoder/format*.cpp decoder/formats/*.cpp bgworker/settled.cpp bgworker/window.cpp)
-file(GLOB server_sources CONFIGURE_DEPENDS pg/*.cpp extension/*.cpp decoder/*.cpp bgworker/*.cpp)
-file(GLOB sender_sources CONFIGURE_DEPENDS bgworker/sender/*.cpp bgworker/sender/sinks/*.cpp)
-file(GLOB_RECURSE client_sources CONFIGURE_DEPENDS cli/*.cpp)
-list(REMOVE_ITEM server_sources ${portable_sources})
+# Each line gives a list such as server_sources.
+file(STRINGS scripts/source_folders.txt parts REGEX "^[a-z]+:")
+foreach(line ${parts})
+  string(REGEX MATCHALL "[a-z]+" folders "${line}")
+  list(POP_FRONT folders part)
+  list(TRANSFORM folders APPEND "/*.cpp")
+  file(GLOB_RECURSE ${part}_sources CONFIGURE_DEPENDS ${folders})
+endforeach()
 list(FILTER sender_sources EXCLUDE REGEX "/main\\.cpp$")
 list(FILTER client_sources EXCLUDE REGEX "/main\\.cpp$")
 
 add_library(common STATIC ${common_sources})
-add_library(portable STATIC ${portable_sources})
-target_link_libraries(portable PUBLIC common)
+add_library(engine STATIC ${engine_sources})
+target_link_libraries(engine PUBLIC common)
 add_library(sender STATIC ${sender_sources})
 target_link_libraries(sender PUBLIC common ${RDKAFKA} CURL::libcurl PkgConfig::protobuf ZLIB::ZLIB Threads::Threads)
 
-add_executable(pg_outbox_sender bgworker/sender/main.cpp)
+add_executable(pg_outbox_sender sender/main.cpp)
 # librdkafka allocates six times a message. Where mimalloc is installed, it replaces malloc in the sender.
 find_library(MIMALLOC mimalloc)
 if(MIMALLOC AND NOT PG_OUTBOX_FUZZ)
@@ -94,13 +94,14 @@ set_source_files_properties(cli/monitor/page.cpp PROPERTIES OBJECT_DEPENDS "${pa
 
 add_library(pg_outbox MODULE ${server_sources})
 set_target_properties(pg_outbox PROPERTIES PREFIX "")
-target_link_libraries(pg_outbox PRIVATE portable)
+target_link_libraries(pg_outbox PRIVATE engine)
 target_include_directories(pg_outbox SYSTEM PRIVATE ${pg_includedir-server})
 # PostgreSQL 15 leaves PGDLLEXPORT empty, which would hide the entry points too.
 target_compile_options(pg_outbox PRIVATE -Wno-register "-DPGDLLEXPORT=__attribute__((visibility(\"default\")))"
                        -idirafter${pg_includedir} -idirafter${PROJECT_SOURCE_DIR}/scripts/compat)
 
-file(GLOB script_parts CONFIGURE_DEPENDS control/[0-9][0-9]_*.sql)
+file(STRINGS control/order.txt script_parts)
+list(TRANSFORM script_parts PREPEND ${PROJECT_SOURCE_DIR}/control/)
 file(GLOB_RECURSE update_parts CONFIGURE_DEPENDS control/updates/*)
 file(GLOB protos CONFIGURE_DEPENDS control/*.proto)
 set(script ${PROJECT_BINARY_DIR}/pg_outbox--${PROJECT_VERSION}.sql)
@@ -115,7 +116,8 @@ foreach(from ${earlier_versions})
   list(APPEND update_scripts ${update_script})
 endforeach()
 add_custom_target(script ALL DEPENDS ${script} ${update_scripts})
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS control/pg_outbox.control control/updates/releases)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+             control/pg_outbox.control control/order.txt control/updates/releases scripts/source_folders.txt)
 
 # First, so that a server that is older than its headers gets nothing.
 install(CODE "execute_process(COMMAND bash [[${PROJECT_SOURCE_DIR}/scripts/check-server]] [[${PG_CONFIG}]] \"\$ENV{DESTDIR}\"
@@ -132,18 +134,18 @@ if(PG_OUTBOX_TESTS AND GTest_FOUND)
   enable_testing()
   file(GLOB unit_sources CONFIGURE_DEPENDS test/unit/*_test.cpp)
   add_executable(unit_tests ${unit_sources})
-  target_link_libraries(unit_tests PRIVATE portable sender GTest::gmock GTest::gtest_main)
+  target_link_libraries(unit_tests PRIVATE engine sender GTest::gmock GTest::gtest_main)
   add_test(NAME unit COMMAND unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endif()
 
 if(PG_OUTBOX_FUZZ)
-  foreach(target common portable sender cli pg_outbox)
+  foreach(target common engine sender cli pg_outbox)
     target_precompile_headers(${target} PRIVATE scripts/standard_headers.hpp)
   endforeach()
   file(GLOB fuzz_sources CONFIGURE_DEPENDS test/fuzz/*_fuzz.cpp)
   foreach(source ${fuzz_sources})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
-    target_link_libraries(${name} PRIVATE portable sender cli -fsanitize=fuzzer)
+    target_link_libraries(${name} PRIVATE engine sender cli -fsanitize=fuzzer)
   endforeach()
 endif()

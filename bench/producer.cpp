@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "bgworker/sender/sinks/kafka_properties.hpp"
+#include "sender/sinks/kafka/kafka_properties.hpp"
 
 namespace {
 

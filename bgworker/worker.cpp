@@ -6,9 +6,9 @@
 #include "common/error.hpp"
 #include "common/spelling.hpp"
 #include "pg/compat.hpp"
-#include "pg/encoding.hpp"
 #include "pg/query.hpp"
 #include "pg/report.hpp"
+#include "pg/values/encoding.hpp"
 
 extern "C" {
 #include "access/xact.h"

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "common/json_text.hpp"
+#include "common/json/json_text.hpp"
 #include "common/protobuf_wire.hpp"
 #include "common/spelling.hpp"
 #include "decoder/event_checker.hpp"
-#include "decoder/event_types.hpp"
-#include "decoder/filter.hpp"
-#include "decoder/format.hpp"
+#include "decoder/filter/filter.hpp"
+#include "engine/event_types.hpp"
+#include "engine/format.hpp"
 #include "pg/report.hpp"
 
 extern "C" {

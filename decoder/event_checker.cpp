@@ -1,10 +1,10 @@
 #include "decoder/event_checker.hpp"
 
 #include "common/error.hpp"
-#include "common/json_text.hpp"
+#include "common/json/json_text.hpp"
 #include "common/limits.hpp"
-#include "pg/encoding.hpp"
 #include "pg/guard.hpp"
+#include "pg/values/encoding.hpp"
 
 extern "C" {
 #include "mb/pg_wchar.h"

@@ -1,7 +1,7 @@
 #include "decoder/outbox_table.hpp"
 
 #include "common/spelling.hpp"
-#include "decoder/event_types.hpp"
+#include "engine/event_types.hpp"
 
 extern "C" {
 #include "catalog/pg_type.h"

@@ -2,11 +2,11 @@
 
 #include <array>
 
-#include "decoder/row_layout.hpp"
+#include "decoder/rows/row_layout.hpp"
 #include "decoder/stored_event.hpp"
+#include "pg/catalog/registry.hpp"
 #include "pg/memory.hpp"
-#include "pg/registry.hpp"
-#include "pg/value_writer.hpp"
+#include "pg/values/value_writer.hpp"
 
 extern "C" {
 #include "utils/relcache.h"

@@ -3,12 +3,12 @@
 #include <cstring>
 #include <unordered_set>
 
-#include "decoder/change_reader.hpp"
 #include "decoder/client_output.hpp"
-#include "decoder/held_events.hpp"
+#include "decoder/rows/change_reader.hpp"
+#include "decoder/rows/held_events.hpp"
 #include "decoder/table_cache.hpp"
+#include "pg/catalog/partitions.hpp"
 #include "pg/compat.hpp"
-#include "pg/partitions.hpp"
 #include "pg/time.hpp"
 
 extern "C" {

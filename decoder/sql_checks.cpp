@@ -1,12 +1,12 @@
 // Lets SQL check a stream's settings with the code that will run them.
-#include "common/json_text.hpp"
-#include "decoder/event_types.hpp"
-#include "decoder/filter_forecast.hpp"
+#include "common/json/json_text.hpp"
+#include "decoder/filter/filter_forecast.hpp"
 #include "decoder/stored_options.hpp"
-#include "decoder/topic.hpp"
-#include "pg/datum.hpp"
-#include "pg/encoding.hpp"
+#include "engine/event_types.hpp"
+#include "engine/topic.hpp"
 #include "pg/guard.hpp"
+#include "pg/values/datum.hpp"
+#include "pg/values/encoding.hpp"
 
 extern "C" {
 #include "utils/jsonb.h"

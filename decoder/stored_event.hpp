@@ -6,8 +6,8 @@
 
 #include "common/buffer.hpp"
 #include "common/fields.hpp"
-#include "decoder/event.hpp"
-#include "decoder/formats/row_change.hpp"
+#include "engine/event.hpp"
+#include "engine/formats/row_change.hpp"
 
 namespace outbox {
 

@@ -1,7 +1,7 @@
 #include "decoder/stored_options.hpp"
 
-#include "common/json_text.hpp"
-#include "pg/encoding.hpp"
+#include "common/json/json_text.hpp"
+#include "pg/values/encoding.hpp"
 
 namespace outbox {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "decoder/format.hpp"
+#include "engine/format.hpp"
 
 namespace outbox {
 

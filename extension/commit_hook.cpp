@@ -1,6 +1,6 @@
 #include "extension/hooks.hpp"
+#include "pg/catalog/registry.hpp"
 #include "pg/guard.hpp"
-#include "pg/registry.hpp"
 #include "pg/shared_state.hpp"
 
 extern "C" {

@@ -4,7 +4,7 @@
 #include <set>
 #include <tuple>
 
-#include "pg/value_writer.hpp"
+#include "pg/values/value_writer.hpp"
 
 extern "C" {
 #include "access/genam.h"

@@ -1,6 +1,6 @@
 #include "extension/query_rows.hpp"
 
-#include "extension/foreign_tables.hpp"
+#include "extension/aggregate/foreign_tables.hpp"
 #include "pg/guard.hpp"
 
 extern "C" {

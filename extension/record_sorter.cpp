@@ -1,6 +1,6 @@
 #include "extension/record_sorter.hpp"
 
-#include "pg/datum.hpp"
+#include "pg/values/datum.hpp"
 
 extern "C" {
 #include "utils/typcache.h"

@@ -1,9 +1,9 @@
-// Turns the text of a user's query into a function; see control/28_stored_queries.sql.
+// Turns the text of a user's query into a function; see control/captures/stored_queries.sql.
 #include "extension/stored_query.hpp"
 
 #include <array>
 
-#include "extension/caller.hpp"
+#include "extension/admin/caller.hpp"
 #include "pg/run_as.hpp"
 
 extern "C" {

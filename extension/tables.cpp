@@ -2,7 +2,7 @@
 // object, and a query of the catalogs may have an old snapshot.
 #include "extension/tables.hpp"
 
-#include "extension/caller.hpp"
+#include "extension/admin/caller.hpp"
 #include "pg/guard.hpp"
 
 extern "C" {

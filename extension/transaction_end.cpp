@@ -1,8 +1,8 @@
 #include "extension/transaction_end.hpp"
 
-#include "extension/foreign_tables.hpp"
-#include "extension/pending_changes.hpp"
-#include "extension/waiting_events.hpp"
+#include "extension/aggregate/foreign_tables.hpp"
+#include "extension/aggregate/pending_changes.hpp"
+#include "extension/capture/waiting_events.hpp"
 #include "pg/guard.hpp"
 
 extern "C" {

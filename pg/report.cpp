@@ -4,8 +4,8 @@
 
 #include "common/error.hpp"
 #include "common/text.hpp"
-#include "pg/encoding.hpp"
 #include "pg/guard.hpp"
+#include "pg/values/encoding.hpp"
 
 namespace outbox::pg {
 

@@ -1,6 +1,6 @@
 #include "pg/run_as.hpp"
 
-#include "pg/plpgsql_cache.hpp"
+#include "pg/internals/plpgsql_cache.hpp"
 
 extern "C" {
 #include "catalog/namespace.h"

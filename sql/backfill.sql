@@ -1,4 +1,4 @@
--- Managing backfills, in transactions that are rolled back. test/test_backfill.py runs some.
+-- Managing backfills, in transactions that are rolled back. test/jobs/test_backfill.py runs some.
 CREATE ROLE regress_owner;
 CREATE ROLE regress_other;
 \i sql/include/start.sql

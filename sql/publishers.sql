@@ -1,4 +1,4 @@
--- Managing publishers. None of these is ever due; test/test_publishers.py runs some.
+-- Managing publishers. None of these is ever due; test/jobs/test_publishers.py runs some.
 CREATE ROLE regress_analyst;
 CREATE ROLE regress_other;
 CREATE ROLE regress_monitor IN ROLE pg_monitor;

@@ -6,8 +6,8 @@
 
 #include "cli/apply/catalog.hpp"
 #include "cli/apply/manifest.hpp"
-#include "cli/apply/operator_plan.hpp"
-#include "cli/apply/publisher_plan.hpp"
+#include "cli/apply/operator/operator_plan.hpp"
+#include "cli/apply/publisher/publisher_plan.hpp"
 #include "cli/apply/reconciler.hpp"
 #include "cli/terminal.hpp"
 #include "common/spelling.hpp"

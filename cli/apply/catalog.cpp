@@ -3,7 +3,7 @@
 #include <array>
 
 #include "cli/apply/quoting.hpp"
-#include "common/json_text.hpp"
+#include "common/json/json_text.hpp"
 
 namespace outbox::cli {
 namespace {

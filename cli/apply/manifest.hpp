@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cli/apply/operator_streams.hpp"
-#include "cli/apply/publisher_instance.hpp"
+#include "cli/apply/operator/operator_streams.hpp"
+#include "cli/apply/publisher/publisher_instance.hpp"
 
 namespace outbox::cli {
 

@@ -1,6 +1,6 @@
 #include "cli/apply/quoting.hpp"
 
-#include "common/json_text.hpp"
+#include "common/json/json_text.hpp"
 
 namespace outbox::cli {
 namespace {

@@ -1,4 +1,4 @@
-# The long checks, which docs/chaos.md describes.
+# The long checks, which docs/internals/chaos.md describes.
 
 COMMANDS += chaos soak
 .PHONY: chaos run-chaos soak run-soak

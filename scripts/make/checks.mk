@@ -54,7 +54,7 @@ configure-cmake:
 	    -DPG_CONFIG="$$(command -v $(PG_CONFIG))" -DPG_OUTBOX_FUZZ=ON -DPG_OUTBOX_TESTS=OFF
 
 check-cmake-sources: configure-cmake
-	@printf '%s\n' $(sort $(COMMON_SOURCES) $(PORTABLE_SOURCES) $(SERVER_SOURCES) $(SENDER_SOURCES) $(CLIENT_SOURCES)) \
+	@printf '%s\n' $(sort $(COMMON_SOURCES) $(ENGINE_SOURCES) $(SERVER_SOURCES) $(SENDER_SOURCES) $(CLIENT_SOURCES)) \
 	    >$(CMAKE_BUILD)/make.sources
 	@sed -n 's|^ *"file": "$(CURDIR)/\([^"]*\)".*|\1|p' $(CMAKE_BUILD)/compile_commands.json | \
 	    grep -vE '^(build|test)/' | LC_ALL=C sort | diff $(CMAKE_BUILD)/make.sources -

@@ -5,4 +5,4 @@ COMMANDS += test-debezium
 
 test-debezium:
 	@scripts/setup build kafka
-	+@$(with_server) $(AGAIN) pytest PYTEST_ARGS='$(wildcard test/test_debezium*.py) -m "" '"$$PYTEST_ARGS"
+	+@$(with_server) $(AGAIN) pytest PYTEST_ARGS='test/debezium_comparison -m "" '"$$PYTEST_ARGS"

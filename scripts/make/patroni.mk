@@ -12,5 +12,5 @@ test-patroni: $(VENV)/bin/pip
 	+@for major in $(PATRONI_VERSIONS); do \
 	    echo "== PostgreSQL $$major"; \
 	    $(call with_server,$$major) $(AGAIN) PG_CONFIG=$$PG_CONFIG pytest \
-	        PYTEST_ARGS='test/test_patroni.py -m "" '"$$PYTEST_ARGS" || exit; \
+	        PYTEST_ARGS='test/servers/test_patroni.py -m "" '"$$PYTEST_ARGS" || exit; \
 	done

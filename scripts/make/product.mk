@@ -13,13 +13,14 @@ BUILD := build$(if $(SANITIZE),/sanitize)
 HAS_ASSERTIONS := $(shell grep '^.define USE_ASSERT_CHECKING' $(SERVER_HEADERS)/pg_config.h)
 SERVER_BUILD := $(BUILD)/pg$(PG_MAJOR)$(if $(HAS_ASSERTIONS),-cassert)
 
-COMMON_SOURCES := $(wildcard common/*.cpp)
-PORTABLE_SOURCES := $(wildcard decoder/event.cpp decoder/event_types.cpp decoder/topic.cpp decoder/format*.cpp decoder/formats/*.cpp \
-                               bgworker/settled.cpp bgworker/window.cpp)
-SERVER_SOURCES := $(filter-out $(PORTABLE_SOURCES), \
-                               $(wildcard pg/*.cpp extension/*.cpp decoder/*.cpp bgworker/*.cpp))
-SENDER_SOURCES := $(wildcard bgworker/sender/*.cpp bgworker/sender/sinks/*.cpp)
-CLIENT_SOURCES := $(wildcard cli/*.cpp cli/*/*.cpp)
+# sources,PART lists the files of one line of scripts/source_folders.txt.
+sources = $(sort $(shell find $$(sed -n 's/^$(1)://p' scripts/source_folders.txt) -name '*.cpp'))
+
+COMMON_SOURCES := $(call sources,common)
+ENGINE_SOURCES := $(call sources,engine)
+SERVER_SOURCES := $(call sources,server)
+SENDER_SOURCES := $(call sources,sender)
+CLIENT_SOURCES := $(call sources,client)
 
 objects = $(patsubst %.cpp,$(BUILD)/obj/%.o,$(1))
 SERVER_OBJECTS := $(SERVER_SOURCES:%.cpp=$(SERVER_BUILD)/obj/%.o)
@@ -87,7 +88,7 @@ uninstall-library:
 # announce,VERB prints one short line in place of a long command, unless V=1.
 announce = $(if $(V),,@echo '$(1) $@';) mkdir -p $(@D);
 
-$(LIBRARY): $(SERVER_OBJECTS) $(call objects,$(COMMON_SOURCES) $(PORTABLE_SOURCES))
+$(LIBRARY): $(SERVER_OBJECTS) $(call objects,$(COMMON_SOURCES) $(ENGINE_SOURCES))
 	$(call announce,link) $(LINK) -shared -o $@ $^ -lcrypto
 
 $(SENDER): $(call objects,$(COMMON_SOURCES) $(SENDER_SOURCES))
@@ -101,8 +102,7 @@ $(BUILD)/obj/cli/monitor/page.o: $(addprefix cli/monitor/page.,html css js)
 $(CLIENT): $(call objects,$(COMMON_SOURCES) $(CLIENT_SOURCES))
 	$(call announce,link) $(LINK) -o $@ $^ $(CLIENT_LIBS)
 
-# The folder is a prerequisite so that removing a file counts as a change.
-$(SCRIPT): $(sort $(wildcard control/[0-9][0-9]_*.sql)) control
+$(SCRIPT): $(addprefix control/,$(shell cat control/order.txt)) control/order.txt
 	$(call announce,join) cat $(filter %.sql,$^) >$@
 
 $(UPDATE_SCRIPTS): build/pg_outbox--%--$(EXTVERSION).sql: scripts/assemble-update $(SCRIPT) control/updates \
@@ -125,7 +125,7 @@ $(SERVER_BUILD)/obj/%.o: %.cpp control/pg_outbox.control | $(PRECOMPILED)
 .PHONY: check-syntax
 check-syntax: $(SERVER_OBJECTS:.o=.checked)
 
-$(SERVER_BUILD)/obj/%.checked: %.cpp $(wildcard */*.hpp) | $(PRECOMPILED)
+$(SERVER_BUILD)/obj/%.checked: %.cpp $(wildcard */*.hpp */*/*.hpp) | $(PRECOMPILED)
 	$(call announce,check) $(COMPILE) $(PRECOMPILED:%=-include %) $(SERVER_FLAGS) -fsyntax-only $< && touch $@
 
 # Lets checkouts in different folders share one cache.

@@ -4,7 +4,7 @@
 STAGE := $(SERVER_BUILD)/stage
 UNIT_TESTS := $(BUILD)/unit_tests
 UNIT_SOURCES ?= $(wildcard test/unit/*_test.cpp)
-TESTABLE_SOURCES := $(COMMON_SOURCES) $(PORTABLE_SOURCES) $(filter-out %/main.cpp,$(SENDER_SOURCES))
+TESTABLE_SOURCES := $(COMMON_SOURCES) $(ENGINE_SOURCES) $(filter-out %/main.cpp,$(SENDER_SOURCES))
 
 export PG_OUTBOX_BINDIR := $(abspath $(SERVER_BUILD)/bin)
 

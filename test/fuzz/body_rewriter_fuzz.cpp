@@ -3,11 +3,11 @@
 
 #include <cstdlib>
 
-#include "bgworker/sender/body_rewriter.hpp"
-#include "bgworker/sender/byte_text.hpp"
 #include "common/frames.hpp"
-#include "common/json_text.hpp"
+#include "common/json/json_text.hpp"
 #include "common/text.hpp"
+#include "sender/body/body_rewriter.hpp"
+#include "sender/body/byte_text.hpp"
 
 namespace {
 

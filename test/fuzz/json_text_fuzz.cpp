@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/error.hpp"
-#include "common/json_text.hpp"
+#include "common/json/json_text.hpp"
 #include "common/text.hpp"
 
 namespace {

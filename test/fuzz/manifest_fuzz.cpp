@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/apply/manifest.hpp"
-#include "cli/apply/operator_filter.hpp"
+#include "cli/apply/operator/operator_filter.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
     using namespace outbox::cli;

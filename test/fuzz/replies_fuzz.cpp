@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "bgworker/sender/sinks/nakadi_replies.hpp"
-#include "bgworker/sender/sinks/sqs_replies.hpp"
-#include "common/json_text.hpp"
+#include "common/json/json_text.hpp"
 #include "common/text.hpp"
+#include "sender/sinks/nakadi/nakadi_replies.hpp"
+#include "sender/sinks/sqs/sqs_replies.hpp"
 
 namespace {
 

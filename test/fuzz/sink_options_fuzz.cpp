@@ -2,9 +2,9 @@
 
 #include <cstdlib>
 
-#include "bgworker/sender/check.hpp"
 #include "common/frames.hpp"
-#include "common/json_text.hpp"
+#include "common/json/json_text.hpp"
+#include "sender/config/check.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
     using namespace outbox;

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
-#include "bgworker/sender/sinks/nakadi_replies.hpp"
-#include "bgworker/sender/sinks/sqs_replies.hpp"
-#include "bgworker/sender/sinks/webhook_signature.hpp"
+#include "sender/sinks/http/webhook_signature.hpp"
+#include "sender/sinks/nakadi/nakadi_replies.hpp"
+#include "sender/sinks/sqs/sqs_replies.hpp"
 
 namespace outbox {
 namespace {

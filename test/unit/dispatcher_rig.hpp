@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "bgworker/sender/dispatcher.hpp"
+#include "sender/dispatcher.hpp"
 
 namespace outbox::test {
 

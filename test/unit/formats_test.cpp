@@ -5,7 +5,7 @@
 
 #include "common/ascii.hpp"
 #include "common/error.hpp"
-#include "decoder/format.hpp"
+#include "engine/format.hpp"
 
 namespace outbox {
 namespace {

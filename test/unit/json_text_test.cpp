@@ -1,4 +1,4 @@
-#include "common/json_text.hpp"
+#include "common/json/json_text.hpp"
 
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>

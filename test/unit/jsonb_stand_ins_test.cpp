@@ -1,4 +1,4 @@
-#include "common/jsonb_stand_ins.hpp"
+#include "common/json/jsonb_stand_ins.hpp"
 
 #include <string>
 

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
 #include "common/error.hpp"
-#include "decoder/event_types.hpp"
-#include "decoder/topic.hpp"
+#include "engine/event_types.hpp"
+#include "engine/topic.hpp"
 
 namespace outbox {
 namespace {

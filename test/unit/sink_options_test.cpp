@@ -1,4 +1,4 @@
-#include "bgworker/sender/options.hpp"
+#include "sender/config/options.hpp"
 
 #include <cstdlib>
 #include <filesystem>
@@ -8,9 +8,9 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
-#include "bgworker/sender/sinks/kafka.hpp"
-#include "bgworker/sender/sinks/kafka_errors.hpp"
-#include "bgworker/sender/sinks/kafka_properties.hpp"
+#include "sender/sinks/kafka/kafka.hpp"
+#include "sender/sinks/kafka/kafka_errors.hpp"
+#include "sender/sinks/kafka/kafka_properties.hpp"
 
 namespace outbox {
 namespace {

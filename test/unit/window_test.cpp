@@ -1,4 +1,4 @@
-#include "bgworker/window.hpp"
+#include "engine/window.hpp"
 
 #include <algorithm>
 #include <numeric>

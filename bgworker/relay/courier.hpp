@@ -1,0 +1,82 @@
+#pragma once
+
+#include <map>
+
+#include "bgworker/relay/sender_link.hpp"
+#include "engine/window.hpp"
+
+extern "C" {
+#include "datatype/timestamp.h"
+}
+
+namespace outbox {
+
+// Gets every message of the window answered, by however many senders that takes.
+class Courier {
+public:
+    class Listener {
+    public:
+        virtual ~Listener() = default;
+        virtual void on_delivered(std::uint64_t number, const Window::Entry& entry) = 0;
+        // Says whether that settles the message. If not, the sender holds it and keeps trying.
+        virtual bool on_rejected(const frames::Rejected& rejected, const Window::Entry& entry) = 0;
+        virtual void on_failing(const frames::Failing& failing, const Window::Entry& entry) = 0;
+        virtual void on_described(const frames::Description& description) = 0;
+    };
+
+    Courier(const StreamConfig& config, Listener& listener) : config_(config), listener_(listener) {}
+
+    Window& window() { return window_; }
+    const Window& window() const { return window_; }
+
+    // Says whether enough has gathered to be worth an exchange().
+    bool send(Window::Entry entry);
+    // Asks for the topic's description the first time.
+    bool is_described(std::string_view topic);
+    // Asks for it again. Until it comes the topic is not described, and if it differs, is_outdated().
+    void doubt_description(std::string_view topic);
+
+    // Never waits. Starts a sender if there is none, and replaces one that has died or hangs.
+    void exchange();
+    void wait(worker::Milliseconds timeout) const;
+    // Gives the sender a moment to answer what it has in flight, and ends it.
+    void dismiss();
+
+    pid_t sender_pid() const { return link_ ? link_->pid() : 0; }
+    // Why nothing is getting through; empty if it is.
+    const std::string& outage() const { return outage_; }
+    // Since when answers have been owed, and none has come; 0 if none is owed.
+    TimestampTz unanswered_since() const { return unanswered_since_; }
+    // Whether a topic is no longer what it was when messages were written for it.
+    bool is_outdated() const { return is_outdated_; }
+
+private:
+    struct Description {
+        std::optional<std::string> properties;
+        bool is_owed = false;
+    };
+
+    void start_sender();
+    void lose_sender(const char* cause);
+    bool is_owed_answers() const { return !window_.is_empty() || undescribed_ > 0; }
+    void handle(const frames::Frame& frame);
+    void handle(const frames::Delivered& delivered);
+    void handle(const frames::Rejected& rejected);
+    void handle(const frames::Failing& failing);
+    void handle(const frames::Description& description);
+
+    const StreamConfig& config_;
+    Listener& listener_;
+    Window window_;
+    std::optional<SenderLink> link_;
+    worker::Backoff restart_{worker::Milliseconds(50), worker::Milliseconds(5000)};
+    std::map<std::string, Description, std::less<>> descriptions_;
+    std::size_t undescribed_ = 0;
+    std::size_t gathered_ = 0;
+    TimestampTz unanswered_since_ = 0;
+    std::string outage_;
+    bool outage_is_lost_sender_ = false;
+    bool is_outdated_ = false;
+};
+
+} // namespace outbox

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "bgworker/relay/stream_config.hpp"
+#include "decoder/event_checker.hpp"
+#include "decoder/filter/filter.hpp"
+#include "engine/event_types.hpp"
+#include "engine/topic.hpp"
+
+namespace outbox {
+
+// A stream's way from event to message. Each step may throw BadEvent, and its result lasts until the
+// next event takes that step.
+class Encoder {
+public:
+    explicit Encoder(const StreamConfig& config);
+
+    bool carries(const StoredEvent& event) const;
+    const Event& check(const StoredEvent& event) { return checker_.check(event); }
+    bool passes_filter(const Event& event, const TablePolicy& policy);
+    std::string_view topic_of(const Event& event) {
+        return has_format_topics_ ? format_->topic_of(event) : topic_.topic_of(event);
+    }
+    std::string_view dead_letter_topic_of(const Event& event, std::string_view topic_template);
+    Message& encode(const Event& event, std::string_view topic);
+
+    Format& format() const { return *format_; }
+
+private:
+    std::string sink_kind_;
+    EventTypePatterns event_types_;
+    EventChecker checker_;
+    std::map<const TablePolicy*, Filter> filters_;
+    TopicTemplate topic_;
+    std::map<std::string, TopicTemplate, std::less<>> dead_letter_topics_;
+    std::unique_ptr<Format> format_;
+    bool has_format_topics_;
+    MessageBuilder builder_;
+};
+
+} // namespace outbox

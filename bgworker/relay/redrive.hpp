@@ -1,0 +1,32 @@
+#pragma once
+
+#include "bgworker/jobs/job.hpp"
+#include "bgworker/relay/delivery.hpp"
+
+namespace outbox {
+
+// Sends the dead letters that redrive() has asked for, and those still due at their dead_letter_topic.
+class Redrive final : public Job {
+public:
+    Redrive(const StreamConfig& config, Delivery& delivery) : config_(config), delivery_(delivery) {}
+
+    void run() override;
+    void save_progress() override;
+
+private:
+    struct Sent {
+        const pg::Row* letter;
+        std::uint64_t number;
+        bool is_refused; // at its dead_letter_topic
+    };
+
+    void send(const pg::Row& letter, bool as_notice);
+    void await_answers();
+
+    const StreamConfig& config_;
+    Delivery& delivery_;
+    std::vector<pg::Row> letters_;
+    std::vector<Sent> sent_;
+};
+
+} // namespace outbox

@@ -1,0 +1,318 @@
+#include "bgworker/relay/relay.hpp"
+
+#include <algorithm>
+
+#include "bgworker/catchup/scan_plans.hpp"
+#include "bgworker/relay/redrive.hpp"
+#include "bgworker/slot/slot.hpp"
+#include "pg/catalog/registry.hpp"
+#include "pg/settings.hpp"
+
+extern "C" {
+#include "access/xlog.h"
+#include "storage/procarray.h"
+#include "storage/standby.h"
+#include "utils/timestamp.h"
+}
+
+namespace outbox {
+namespace {
+
+using pg::shared::RelayState;
+using worker::Clock;
+using worker::Milliseconds;
+
+constexpr int records_per_turn = 4096;
+// Commits wake the relay. This is for the WAL of other databases.
+constexpr Milliseconds longest_sleep{1000};
+// While only other tables are written, their commits need not each pay for a wake-up.
+constexpr Milliseconds nap{2};
+constexpr Milliseconds standby_poll{5};
+// The snapshot it takes also keeps the server's idea of recent transactions from going stale.
+constexpr std::chrono::seconds reload_interval{60};
+
+} // namespace
+
+Relay::Relay(StreamConfig config, RelayStatus status)
+    : config_(std::move(config)), status_(status), delivery_(config_, status, [this] { confirm(); }),
+      coverage_(config_.slot_name) {}
+
+void Relay::run() {
+    if (delivery_.reading_from == 0)
+        delivery_.reading_from = GetCurrentTimestamp();
+    delivery_.start();
+    decode_into(*this);
+    if (slot::start_without(config_)) {
+        reload();
+        slot::finish_without(config_);
+    }
+    slot::open(config_, delivery_);
+
+    Oid registry = InvalidOid;
+    worker::transaction([&] {
+        registry = pg::find_registry();
+        const auto state =
+            pg::query("SELECT settled FROM outbox._stream_states WHERE slot_name = $1", {config_.slot_name});
+        settled_ = Settled::parse(state.empty() ? "" : state.front()["settled"].text());
+    });
+    wal_.emplace(registry, static_cast<WalFilter::Stream&>(*this));
+    reload();
+
+    for (;;) {
+        const Reading reading = read_wal();
+        keep_house();
+        sleep(reading);
+    }
+}
+
+Relay::Reading Relay::read_wal() {
+    worker::check_interrupts();
+    if (wal_->is_skipping() != pg::settings::skip_foreign_wal)
+        throw worker::Stop();
+    wal_->extend();
+    const auto start = GetCurrentTimestamp();
+    const Position before = last_read_;
+    int records = 0;
+    const auto is_turn_over = [&] {
+        return records == records_per_turn || delivery_.dead_letters().is_full();
+    };
+    // Waiting for room out here, rather than inside a transaction's changes, leaves the relay free to write.
+    for (; !is_turn_over() && !delivery_.window().is_full(); ++records) {
+        const std::optional<WalReader::Record> record = wal_->next();
+        if (!record) {
+            if (!wal_->is_waiting_for_standbys())
+                delivery_.reading_from = 0;
+            break;
+        }
+        // The WAL before the slot's position is only read again for the transactions that span it.
+        if (record->commit_time != 0 && record->end > slot::confirmed())
+            delivery_.reading_from = record->commit_time;
+        // Whatever commits after a change of configuration is sent under the new one.
+        if (TransactionIdIsValid(record->reconfigured_by) && record->end > slot::confirmed()) {
+            await_visibility(record->reconfigured_by);
+            reload();
+        }
+        wal_->decode();
+        read_.lsn = record->end;
+        if (record->oldest_running > read_.horizon)
+            read_ = {record->end, record->oldest_running, record->boundary};
+        delivery_.mark(read_);
+    }
+    if (last_read_ != before)
+        last_event_ = Clock::now();
+    if (is_turn_over()) {
+        // A large transaction's commit, which would give the time, is still ahead.
+        if (delivery_.reading_from == 0)
+            delivery_.reading_from = start;
+        return Reading::unfinished;
+    }
+    return records > 0 && last_read_ == before ? Reading::only_foreign_wal : Reading::finished;
+}
+
+bool Relay::note_change(const OutboxTable& table, pg::FullXid transaction) {
+    // Also for an outbox that is not ours: should it join, its catch-up must see all that was passed.
+    if (transaction != visible_transaction_) {
+        await_visibility(static_cast<TransactionId>(transaction));
+        visible_transaction_ = transaction;
+        next_xid_ = pg::next_xid();
+    }
+    return coverage_.note_change(table, transaction, next_xid_);
+}
+
+void Relay::consume(const StoredEvent& event) {
+    if (!coverage_.was_replayed(event))
+        delivery_.push(event, {.origin = Origin::wal});
+    last_read_ = event.position;
+}
+
+// In the middle of a transaction, which may have any number of bad events.
+void Relay::write() {
+    delivery_.store_dead_letters();
+    delivery_.window().add_answered(settled_, last_read_);
+}
+
+void Relay::keep_in_touch() {
+    worker::check_interrupts();
+    delivery_.exchange();
+}
+
+// A commit is in the WAL before it is visible, for as long as a synchronous standby takes.
+void Relay::await_visibility(TransactionId transaction) {
+    const auto is_running = [&] { return pg::call([&] { return TransactionIdIsInProgress(transaction); }); };
+    if (!is_running())
+        return;
+    const auto start = Clock::now();
+    for (status_.wake_on_commit(); is_running(); status_.wake_on_commit()) {
+        if (Clock::now() - start > Milliseconds(500))
+            delivery_.hold_up = "waiting for transaction " + std::to_string(transaction) +
+                                " to become visible, which a synchronous standby is probably delaying";
+        delivery_.exchange();
+        delivery_.wait(Milliseconds(100));
+    }
+    delivery_.hold_up.clear();
+}
+
+void Relay::reload() {
+    const XLogRecPtr read_to = std::max(read_.lsn, slot::confirmed());
+    for (bool has_work = true; has_work;) {
+        bool must_catch_up = false;
+        std::optional<pg::Row> requests;
+        if (coverage_.is_deferred_catch_up_due())
+            // After a crash, the slot must not send the changes before it again.
+            slot::store_position([&] {
+                config_.stop_if_outdated();
+                coverage_.release_deferred_catch_up();
+            });
+        // A table that is gone by one query, from a stream that still runs by another, would lose events.
+        worker::read_transaction([&] {
+            config_.stop_if_outdated();
+            must_catch_up = coverage_.reload();
+            requests = pg::query("SELECT * FROM outbox._requests($1, '0/0'::pg_lsn + $2::numeric)",
+                                 {config_.slot_name, read_to})
+                           .at(0);
+        });
+        if (must_catch_up && !requests.value()["is_gaining_types"].flag()) {
+            delivery_.phase = RelayState::catching_up;
+            run_job(
+                std::make_unique<TableScan>(plan_catch_up(config_, read_to), config_.slot_name, delivery_));
+        } else if (requests.value()["has_dead_letters"].flag()) {
+            run_job(std::make_unique<Redrive>(config_, delivery_));
+        } else if (requests.value()["has_replays"].flag()) {
+            run_job(std::make_unique<TableScan>(plan_replay(config_, read_to), config_.slot_name, delivery_));
+        } else {
+            has_work = false;
+        }
+    }
+    delivery_.phase = RelayState::streaming;
+    next_reload_ = Clock::now() + reload_interval;
+}
+
+void Relay::run_job(std::unique_ptr<Job> job) {
+    if (delivery_.reading_from == 0)
+        delivery_.reading_from = GetCurrentTimestamp();
+    job_ = std::move(job);
+    job_->run();
+    job_.reset();
+}
+
+void Relay::keep_house() {
+    delivery_.exchange();
+    if (delivery_.has_unstored_dead_letters() || delivery_.has_unstored_causes() ||
+        delivery_.has_dead_letters_to_forward) {
+        delivery_.store_dead_letters();
+        if (delivery_.has_dead_letters_to_forward)
+            run_job(std::make_unique<Redrive>(config_, delivery_));
+        confirm();
+    }
+
+    const auto now = Clock::now();
+    if (now >= next_reload_ || coverage_.is_deferred_catch_up_due())
+        reload();
+    if (now < next_horizon_)
+        return;
+    next_horizon_ = now + Milliseconds(pg::settings::horizon_interval_ms);
+    if ((coverage_.has_horizons_behind() && confirmed_.horizon > stored_horizon_) ||
+        slot::should_store(last_read_.lsn))
+        store_progress();
+
+    // Only a list of running transactions in the WAL moves a horizon, or the slot's restart point.
+    const bool is_held_by_slot = slot::confirmed_bytes_kept() > static_cast<std::uint64_t>(wal_segment_size);
+    const bool is_at_end = delivery_.reading_from == 0;
+    if (is_at_end && (coverage_.has_horizons_behind() || is_held_by_slot)) {
+        const pg::FullXid next_xid = pg::next_xid();
+        const pg::FullXid oldest_running = pg::widen(pg::call(GetOldestActiveTransactionId), next_xid);
+        if (oldest_running > read_.horizon || (is_held_by_slot && oldest_running >= next_xid))
+            pg::call([] { XLogFlush(LogStandbySnapshot()); });
+    }
+}
+
+// The slot passes a dead letter only once that is as safe as the events before it: stored, on the
+// standbys that the slot waits for, and at its dead_letter_topic.
+void Relay::confirm() {
+    if (!wal_ || delivery_.has_unstored_dead_letters() || delivery_.has_unstored_causes() ||
+        delivery_.has_dead_letters_to_forward)
+        return;
+    if (delivery_.dead_letters_lsn() > wal_->readable_end())
+        wal_->extend();
+    const Checkpoint settled = delivery_.window().settled();
+    if (delivery_.dead_letters_lsn() > wal_->readable_end() || settled.lsn <= confirmed_.lsn)
+        return;
+    slot::confirm(settled.lsn);
+    confirmed_ = settled;
+    if (coverage_.is_deferring())
+        return;
+    status_.update([&](pg::shared::Activity& activity) {
+        activity.settled_lsn = std::max(activity.settled_lsn, settled.lsn);
+    });
+}
+
+void Relay::store_progress() {
+    delivery_.store_dead_letters();
+    delivery_.window().add_answered(settled_, last_read_);
+    const pg::shared::Counters& counters = delivery_.counters();
+    slot::store_position([&] {
+        if (!OidIsValid(pg::find_registry()))
+            throw worker::Stop();
+        pg::query(
+            "UPDATE outbox._stream_states SET settled = $2, delivered = $3::bigint, "
+            "filtered = $4::bigint, dead_lettered = $5::bigint, skipped = $6::bigint WHERE slot_name = $1",
+            {config_.slot_name, settled_.text(), counters.delivered, counters.filtered,
+             counters.dead_lettered, counters.skipped});
+        if (confirmed_.horizon > stored_horizon_)
+            coverage_.store_horizon(confirmed_.horizon, confirmed_.boundary.get());
+    });
+    stored_horizon_ = confirmed_.horizon;
+}
+
+void Relay::sleep(Reading last) {
+    if (last == Reading::unfinished)
+        return;
+    Milliseconds timeout = longest_sleep;
+    if (coverage_.has_horizons_behind())
+        timeout = std::min(timeout, std::chrono::ceil<Milliseconds>(next_horizon_ - Clock::now()));
+    if (delivery_.window().is_full())
+        return delivery_.wait(timeout);
+    if (last == Reading::only_foreign_wal)
+        return delivery_.wait(nap);
+
+    status_.wake_on_commit();
+    timeout = std::min(timeout, flush_asynchronous_commits());
+    wal_->extend();
+    if (wal_->has_more())
+        return;
+    const bool is_held_up = wal_->is_waiting_for_standbys();
+    if (!is_held_up)
+        held_up_since_ = Clock::now();
+    const bool is_long = Clock::now() - held_up_since_ > 2 * longest_sleep;
+    delivery_.hold_up = is_long ? held_up_by_standbys : "";
+    // The commit that would give the time cannot be read yet.
+    if (is_long && delivery_.reading_from == 0)
+        delivery_.reading_from = GetCurrentTimestamp();
+    delivery_.wait(is_held_up ? (is_long ? 20 * standby_poll : standby_poll) : timeout);
+}
+
+// The WAL writer would take up to 200 ms. Each flush costs a sync, so they are rationed.
+Milliseconds Relay::flush_asynchronous_commits() {
+    const XLogRecPtr commit = status_.unflushed_commit();
+    if (commit <= pg::call([] { return GetFlushRecPtr(nullptr); }))
+        return Milliseconds::max();
+    const auto now = Clock::now();
+    const auto due = last_flush_ + Milliseconds(now - last_event_ < std::chrono::seconds(1) ? 5 : 200);
+    if (now < due)
+        return std::chrono::ceil<Milliseconds>(due - now);
+    last_flush_ = now;
+    pg::call([&] { XLogFlush(commit); });
+    return Milliseconds(0);
+}
+
+void Relay::finish() {
+    delivery_.finish();
+    if (job_)
+        job_->save_progress();
+    if (!wal_)
+        return;
+    confirm();
+    store_progress();
+}
+
+} // namespace outbox

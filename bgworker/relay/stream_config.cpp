@@ -1,0 +1,81 @@
+#include "bgworker/relay/stream_config.hpp"
+
+#include "bgworker/worker.hpp"
+#include "decoder/stored_options.hpp"
+#include "pg/catalog/registry.hpp"
+#include "pg/values/encoding.hpp"
+
+namespace outbox {
+namespace {
+
+TablePolicy read_policy(const pg::Row& row) {
+    const std::string& on_error = row["on_error"].text();
+    TablePolicy policy;
+    policy.filter = row["filter"].optional();
+    if (on_error != "retry")
+        policy.on_error = on_error == "skip" ? OnError::skip : OnError::dead_letter;
+    policy.dead_letter_topic = row["dead_letter_topic"].optional();
+    return policy;
+}
+
+std::optional<pg::Row> find_stream(const std::string& slot_name) {
+    if (!OidIsValid(pg::find_registry()))
+        return std::nullopt;
+    auto rows = pg::query("SELECT r.*, outbox._body_options(r.format, s.options) AS body_options "
+                          "FROM outbox._relay_settings r JOIN outbox._streams s ON s.name = r.stream "
+                          "WHERE r.slot_name = $1",
+                          {slot_name});
+    return rows.empty() ? std::nullopt : std::optional(std::move(rows.front()));
+}
+
+} // namespace
+
+StreamConfig StreamConfig::load(const std::string& slot_name) {
+    const std::optional<pg::Row> found = find_stream(slot_name);
+    if (!found)
+        throw worker::Stop();
+    const pg::Row& row = *found;
+
+    StreamConfig config;
+    config.name = row["stream"].text();
+    config.slot_name = slot_name;
+    config.revision = row["revision"].number();
+    config.sink_kind = row["sink_kind"].text();
+    config.sink_options = pg::utf8_copy(row["sink_options"].text());
+    config.batch_size = static_cast<std::uint32_t>(row["batch_size"].number());
+    config.event_types = row["event_types"].text();
+    config.format = row["format"].text();
+    config.body_options = pg::utf8_copy(row["body_options"].text());
+    config.topic = pg::utf8_copy(row["topic"].text());
+    config.policy = read_policy(row);
+    config.skip_id = row["skip_id"].optional();
+    config.skip_reason = row["skip_reason"].text();
+    config.format_options = read_format_options(row["format_options"].text());
+    for (const pg::Row& table :
+         pg::query("SELECT * FROM outbox._table_policies WHERE stream = $1", {config.name}))
+        config.table_policies[static_cast<Oid>(table["outbox"].number())] = read_policy(table);
+    return config;
+}
+
+void StreamConfig::stop_if_outdated() const {
+    const std::optional<pg::Row> row = find_stream(slot_name);
+    if (!row || (*row)["revision"].number() != revision)
+        throw worker::Stop();
+}
+
+std::vector<pg::Row> StreamConfig::take_work(const char* query,
+                                             std::initializer_list<pg::Value> parameters) const {
+    std::vector<pg::Row> rows;
+    worker::transaction([&] {
+        rows = pg::query(query, parameters);
+        stop_if_outdated();
+    });
+    return rows;
+}
+
+const TablePolicy& StreamConfig::policy_of(Oid outbox) const {
+    const auto overridden = table_policies.find(outbox);
+    return overridden != table_policies.end() ? overridden->second : policy;
+}
+
+} // namespace outbox

@@ -1,0 +1,257 @@
+-- A restore turns the labels of control/ddl/labels.sql back into configuration.
+--
+-- A dump sets a label right after it creates the table, when other tables are still missing. So the label waits
+-- for the trigger that every outbox has, which a dump creates after all tables, rows and keys. A CDC table has no
+-- trigger and names no other table, and is adopted at once.
+--
+-- A table's owner can write any label, and a superuser may restore it from a dump. So one that the command's role
+-- could not have declared is removed. One that waits may name tables that do not exist yet, so it gets its author's
+-- name, and never counts for more than that role may declare.
+
+-- `object` with the OID of each table that it names. NULL where a table is missing.
+CREATE FUNCTION outbox._with_table_oids(object jsonb, VARIADIC members text[]) RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN object || (SELECT jsonb_object_agg(member, to_regclass(object ->> member)::oid) FROM unnest(members) member);
+
+-- Whether the creating functions could have stored these rows, as far as the rows alone tell. Writers and relays
+-- rely on all of this. It may also fail with a data exception.
+CREATE FUNCTION outbox._is_well_formed(entry outbox._outboxes, capture outbox._captures,
+                                       children outbox._aggregate_children[])
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    settings jsonb := outbox._without_nulls(to_jsonb(entry) - '{relation,event_type}'::text[]);
+BEGIN
+    PERFORM jsonb_each(members) FROM unnest(ARRAY(SELECT dropped_members FROM unnest(children))
+                                            || capture.dropped_members) members;
+    RETURN NOT jsonb_build_object('outbox', entry, 'capture', capture, 'children', children)
+               @? 'strict $.** ? (@.type() == "array") [*] ? (@.type() == "null" || @.type() == "array")'
+       AND CASE WHEN entry.generated THEN
+                    settings - '{retention,purge_uncovered,source,key_columns,renamed_columns}'::text[] = '{
+                        "generated": true, "id_column": "id", "payload_column": "payload", "key_column": "key",
+                        "time_column": "occurred_at", "order_column": "seq", "header_columns": ["headers"],
+                        "operations": ["insert"], "append_only": true}'
+                    AND coalesce(cardinality(entry.renamed_columns), 0) % 2 = 0
+                WHEN entry.cdc THEN
+                    settings - '{operations,key_columns}'::text[]
+                        = '{"generated": false, "cdc": true, "append_only": false, "purge_uncovered": false}'
+                ELSE NOT entry.generated AND NOT settings ?| '{source,cdc,key_columns,renamed_columns}' END
+       AND (capture.outbox IS NULL AND cardinality(children) = 0
+            OR entry.generated AND starts_with(capture.trigger_name, outbox._trigger_prefix())
+               AND capture.operations <@ '{insert,update,delete}' AND capture.predicates <@ outbox._predicate_kinds()
+               AND cardinality(capture.columns) IS NOT DISTINCT FROM cardinality(capture.payload_names)
+               AND NOT EXISTS (SELECT FROM jsonb_each(capture.arguments)
+                               WHERE key IN ('operations', 'columns', 'key_columns', 'children')
+                                 AND jsonb_typeof(value) NOT IN ('array', 'null'))
+               AND CASE WHEN capture.aggregate
+                        THEN capture.key_columns <> '{}'
+                             AND starts_with(capture.query, 'query of aggregate ') IS NOT FALSE
+                        ELSE capture.query IS NULL AND cardinality(children) = 0 END)
+       AND NOT EXISTS (SELECT FROM unnest(children)
+                       WHERE link_columns = '{}' OR NOT starts_with(trigger_name, outbox._trigger_prefix())
+                          OR cardinality(link_columns) <> cardinality(parent_columns)
+                          OR cardinality(columns) <> cardinality(payload_names));
+END $$;
+
+CREATE FUNCTION outbox._refuse_label(labelled regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._fail('22023', format('the pg_outbox label of table %s is not a declaration', labelled),
+                         'pg_outbox writes these labels itself. Use the functions in schema outbox.');
+END $$;
+
+-- Each name is looked up once, so the tables that are checked are those that are stored.
+CREATE FUNCTION outbox._parse_label(labelled regclass, OUT entry outbox._outboxes, OUT capture outbox._captures,
+                                    OUT children outbox._aggregate_children[], OUT authors oid[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    label jsonb;
+    identity jsonb;
+BEGIN
+    label := outbox._label(labelled);
+    entry := jsonb_populate_record(NULL::outbox._outboxes,
+        outbox._with_table_oids(label -> 'outbox', 'source') || jsonb_build_object('relation', labelled::oid));
+    identity := jsonb_build_object('relation', entry.source::oid, 'event_type', entry.event_type,
+                                   'outbox', labelled::oid);
+    capture := jsonb_populate_record(NULL::outbox._captures, (label -> 'capture') || identity);
+    children := ARRAY(SELECT jsonb_populate_record(NULL::outbox._aggregate_children,
+                                                   outbox._with_table_oids(child, 'child', 'parent') || identity)
+                      FROM jsonb_array_elements(label -> 'children') child);
+    authors := ARRAY(SELECT to_regrole(label ->> 'author')::oid WHERE label ? 'author');
+    IF outbox._is_well_formed(entry, capture, children) IS NOT TRUE THEN
+        RAISE invalid_text_representation;
+    END IF;
+EXCEPTION WHEN data_exception OR syntax_error_or_access_rule_violation OR feature_not_supported THEN
+    PERFORM outbox._refuse_label(labelled);
+END $$;
+
+-- The same as the creating functions ask.
+CREATE FUNCTION outbox._may_declare(role oid, entry outbox._outboxes, children outbox._aggregate_children[])
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN outbox._is_admin(role) IS TRUE AND NOT EXISTS (
+        SELECT FROM (VALUES (entry.relation), (entry.source)
+                     UNION ALL SELECT child FROM unnest(children)
+                     UNION ALL SELECT relation FROM outbox._outboxes
+                               WHERE generated AND entry.generated
+                                 AND replace(event_type, '{op}', 'created') = replace(entry.event_type, '{op}', 'created')
+                    ) named (relation)
+        WHERE NOT pg_has_role(role, outbox._owner(relation)::oid, 'USAGE'));
+END $$;
+
+CREATE FUNCTION outbox._adopt_outbox(entry outbox._outboxes) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._lock_table(entry.relation, 'ShareRowExclusiveLock');
+    -- A table without a capture may have become an inheritance parent since it got its outbox.
+    PERFORM outbox._check_user_table(entry.source, 'have an outbox') FROM pg_class
+    WHERE oid = entry.source AND NOT (relkind = 'r' AND relpersistence <> 't' AND relhassubclass);
+    IF entry.cdc THEN
+        entry := outbox._with_cdc_settings(entry, '{}');
+        PERFORM outbox._check_columns(entry.relation, 'key_columns', entry.key_columns::text[]);
+    ELSE
+        entry.operations := outbox._checked_operations(entry.operations);
+    END IF;
+    -- The streams are not counted: a restore may have yet to load them, and retention waits for that.
+    PERFORM outbox._store_outbox(entry);
+    PERFORM outbox._outboxes_changed();
+END $$;
+
+-- A parallel restore may have yet to create the capture's triggers and its query's function. If they never come,
+-- outbox.diagnose() says so.
+CREATE FUNCTION outbox._adopt_capture(capture outbox._captures, children outbox._aggregate_children[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    tables regclass[] := capture.relation || ARRAY(SELECT child FROM unnest(children));
+BEGIN
+    IF array_position(tables, NULL) IS NOT NULL OR capture.query IN (SELECT name FROM outbox._queries) THEN
+        RAISE WARNING 'outbox % is restored without its capture "%"', capture.outbox, capture.event_type
+            USING DETAIL = 'One of its tables is missing, or has another outbox.',
+                  HINT = 'Dump them together, or create the capture again.';
+        RETURN;
+    END IF;
+    PERFORM outbox._check_user_table(member, 'be captured') FROM unnest(tables) member;
+    PERFORM outbox._check_columns(capture.relation, 'its label', capture.columns::text[]),
+            outbox._check_columns(capture.relation, 'its label', capture.key_columns::text[]);
+    PERFORM outbox._refuse_label(capture.outbox)
+    WHERE EXISTS (SELECT FROM outbox._outboxes WHERE generated AND relation = ANY (tables))
+       OR EXISTS (
+           WITH RECURSIVE reached (member) AS (
+               SELECT capture.relation UNION SELECT child FROM unnest(children) JOIN reached ON parent = reached.member)
+           SELECT FROM unnest(children) WHERE child = capture.relation OR child NOT IN (TABLE reached));
+
+    INSERT INTO outbox._queries
+    SELECT capture.query, format('aggregate "%s"', capture.event_type),
+           'Call outbox.alter_aggregate() or outbox.drop_aggregate() first.', outbox._owner(capture.relation)
+    WHERE capture.query IS NOT NULL;
+    INSERT INTO outbox._captures SELECT capture.*;
+    INSERT INTO outbox._aggregate_children SELECT * FROM unnest(children);
+    PERFORM outbox._check_generated_outbox(capture.outbox);
+END $$;
+
+-- After `role` has set the label of a table, or created an outbox's trigger on it.
+CREATE FUNCTION outbox._adopt(labelled regclass, role oid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    label record;
+    entry outbox._outboxes;
+    capture outbox._captures;
+BEGIN
+    IF outbox._label(labelled) IS NULL OR labelled IN (SELECT relation FROM outbox._outboxes) THEN
+        PERFORM outbox._write_label(labelled);
+        RETURN;
+    END IF;
+    -- Any other role could keep the configuration locked.
+    PERFORM outbox._lock_configuration() WHERE outbox._is_admin(role);
+    SELECT * INTO label FROM outbox._parse_label(labelled);
+    entry := label.entry;
+    capture := label.capture;
+    IF EXISTS (SELECT FROM unnest(role || label.authors) declarer
+               WHERE NOT outbox._may_declare(declarer, entry, label.children)) THEN
+        RAISE WARNING 'table % does not become an outbox, because the role that gave its label may not declare it', labelled
+            USING HINT = 'Restore as a superuser, or as a role of outbox.grant_admin() that owns all its tables.';
+        PERFORM outbox._write_label(labelled);
+    ELSIF entry.cdc OR EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (labelled, outbox._keeping_trigger())) THEN
+        -- A copy of an outbox does not take the place of the original.
+        IF EXISTS (SELECT FROM outbox._outboxes WHERE (source, event_type) = (entry.source, entry.event_type)) THEN
+            entry.source := NULL;
+            capture.relation := NULL;
+        END IF;
+        PERFORM outbox._adopt_outbox(entry);
+        PERFORM outbox._adopt_capture(capture, label.children) WHERE capture.outbox IS NOT NULL;
+    ELSIF NOT EXISTS (SELECT FROM pg_roles WHERE oid = role AND rolsuper) THEN
+        PERFORM outbox._set_label(labelled,
+            (outbox._label(labelled)::jsonb || jsonb_build_object('author', role::regrole))::text);
+    END IF;
+END $$;
+
+-- A dump of 0.1.0 has AFTER TRUNCATE triggers, which come too late to read the rows. The update replaces them too.
+CREATE FUNCTION outbox._renew_truncate_trigger(created oid, role oid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    after_truncate CONSTANT int := 32; -- as pg_trigger.tgtype
+BEGIN
+    PERFORM outbox._run_as(role, regexp_replace(pg_get_triggerdef(oid), '^CREATE (.*?) AFTER TRUNCATE ON ',
+                                                $re$CREATE OR REPLACE \1 BEFORE TRUNCATE ON $re$))
+    FROM pg_trigger
+    WHERE oid = created AND tgtype = after_truncate AND tgfoid = 'outbox.capture_change'::regproc AND tgqual IS NULL
+      AND tgname ~ '^!outbox:[^ ]+:truncate$';
+END $$;
+
+-- A dump of 0.1.0 has its outboxes as rows, and lacks what later dumps bring along with each.
+CREATE TABLE outbox._loaded_outboxes (
+    relation   oid PRIMARY KEY,
+    has_policy boolean NOT NULL DEFAULT false -- the restore has given it outbox._policy_name()
+);
+
+-- Without its trigger, the outbox would not be adopted from the next dump.
+CREATE FUNCTION outbox._complete_loaded_outbox() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (NEW.relation, outbox._keeping_trigger())) THEN
+        INSERT INTO outbox._loaded_outboxes VALUES (NEW.relation) ON CONFLICT DO NOTHING;
+        PERFORM outbox._keep_deleted_rows(NEW);
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Triggers fire by name: this one after follow_declaration, and before follow_sources.
+CREATE TRIGGER follow_loading AFTER INSERT ON outbox._outboxes
+    FOR EACH ROW WHEN (NEW.cdc IS NOT TRUE) EXECUTE FUNCTION outbox._complete_loaded_outbox();
+
+CREATE FUNCTION outbox._after_label_or_trigger(role oid) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    PERFORM outbox._adopt(coalesce(tgrelid, objid), role)
+    FROM pg_event_trigger_ddl_commands() LEFT JOIN pg_trigger t ON object_type = 'trigger' AND t.oid = objid
+    WHERE object_type = 'table' OR tgname = outbox._keeping_trigger() AND outbox._label(tgrelid) IS NOT NULL;
+    IF outbox._is_restoring() THEN
+        PERFORM outbox._renew_truncate_trigger(objid, role) FROM pg_event_trigger_ddl_commands()
+        WHERE object_type = 'trigger';
+    END IF;
+END $$;
+
+-- A logical subscriber gets its tables from a schema-only dump, and then the same rows again from its publisher.
+-- The trigger's arguments are the columns of the key.
+CREATE FUNCTION outbox._skip_adopted() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_adopted boolean;
+BEGIN
+    EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %s)', tg_relid::regclass,
+                   (SELECT string_agg(format('%1$I = ($1).%1$I', name), ' AND ') FROM unnest(tg_argv) name))
+    INTO is_adopted USING NEW;
+    RETURN CASE WHEN NOT is_adopted THEN NEW END;
+END $$;
+
+CREATE TRIGGER skip_adopted BEFORE INSERT ON outbox._outboxes
+    FOR EACH ROW EXECUTE FUNCTION outbox._skip_adopted(relation);
+CREATE TRIGGER skip_adopted BEFORE INSERT ON outbox._captures
+    FOR EACH ROW EXECUTE FUNCTION outbox._skip_adopted(relation, event_type);
+CREATE TRIGGER skip_adopted BEFORE INSERT ON outbox._aggregate_children
+    FOR EACH ROW EXECUTE FUNCTION outbox._skip_adopted(relation, event_type, child);
+CREATE TRIGGER skip_adopted BEFORE INSERT ON outbox._queries
+    FOR EACH ROW EXECUTE FUNCTION outbox._skip_adopted(name);
+ALTER TABLE outbox._outboxes ENABLE REPLICA TRIGGER skip_adopted;
+ALTER TABLE outbox._captures ENABLE REPLICA TRIGGER skip_adopted;
+ALTER TABLE outbox._aggregate_children ENABLE REPLICA TRIGGER skip_adopted;
+ALTER TABLE outbox._queries ENABLE REPLICA TRIGGER skip_adopted;

@@ -1,0 +1,38 @@
+-- What outbox.diagnose() finds wrong between a stream and the deletes of a table. Other misfits (control/streams/stream_fit.sql)
+-- show in the stream's status with the first event.
+
+CREATE FUNCTION outbox._misfit_problems() RETURNS SETOF outbox._problem
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY
+        WITH choosy AS MATERIALIZED (
+            SELECT s.name, s.owner, s.event_types, settings
+            FROM outbox._streams s JOIN outbox._live_states t ON t.stream = s.name,
+                 outbox._stream_settings(s.name) settings
+            WHERE s.filter IS NOT NULL OR settings -> 'options' <> '{}'
+        ), incomplete AS MATERIALIZED (
+            SELECT o AS entry, c AS capture
+            FROM outbox._outboxes o LEFT JOIN outbox._captures c ON c.outbox = o.relation
+            WHERE EXISTS (TABLE choosy)
+              AND (c.aggregate OR o.cdc AND EXISTS (
+                       SELECT FROM outbox._leaves l JOIN pg_class ON oid = l.leaf
+                       WHERE l.outbox = o.relation AND relreplident <> 'f'))
+        )
+        SELECT DISTINCT 'error', 'stream_misfit', s.name::text COLLATE "default",
+               outbox._misfit_message(r, m.message),
+               CASE WHEN m.is_of_identity THEN
+                        (SELECT string_agg(format('ALTER TABLE %s REPLICA IDENTITY FULL;', member), E'\n'
+                                           ORDER BY member)
+                         FROM outbox._family((r.entry).relation) member JOIN pg_class ON oid = member
+                         WHERE relreplident <> 'f')
+                    ELSE '-- ' || m.hint END,
+               s.owner::oid
+        FROM choosy s JOIN incomplete i ON outbox._may_hold(i.entry, s.event_types),
+             outbox._routes(s.name, s.settings, i.entry, i.capture) r,
+             outbox._route_ops(r) op,
+             LATERAL (SELECT outbox._forecast(r, op) WHERE op = 'delete' OFFSET 0) judged (forecast),
+             LATERAL (SELECT * FROM outbox._filter_misfits(r, op, forecast) WHERE forecast ->> 'verdict' = 'lacking'
+                      UNION ALL
+                      SELECT * FROM outbox._column_misfits(r, outbox._route_needs(r) -> 'columns', true)
+                      WHERE is_of_identity AND forecast ->> 'verdict' <> 'no') m;
+END $$;

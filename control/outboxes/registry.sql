@@ -1,0 +1,130 @@
+-- Which tables are outboxes, and how their rows become events.
+--
+-- Decoding reads this table as of each change (pg/catalog/registry.cpp), old WAL in its old layout. So it may
+-- only gain nullable columns at its end, and nothing in it may be stored out of line. It refuses
+-- ON CONFLICT. Columns are named rather than numbered, because a restore renumbers them.
+--
+-- It must have no unique column that is declared NOT NULL, so that pg_repack leaves it alone. pg_repack
+-- would copy only today's rows, under a new transaction id, and older WAL would then show no outbox.
+CREATE TABLE outbox._outboxes (
+    relation        regclass UNIQUE CHECK (relation IS NOT NULL),
+    generated       boolean NOT NULL, -- made by create_event_type, with the standard columns
+    event_type      text COLLATE "C", -- may hold {op}; with type_column, the type of rows that name none
+    id_column       name,
+    payload_column  name,             -- NULL sends the whole row
+    key_column      name,
+    type_column     name,
+    time_column     name,
+    order_column    name,
+    header_columns  name[],           -- a json or jsonb column gives a header per member
+    operations      text[] NOT NULL,  -- of insert, update and delete, and with cdc truncate
+    append_only     boolean NOT NULL,
+    retention       interval,
+    purge_uncovered boolean NOT NULL DEFAULT false, -- retention also takes rows that no stream covers
+    source          regclass,         -- the business table that a generated outbox stands beside
+    cdc             boolean,          -- made by register_cdc: each change is an event, and no column is named above
+    -- With cdc, NULL follows the primary key. For a capture whose payloads are rows of `source`: its key,
+    -- and in pairs each renamed column with its name in the payload.
+    key_columns     name[],
+    renamed_columns name[]
+) WITH (user_catalog_table = true);
+
+ALTER TABLE outbox._outboxes
+    REPLICA IDENTITY FULL, -- see outbox._configuration
+    ALTER event_type SET STORAGE PLAIN,
+    ALTER header_columns SET STORAGE PLAIN,
+    ALTER operations SET STORAGE PLAIN,
+    ALTER key_columns SET STORAGE PLAIN,
+    ALTER renamed_columns SET STORAGE PLAIN;
+
+-- This table and the next two reach a subscriber as rows (control/base/replication.sql), but a dump as labels (control/ddl/labels.sql).
+SELECT pg_extension_config_dump('outbox._outboxes', 'WHERE false');
+
+CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._outboxes
+    EXECUTE FUNCTION outbox._invalidate_caches();
+ALTER TABLE outbox._outboxes ENABLE ALWAYS TRIGGER invalidate_caches;
+
+-- The `seq` of every generated outbox. A cache would let one session's later event sort before another's.
+CREATE SEQUENCE outbox._seq CACHE 1;
+SELECT pg_extension_config_dump('outbox._seq', '');
+
+CREATE TABLE outbox._captures (
+    relation       regclass NOT NULL,
+    event_type     text COLLATE "C" NOT NULL,
+    outbox         regclass NOT NULL,
+    trigger_name   name NOT NULL,    -- of the row trigger; the others add ":truncate" or ":<predicate>"
+    arguments      jsonb NOT NULL,   -- as they were given, to recognise a repeated call
+    operations     text[] NOT NULL,
+    columns        name[],           -- as they are called now; NULL follows the table
+    payload_names  name[],           -- as they were called when chosen
+    key_columns    name[] NOT NULL,
+    predicates     text[] NOT NULL,  -- which of condition, update_when, deleted_when and transform are set
+    include_before boolean NOT NULL,
+    aggregate      boolean NOT NULL, -- made by capture_aggregate
+    query          name,             -- an aggregate's, in outbox._queries
+    dropped_members jsonb,           -- the last name of each dropped column, with its name in the payload
+    PRIMARY KEY (relation, event_type)
+);
+SELECT pg_extension_config_dump('outbox._captures', 'WHERE false');
+
+CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._captures
+    EXECUTE FUNCTION outbox._invalidate_caches();
+ALTER TABLE outbox._captures ENABLE ALWAYS TRIGGER invalidate_caches;
+
+-- The other tables of an aggregate.
+CREATE TABLE outbox._aggregate_children (
+    relation       regclass NOT NULL, -- with event_type, the aggregate
+    event_type     text COLLATE "C" NOT NULL,
+    place          int NOT NULL,      -- in the order in which they were named
+    child          regclass NOT NULL,
+    parent         regclass NOT NULL, -- the root or another child
+    member         name NOT NULL,     -- of the parent's object
+    trigger_name   name NOT NULL,     -- of the row trigger; the other adds ":truncate"
+    columns        name[] NOT NULL,
+    payload_names  name[] NOT NULL,
+    link_columns   name[] NOT NULL,   -- of the foreign key, which itself may be dropped
+    parent_columns name[] NOT NULL,
+    order_columns  name[] NOT NULL,
+    dropped_members jsonb,
+    PRIMARY KEY (relation, event_type, child)
+);
+SELECT pg_extension_config_dump('outbox._aggregate_children', 'WHERE false');
+
+CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._aggregate_children
+    EXECUTE FUNCTION outbox._invalidate_caches();
+ALTER TABLE outbox._aggregate_children ENABLE ALWAYS TRIGGER invalidate_caches;
+
+CREATE VIEW outbox.event_types AS
+SELECT event_type, relation AS outbox, source AS relation, generated, id_column, payload_column, key_column,
+       type_column, time_column, order_column, header_columns, operations, append_only, retention, purge_uncovered,
+       cdc IS TRUE AS cdc, CASE WHEN cdc THEN key_columns END AS key_columns
+FROM outbox._outboxes;
+COMMENT ON VIEW outbox.event_types IS 'A row per outbox table, generated or registered';
+
+-- What captures and aggregates have in common, under today's names.
+CREATE VIEW outbox._capture_overview AS
+SELECT c.relation, c.event_type, c.outbox, c.operations, coalesce(c.columns, '{*}') AS columns, c.payload_names,
+       c.key_columns, t.predicates ->> 'condition' AS condition, t.predicates ->> 'update_when' AS update_when,
+       t.predicates ->> 'deleted_when' AS deleted_when,
+       (SELECT refobjid::regproc::text
+        FROM pg_trigger h JOIN pg_depend ON classid = h.tableoid AND objid = h.oid
+        WHERE tgrelid = c.relation AND tgname = c.trigger_name || ':transform'
+          AND refclassid = 'pg_proc'::regclass AND refobjid <> tgfoid LIMIT 1) AS transform,
+       c.include_before, c.aggregate, c.query,
+       EXISTS (SELECT FROM pg_trigger
+               WHERE tgrelid = c.relation AND tgname = c.trigger_name AND tgenabled IN ('O', 'A')) AS enabled,
+       coalesce(c.arguments ->> 'on_truncate',
+                CASE WHEN c.aggregate OR 'delete' = ANY (c.operations) THEN 'delete' ELSE 'ignore' END) AS on_truncate
+FROM outbox._captures c,
+     LATERAL (SELECT jsonb_object_agg(kind, substring(pg_get_triggerdef(oid)
+                         FROM 'WHEN [(][(]false AND [(](.*) IS TRUE[)][)][)] EXECUTE FUNCTION')) AS predicates
+              FROM unnest(c.predicates) kind
+              JOIN pg_trigger ON tgrelid = c.relation AND tgname = c.trigger_name || ':' || kind) t;
+
+CREATE VIEW outbox.captures AS
+SELECT relation, event_type, outbox, operations, columns, payload_names, key_columns, condition, update_when,
+       deleted_when, transform, include_before, enabled, on_truncate
+FROM outbox._capture_overview WHERE NOT aggregate;
+COMMENT ON VIEW outbox.captures IS 'A row per capture, with its columns and predicates under today''s names';
+
+GRANT SELECT ON outbox.event_types, outbox.captures TO PUBLIC;

@@ -1,0 +1,201 @@
+#include "decoder/filter/filter.hpp"
+
+#include <algorithm>
+
+#include "common/error.hpp"
+#include "common/json/json_text.hpp"
+#include "common/limits.hpp"
+#include "common/spelling.hpp"
+#include "engine/formats/row_change.hpp"
+#include "pg/guard.hpp"
+#include "pg/memory_limit.hpp"
+#include "pg/values/encoding.hpp"
+
+extern "C" {
+#include "utils/jsonb.h"
+#include "utils/jsonpath.h"
+}
+
+namespace outbox {
+namespace {
+
+// What the document and the evaluation may take together. like_regex takes four bytes for each of a string.
+std::size_t memory_allowed_for(const Event& event) {
+    return 64 * limits::mebibyte + 5 * event.payload.size();
+}
+
+bool is_predicate(JsonPath* path) {
+    JsonPathItem root;
+    jspInit(&root, path);
+    switch (root.type) {
+    case jpiAnd:
+    case jpiOr:
+    case jpiNot:
+    case jpiIsUnknown:
+    case jpiEqual:
+    case jpiNotEqual:
+    case jpiLess:
+    case jpiGreater:
+    case jpiLessOrEqual:
+    case jpiGreaterOrEqual:
+    case jpiExists:
+    case jpiStartsWith:
+    case jpiLikeRegex:
+    case jpiBool:
+        return !jspHasNext(&root);
+    default:
+        return false;
+    }
+}
+
+std::string compile(const std::string& text) {
+    JsonPath* path = pg::call(
+        [&] { return DatumGetJsonPathP(DirectFunctionCall1(jsonpath_in, CStringGetDatum(text.c_str()))); });
+    if (!is_predicate(path))
+        throw Error(
+            sqlstate::invalid_parameter_value, "filter " + in_quotes(text) + " is not a predicate",
+            "Write a condition such as $.payload.total > 100 or exists($.payload ? (@.vip == true)).");
+    return {reinterpret_cast<const char*>(path), VARSIZE(path)};
+}
+
+const char* printed(const std::string& path) {
+    return pg::call(
+        [&] { return DatumGetCString(DirectFunctionCall1(jsonpath_out, PointerGetDatum(path.data()))); });
+}
+
+// An error inside a comparison makes it unknown.
+Verdict match(const char* document, const char* path) {
+    LOCAL_FCINFO(call, 2);
+    InitFunctionCallInfoData(*call, nullptr, 2, InvalidOid, nullptr, nullptr);
+    call->args[0] = {PointerGetDatum(document), false};
+    call->args[1] = {PointerGetDatum(path), false};
+    const Datum result = jsonb_path_match_opr(call);
+    return call->isnull ? Verdict::unknown : DatumGetBool(result) ? Verdict::yes : Verdict::no;
+}
+
+// The WAL has only the replica identity of a deleted row, and no large value that an update left unchanged.
+bool may_lack_columns(const Event& event) {
+    return event.change != nullptr && RowShape::role_of(event.change->shape) == RowShape::Role::cdc &&
+           event.payload_kind == PayloadKind::json &&
+           (event.op == Op::remove ||
+            std::ranges::find(event.headers, "unchanged", &Header::name) != event.headers.end());
+}
+
+// Parsing and matching hold nothing but memory, so these errors need no rollback.
+bool is_fault_of_event(int code) {
+    const int category = ERRCODE_TO_CATEGORY(code);
+    return category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_PROGRAM_LIMIT_EXCEEDED ||
+           code == ERRCODE_FEATURE_NOT_SUPPORTED || code == ERRCODE_UNDEFINED_OBJECT;
+}
+
+} // namespace
+
+Filter::Filter(const std::string& text)
+    : path_(compile(text)), logic_(printed(path_)), names_(members_named_in(printed(path_))) {}
+
+bool Filter::keeps(const Event& event) {
+    try {
+        return decide(event);
+    } catch (const pg::ServerError& error) {
+        if (!is_fault_of_event(error.data()->sqlerrcode))
+            throw;
+        // The server's own message may quote the payload.
+        throw BadEvent(std::string("filter failed with SQLSTATE ") +
+                       unpack_sql_state(error.data()->sqlerrcode));
+    }
+}
+
+bool Filter::decide(const Event& event) {
+    if (event.op == Op::truncate) {
+        // Dropping it would leave consumers with the rows that the filter has let through.
+        const Judgement judgement = logic_.judge([&](const Condition& condition) {
+            return condition.reads_row() ? Verdict::lacking : verdict_of(condition, event);
+        });
+        if (judgement.verdict == Verdict::lacking)
+            return true;
+    } else if (const std::vector<std::string_view> lacking = lacking_columns(event); !lacking.empty()) {
+        const auto first_read_by = [&](const Condition& condition) {
+            return std::ranges::find_if(lacking, [&](auto name) { return condition.reads_column(name); });
+        };
+        const Judgement judgement = logic_.judge([&](const Condition& condition) {
+            return first_read_by(condition) != lacking.end() ? Verdict::lacking
+                                                             : verdict_of(condition, event);
+        });
+        // Dropping it would lose a change, and sending it might show a row that the filter is there to hide.
+        if (judgement.verdict == Verdict::lacking)
+            throw BadEvent("filter needs column " +
+                           in_quotes(pg::utf8_copy(*first_read_by(*judgement.cause))) +
+                           ", which the WAL lacks for this change: set the table's REPLICA IDENTITY FULL");
+    }
+
+    const Verdict verdict = evaluate(path_, event);
+    if (verdict == Verdict::unknown)
+        throw BadEvent(
+            "filter is neither true nor false: a value has the wrong type, or a strict path is missing");
+    return verdict == Verdict::yes;
+}
+
+const std::vector<Filter::Column>& Filter::columns_read(std::string_view shape) {
+    if (const auto found = columns_.find(shape); found != columns_.end())
+        return found->second;
+    std::vector<Column> columns;
+    Buffer scratch;
+    for (const ColumnShape& column : RowShape::parse(shape).columns) {
+        const std::string_view name = pg::from_utf8(column.name, scratch);
+        if (std::ranges::any_of(logic_.conditions(),
+                                [&](const Condition& each) { return each.reads_column(name); }))
+            columns.push_back({std::string(name), json::quoted(column.name)});
+    }
+    // Old definitions would pile up.
+    constexpr std::size_t most_cached = 4096;
+    if (columns_.size() >= most_cached)
+        columns_.clear();
+    return columns_.try_emplace(std::string(shape), std::move(columns)).first->second;
+}
+
+// Of those that the filter may read.
+std::vector<std::string_view> Filter::lacking_columns(const Event& event) {
+    std::vector<std::string_view> lacking;
+    if (!may_lack_columns(event))
+        return lacking;
+    for (const Column& column : columns_read(event.change->shape)) {
+        json::Members members(event.payload);
+        std::optional<json::Member> member = members.next();
+        while (member && member->name != column.label)
+            member = members.next();
+        if (!member)
+            lacking.emplace_back(column.name);
+    }
+    return lacking;
+}
+
+Verdict Filter::verdict_of(const Condition& condition, const Event& event) {
+    if (!condition.is_printed_exactly)
+        return Verdict::open;
+    std::string& path = condition_paths_[condition.text];
+    if (path.empty()) {
+        const pg::Scratch scratch(memory_);
+        path = compile(condition.text);
+    }
+    return evaluate(path, event);
+}
+
+Verdict Filter::evaluate(const std::string& path, const Event& event) {
+    const pg::Scratch scratch(memory_);
+    const std::size_t allowed = memory_allowed_for(event);
+    Buffer document;
+    write_filter_document(document, event, names_, allowed);
+
+    // The server keeps every item that a step yields until the end. A path that searches one array for each
+    // element of another thus takes the product of their lengths, which no check of the payload can foresee.
+    const pg::MemoryLimit limit(memory_.get(), allowed - document.size());
+    try {
+        return pg::call([&] { return match(document.data(), path.data()); });
+    } catch (const pg::ServerError& error) {
+        if (pg::MemoryLimit::caused(error))
+            refuse_filter_memory();
+        throw;
+    }
+}
+
+} // namespace outbox

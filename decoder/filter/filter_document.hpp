@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "common/buffer.hpp"
+#include "engine/event.hpp"
+
+namespace outbox {
+
+// The names of the members that a jsonpath can reach at any depth, in the database's encoding. Nothing if
+// it can reach every member.
+using MemberNames = std::optional<std::set<std::string, std::less<>>>;
+
+// `path` is as the server prints it.
+MemberNames members_named_in(std::string_view path);
+
+// Writes the jsonb datum that a filter reads, without the members that are not in `names`. Throws
+// BadEvent if it and a list of its values take more than `most_bytes`, and BadEvent or pg::ServerError for a
+// value that jsonb cannot hold.
+void write_filter_document(Buffer& out, const Event& event, const MemberNames& names, std::size_t most_bytes);
+
+// Throws the BadEvent of a filter that needs too much memory.
+[[noreturn]] void refuse_filter_memory();
+
+} // namespace outbox

@@ -1,0 +1,54 @@
+#include "engine/event.hpp"
+
+#include <array>
+#include <charconv>
+
+namespace outbox {
+namespace {
+
+constexpr std::array<std::string_view, op_count> op_names = {"create", "update", "delete", "snapshot",
+                                                             "truncate"};
+constexpr std::size_t lsn_digits = 16;
+constexpr std::size_t ordinal_digits = 10;
+
+void write_hex(Buffer& out, std::uint64_t value, std::size_t digits) {
+    char* text = out.room(digits);
+    for (std::size_t i = digits; i-- > 0; value >>= 4)
+        text[i] = "0123456789ABCDEF"[value & 15];
+    out.advance(digits);
+}
+
+bool parse_hex(std::string_view text, std::uint64_t& value) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, 16);
+    return error == std::errc() && end == text.data() + text.size();
+}
+
+} // namespace
+
+std::string_view op_name(Op op) {
+    return op_names[static_cast<std::size_t>(op)];
+}
+
+std::optional<Op> parse_op(std::string_view name) {
+    for (std::size_t i = 0; i < op_names.size(); ++i)
+        if (op_names[i] == name)
+            return static_cast<Op>(i);
+    return std::nullopt;
+}
+
+void write_sequence(Buffer& out, Position position) {
+    write_hex(out, position.lsn, lsn_digits);
+    out.append('-');
+    write_hex(out, position.ordinal, ordinal_digits);
+}
+
+std::optional<Position> parse_sequence(std::string_view text) {
+    Position position;
+    if (text.size() == lsn_digits + 1 + ordinal_digits && text[lsn_digits] == '-' &&
+        parse_hex(text.substr(0, lsn_digits), position.lsn) &&
+        parse_hex(text.substr(lsn_digits + 1), position.ordinal))
+        return position;
+    return std::nullopt;
+}
+
+} // namespace outbox

@@ -1,0 +1,139 @@
+#include "engine/formats/debezium/debezium_table.hpp"
+
+#include <algorithm>
+
+#include "common/ascii.hpp"
+#include "common/json/json_text.hpp"
+#include "common/topic_names.hpp"
+
+namespace outbox::formats::debezium {
+namespace {
+
+// The release whose output this reproduces. Some consumers choose a code path by it.
+constexpr std::string_view version = "3.7.1.pg_outbox";
+
+constexpr std::string_view envelope_fields =
+    R"({"type":"struct","fields":[{"type":"string","optional":false,"field":"version"},)"
+    R"({"type":"string","optional":false,"field":"connector"},)"
+    R"({"type":"string","optional":false,"field":"name"},{"type":"int64","optional":false,"field":"ts_ms"},)"
+    R"({"type":"string","optional":true,"name":"io.debezium.data.Enum","version":1,"parameters":{"allowed":)"
+    R"("true,first,first_in_data_collection,last_in_data_collection,last,false,incremental"},)"
+    R"("default":"false","field":"snapshot"},{"type":"string","optional":false,"field":"db"},)"
+    R"({"type":"string","optional":true,"field":"sequence"},{"type":"int64","optional":true,"field":"ts_us"},)"
+    R"({"type":"int64","optional":true,"field":"ts_ns"},{"type":"string","optional":false,"field":"schema"},)"
+    R"({"type":"string","optional":false,"field":"table"},{"type":"int64","optional":true,"field":"txId"},)"
+    R"({"type":"int64","optional":true,"field":"lsn"},{"type":"int64","optional":true,"field":"xmin"},)"
+    R"({"type":"string","optional":true,"field":"origin"},)"
+    R"({"type":"int64","optional":true,"field":"origin_lsn"}],"optional":false,)"
+    R"("name":"io.debezium.connector.postgresql.Source","version":1,"field":"source"},)"
+    R"({"type":"struct","fields":[{"type":"string","optional":false,"field":"id"},)"
+    R"({"type":"int64","optional":false,"field":"total_order"},)"
+    R"({"type":"int64","optional":false,"field":"data_collection_order"}],"optional":true,)"
+    R"("name":"event.block","version":1,"field":"transaction"},)"
+    R"({"type":"string","optional":false,"field":"op"},{"type":"int64","optional":true,"field":"ts_ms"},)"
+    R"({"type":"int64","optional":true,"field":"ts_us"},{"type":"int64","optional":true,"field":"ts_ns"})";
+
+std::string escaped_as_jackson(std::string_view text) {
+    Buffer out;
+    out.append(text);
+    escape_as_jackson(out, 0);
+    return std::string(out.view());
+}
+
+// An underscore for each UTF-16 unit that Kafka does not allow.
+std::string topic_name(std::string_view name) {
+    std::string topic;
+    for (const char byte : name) {
+        const auto value = static_cast<unsigned char>(byte);
+        if (ascii::is_alphanumeric(byte) || byte == '.' || byte == '-')
+            topic += byte;
+        else if (value < 0x80 || value >= 0xc0)
+            topic.append(value >= 0xf0 ? 2 : 1, '_');
+    }
+    return topic.substr(0, longest_kafka_topic);
+}
+
+std::vector<Field> fields_of(const std::vector<ColumnShape>& columns) {
+    std::vector<Field> fields;
+    fields.reserve(columns.size());
+    for (const ColumnShape& column : columns)
+        fields.push_back({column, json::quoted(column.name)});
+    return fields;
+}
+
+// Up to the value of "name".
+std::string open_struct(const std::vector<Field>& fields, bool is_optional, const Settings& settings) {
+    Buffer out;
+    out.append(R"({"type":"struct","fields":[)");
+    for (const Field& field : fields) {
+        out.append(&field == fields.data() ? "" : ",");
+        write_field_schema(out, field.column, settings.decimals);
+    }
+    out.append(is_optional ? R"(],"optional":true,"name":)" : R"(],"optional":false,"name":)");
+    return escaped_as_jackson(out.view());
+}
+
+} // namespace
+
+Table::Table(RowShape row_shape, std::string_view database, const Settings& settings)
+    : shape(std::move(row_shape)), database_name(database),
+      prefix(settings.topic_prefix.empty() ? database : settings.topic_prefix),
+      topic(topic_name(prefix + '.' + shape.schema + '.' + shape.table)) {
+    if (!settings.has_unknown_types)
+        std::erase_if(shape.columns,
+                      [](const ColumnShape& each) { return each.kind == ColumnKind::unknown; });
+    fields = fields_of(shape.columns);
+    key_fields = fields_of(shape.key);
+
+    if (settings.has_key_schema)
+        key_opening = R"({"schema":)" + open_struct(key_fields, false, settings) +
+                      json::quoted(topic + ".Key") + R"(},"payload":)";
+    if (settings.has_value_schema) {
+        const std::string row = open_struct(fields, true, settings) + json::quoted(topic + ".Value");
+        value_opening = R"({"schema":{"type":"struct","fields":[)" + row + R"(,"field":"before"},)" + row +
+                        R"(,"field":"after"},)" + std::string(envelope_fields) +
+                        R"(],"optional":false,"name":)" + json::quoted(topic + ".Envelope") +
+                        R"(,"version":2},"payload":)";
+    }
+    source_opening =
+        escaped_as_jackson(R"(,"source":{"version":)" + json::quoted(version) +
+                           R"(,"connector":"postgresql","name":)" + json::quoted(prefix) + R"(,"ts_ms":)");
+    source_database = escaped_as_jackson(R"(,"db":)" + json::quoted(database));
+    source_table = escaped_as_jackson(R"(,"schema":)" + json::quoted(shape.schema) + R"(,"table":)" +
+                                      json::quoted(shape.table));
+}
+
+const Table& Table::loosened(const Field& field, bool for_null, const Settings& settings) const {
+    std::unique_ptr<Table>& table = loosened_[{&field, for_null}];
+    if (table)
+        return *table;
+    RowShape looser = shape;
+    for (std::size_t i = 0; i < fields.size(); ++i)
+        if (&fields[i] == &field)
+            loosen(looser.columns[i], for_null);
+    for (std::size_t i = 0; i < key_fields.size(); ++i)
+        if (&key_fields[i] == &field)
+            loosen(looser.key[i], for_null);
+    table = std::make_unique<Table>(std::move(looser), database_name, settings);
+    return *table;
+}
+
+RowShape with_columns_of(RowShape shape, std::string_view payload) {
+    std::vector<ColumnShape> columns;
+    json::Members members(payload);
+    while (const std::optional<json::Member> member = members.next()) {
+        Buffer name;
+        json::write_unescaped(name, member->name);
+        const auto known = std::ranges::find(shape.columns, name.view(), &ColumnShape::name);
+        if (known != shape.columns.end()) {
+            columns.push_back(*known);
+        } else {
+            columns.emplace_back().name = name.view();
+            columns.back().kind = ColumnKind::json;
+        }
+    }
+    shape.columns = std::move(columns);
+    return shape;
+}
+
+} // namespace outbox::formats::debezium

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "engine/formats/debezium/debezium_values.hpp"
+
+namespace outbox::formats::debezium {
+
+struct Settings {
+    std::string topic_prefix; // empty takes the database's name
+    Decimals decimals = Decimals::precise;
+    std::string placeholder;
+    bool has_value_schema = true;
+    bool has_key_schema = true;
+    bool has_unknown_types = true;
+};
+
+struct Field {
+    ColumnShape column;
+    std::string label; // the name as a JSON string
+};
+
+// All that the events of one shape have in common, as text.
+struct Table {
+    Table(RowShape row_shape, std::string_view database, const Settings& settings);
+
+    // The same, but for one field that takes more values.
+    const Table& loosened(const Field& field, bool for_null, const Settings& settings) const;
+
+    RowShape shape;
+    std::string database_name;
+    std::string prefix;
+    std::string topic;
+    std::vector<Field> fields;
+    std::vector<Field> key_fields;
+    std::string value_opening; // up to the payload
+    std::string key_opening;
+    std::string source_opening; // up to ts_ms
+    std::string source_database;
+    std::string source_table;
+
+private:
+    mutable std::map<std::pair<const Field*, bool>, std::unique_ptr<Table>> loosened_;
+};
+
+// The shape of a capture's event: the members of its payload, typed by the columns that have their names.
+RowShape with_columns_of(RowShape shape, std::string_view payload);
+
+} // namespace outbox::formats::debezium

@@ -1,0 +1,121 @@
+#include "engine/formats/parts.hpp"
+
+#include <utility>
+
+#include "common/ascii.hpp"
+#include "common/error.hpp"
+#include "common/json/json_text.hpp"
+#include "common/spelling.hpp"
+#include "common/text.hpp"
+
+namespace outbox::formats {
+namespace {
+
+bool is_plain_header(std::string_view name) {
+    return std::ranges::any_of(std::initializer_list<std::string_view>{"id", "type", "op"},
+                               [&](std::string_view own) { return ascii::equals_ignoring_case(name, own); });
+}
+
+} // namespace
+
+std::optional<std::string_view> find_option(const FormatOptions& options, std::string_view name) {
+    const auto found = options.find(name);
+    if (found == options.end())
+        return std::nullopt;
+    return found->second;
+}
+
+std::optional<std::string_view> find_choice(const FormatOptions& options, std::string_view name,
+                                            std::initializer_list<std::string_view> choices) {
+    const auto value = find_option(options, name);
+    if (value && !is_among(*value, choices))
+        throw unknown_name(name, *value, choices);
+    return value;
+}
+
+void HeaderWriter::start(Message& message) {
+    headers_ = &message.headers;
+    headers_->clear();
+    scratch_used_ = 0;
+}
+
+void HeaderWriter::add_own(const Event& event, IsReserved is_reserved) {
+    for (const Header& header : event.headers)
+        add(is_reserved(header.name) ? joined("header-", header.name) : header.name, header.value);
+}
+
+Buffer& HeaderWriter::scratch() {
+    if (scratch_used_ == scratch_.size())
+        scratch_.emplace_back();
+    Buffer& buffer = scratch_[scratch_used_++];
+    buffer.clear();
+    return buffer;
+}
+
+std::string_view HeaderWriter::joined(std::string_view prefix, std::string_view name) {
+    Buffer& text = scratch();
+    text.append(prefix);
+    text.append(name);
+    return text.view();
+}
+
+void write_plain_headers(const Event& event, const Destination& destination, HeaderWriter& writer,
+                         Message& message) {
+    writer.start(message);
+    if (!destination.carries_headers)
+        return;
+    writer.add("id", event.id);
+    writer.add("type", event.type);
+    writer.add("op", op_name(event.op));
+    writer.add_own(event, is_plain_header);
+}
+
+void write_members(Buffer& out, char opening, const std::vector<Header>& headers) {
+    for (const Header& header : headers) {
+        out.append(std::exchange(opening, ','));
+        json::write_string(out, header.name);
+        out.append(':');
+        json::write_string(out, header.value);
+    }
+}
+
+std::string_view truncated_partition(const Event& event) {
+    if (event.op != Op::truncate || event.payload_kind != PayloadKind::json ||
+        !json::is_object(event.payload))
+        return {};
+    const std::optional<json::Member> member = json::Members(event.payload).next();
+    return member && member->name == R"("partition")" && json::is_object(member->value) ? member->value : "";
+}
+
+void write_payload_as_json(Buffer& out, const Event& event) {
+    switch (event.payload_kind) {
+    case PayloadKind::null:
+        out.append("null");
+        break;
+    case PayloadKind::json:
+        out.append(event.payload);
+        break;
+    case PayloadKind::text:
+        json::write_string(out, event.payload);
+        break;
+    case PayloadKind::bytes:
+        out.append('"');
+        write_base64(out, event.payload);
+        out.append('"');
+        break;
+    }
+}
+
+void set_bare_payload(const Event& event, const Destination& destination, MessageBuilder& out) {
+    const bool raw = event.payload_kind == PayloadKind::bytes && destination.carries_bytes;
+    out.message.content_type = raw ? bytes_type : json_type;
+    if (raw || event.payload_kind == PayloadKind::json) {
+        out.message.body = event.payload;
+        return;
+    }
+    out.body.clear();
+    write_payload_as_json(out.body, event);
+    out.message.body = out.body.view();
+}
+
+} // namespace outbox::formats

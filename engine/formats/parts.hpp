@@ -1,0 +1,69 @@
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+
+#include "engine/format.hpp"
+
+// What the formats share.
+namespace outbox::formats {
+
+inline constexpr std::string_view json_type = "application/json";
+inline constexpr std::string_view bytes_type = "application/octet-stream";
+
+// What a sink's kind, or the plugin, can carry beside a JSON body.
+struct Destination {
+    std::string_view name;
+    bool carries_headers = false;
+    bool carries_bytes = false;
+};
+
+std::optional<std::string_view> find_option(const FormatOptions& options, std::string_view name);
+// Throws Error if the option is set to anything else.
+std::optional<std::string_view> find_choice(const FormatOptions& options, std::string_view name,
+                                            std::initializer_list<std::string_view> choices);
+
+template <typename Names>
+bool is_among(std::string_view name, const Names& names) {
+    return std::ranges::find(names, name) != std::ranges::end(names);
+}
+
+// A message's headers, with room for the names and values that the event does not hold itself.
+class HeaderWriter {
+public:
+    using IsReserved = bool (*)(std::string_view name);
+
+    void start(Message& message);
+    void add(std::string_view name, std::string_view value) { headers_->push_back({name, value}); }
+    // One whose name is reserved gets the prefix "header-", so it neither overrides nor is lost.
+    void add_own(const Event& event, IsReserved is_reserved);
+
+    // Both last until the next start().
+    Buffer& scratch();
+    std::string_view joined(std::string_view prefix, std::string_view name);
+
+private:
+    std::vector<Header>* headers_ = nullptr;
+    std::deque<Buffer> scratch_;
+    std::size_t scratch_used_ = 0;
+};
+
+// The headers id, type and op, then the event's own; none where the destination has no headers.
+void write_plain_headers(const Event& event, const Destination& destination, HeaderWriter& writer,
+                         Message& message);
+
+// Each as `"name":"value"`, the first after `opening` and the others after a comma.
+void write_members(Buffer& out, char opening, const std::vector<Header>& headers);
+
+// The JSON object with the schema and table of the partition that a truncate is limited to, or nothing.
+std::string_view truncated_partition(const Event& event);
+
+// No payload is null, and bytes are a base64 string.
+void write_payload_as_json(Buffer& out, const Event& event);
+// Makes the payload the whole body, without a copy wherever the destination can carry it as it is.
+void set_bare_payload(const Event& event, const Destination& destination, MessageBuilder& out);
+
+} // namespace outbox::formats

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/buffer.hpp"
+#include "engine/event.hpp"
+
+namespace outbox {
+
+// The rule by which this kind of sink cannot accept the name, or nullptr.
+const char* broken_topic_rule(std::string_view name, std::string_view sink_kind);
+
+// A stream's `topic`: text with {event_type}, {schema}, {table} and {op}.
+class TopicTemplate {
+public:
+    // Throws Error if no event could give a name that this kind of sink accepts.
+    TopicTemplate(std::string_view text, std::string_view sink_kind);
+
+    // Lasts until the next call. Throws BadEvent if the sink could not accept it.
+    std::string_view topic_of(const Event& event);
+
+private:
+    using Field = std::string_view (*)(const Event&);
+    struct Part {
+        std::string literal;
+        Field then = nullptr;
+    };
+
+    void expand(const Event& event);
+
+    std::vector<Part> parts_;
+    std::string sink_kind_;
+    Buffer topic_;
+    std::string last_valid_;
+};
+
+} // namespace outbox

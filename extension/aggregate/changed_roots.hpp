@@ -1,0 +1,64 @@
+#pragma once
+
+#include "extension/aggregate/aggregate.hpp"
+#include "extension/capture/capture_run.hpp"
+
+extern "C" {
+#include "utils/tuplesort.h"
+}
+
+namespace outbox {
+
+// One thing that a transaction did to a root or to one of its children.
+struct RootChange {
+    enum class Kind : std::uint8_t { write, removal, snapshot };
+
+    Kind kind = Kind::write;
+    // 1 if a root that consumers see has come, and -1 if one has gone. The sum does not depend on the order
+    // in which triggers fire, which the first and last operation would.
+    int presence = 0;
+    // Of a removal whose row meets the condition.
+    NullableDatum old_key = null_value;
+    NullableDatum old_payload = null_value;
+};
+
+// Gathers the changes of one aggregate by root, within work_mem, and adds an event for each root.
+// Plain data that lives in the current memory context, used inside pg::call().
+class ChangedRoots {
+public:
+    // Takes every table lock that it will need. Null if the aggregate has been dropped.
+    static ChangedRoots* open(Oid root, const char* event_type);
+
+    const Aggregate& aggregate() const { return *aggregate_; }
+    Oid outbox() const { return run_.capture().outbox(); }
+    // Equal keys have equal hashes.
+    std::uint32_t hash(const NullableDatum* key) const;
+
+    // Forgets what was added.
+    void restart();
+    // A later change has a higher `position`.
+    void add(const NullableDatum* key, std::uint64_t position, const RootChange& change);
+    // Reads under the active snapshot, closes everything, and returns the number of events.
+    std::uint64_t finish(Buffer& document);
+
+private:
+    ChangedRoots(Relation root, const Aggregate& aggregate, const Capture& capture);
+
+    bool same_root(TupleTableSlot* one, TupleTableSlot* other) const;
+    RootChange change_in(TupleTableSlot* sorted) const;
+    std::uint64_t emit_all(Buffer& document);
+    int emit(const NullableDatum* key, const RootChange& net, const RootChange& first_removal,
+             Buffer& document);
+
+    MemoryContext memory_;
+    Relation root_;
+    const Aggregate* aggregate_;
+    CaptureRun run_;
+    OutboxWriter outbox_;
+    int key_size_;
+    TupleDesc sorted_;
+    TupleTableSlot* input_;
+    Tuplesortstate* sorter_ = nullptr;
+};
+
+} // namespace outbox

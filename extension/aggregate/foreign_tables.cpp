@@ -1,0 +1,103 @@
+#include "extension/aggregate/foreign_tables.hpp"
+
+#include <utility>
+#include <vector>
+
+#include "pg/run_as.hpp"
+
+extern "C" {
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_foreign_table.h"
+#include "catalog/pg_type.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/relcache.h"
+#include "utils/syscache.h"
+}
+
+namespace outbox {
+namespace {
+
+constexpr const char* too_late = "Its events are built during the commit. Read a local copy.";
+
+needs_fmgr_hook_type next_hook = nullptr;
+bool refusing = false;
+std::vector<Oid> foreign_tables;
+std::uint64_t catalog_version = 1;
+std::uint64_t listed_version = 0;
+
+// The server asks this before it calls a function that is not built in. Planning, scans, writes and utility
+// commands all get to a wrapper through its handler, and no setting turns this off.
+bool refuse_handler(Oid function) {
+    if (refusing && get_func_rettype(function) == FDW_HANDLEROID)
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("an aggregate cannot use a foreign table or server"), errhint("%s", too_late));
+    return next_hook != nullptr && next_hook(function);
+}
+
+void list_foreign_tables() {
+    const std::uint64_t version = catalog_version;
+    foreign_tables.clear();
+    Relation catalog = table_open(ForeignTableRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, nullptr, 0, nullptr);
+    while (HeapTuple row = systable_getnext(scan))
+        foreign_tables.push_back(reinterpret_cast<Form_pg_foreign_table>(GETSTRUCT(row))->ftrelid);
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    listed_version = version;
+}
+
+// A table's cache entry keeps what the handler once returned.
+void forget_handlers() {
+    while (listed_version != catalog_version)
+        list_foreign_tables();
+    for (const Oid table : foreign_tables)
+        RelationCacheInvalidateEntry(table);
+}
+
+// The hooks are installed here, so that other sessions do not pay for them.
+class Refusal {
+public:
+    Refusal() {
+        static bool installed = false;
+        if (!installed) {
+            pg::call([] {
+                CacheRegisterSyscacheCallback(
+                    FOREIGNTABLEREL, [](Datum, int, uint32) { ++catalog_version; }, 0);
+            });
+            next_hook = std::exchange(needs_fmgr_hook, refuse_handler);
+            installed = true;
+        }
+        refusing = true;
+    }
+    Refusal(const Refusal&) = delete;
+    Refusal& operator=(const Refusal&) = delete;
+    ~Refusal() { refusing = false; }
+};
+
+} // namespace
+
+void refuse_foreign_tables(const PlannedStmt& plan) {
+    for (int i = 0; i < list_length(plan.rtable); ++i) {
+        const RangeTblEntry& table = *list_nth_node(RangeTblEntry, plan.rtable, i);
+        if (table.rtekind == RTE_RELATION && table.relkind == RELKIND_FOREIGN_TABLE)
+            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                    errmsg("an aggregate cannot read foreign table %s",
+                           quote_qualified_identifier(get_namespace_name(get_rel_namespace(table.relid)),
+                                                      get_rel_name(table.relid))),
+                    errhint("%s", too_late));
+    }
+}
+
+void without_foreign_tables(void (*body)()) {
+    const Refusal refusal;
+    pg::run_trusted_as(GetUserId(), [&] {
+        forget_handlers();
+        body();
+    });
+}
+
+} // namespace outbox

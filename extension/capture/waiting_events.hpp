@@ -1,0 +1,66 @@
+#pragma once
+
+#include "extension/capture/capture.hpp"
+#include "extension/capture/change_order.hpp"
+#include "extension/capture/writing_statements.hpp"
+
+// A capture builds a change's events when its trigger fires, and adds them at once unless a change that
+// belongs before them may be yet to come. Then they wait until none can, and are added in the order of
+// change_order.hpp. Everything here runs inside pg::call().
+namespace outbox {
+
+enum class Wait : std::uint8_t {
+    none,
+    // Until the outermost statement that writes to the table ends. It may have changed the same row earlier,
+    // or go on to take the same key from another row.
+    for_statement,
+    // A later statement may take the same key from another row.
+    for_commit,
+};
+
+// For the changes of the statement whose trigger is firing on `table`.
+Wait wait_for(const Capture& capture, Relation table);
+
+// The waiting events of one capture. It lasts until the transaction ends, and follows its savepoints.
+class WaitingEvents {
+public:
+    // Null if a change can be added at once. Otherwise note its events, and then the change.
+    static WaitingEvents* of(const Capture& capture, Relation table, Wait wait);
+
+    WaitingEvents(const Capture& capture, Relation table);
+
+    void note_event(Oid outbox, const NewEvent& event, Oid role);
+    // Also for one without events. `operation` is what it means to consumers.
+    void note_change(const Capture& capture, Relation table, ChangedRow change, const Operation& operation);
+    // The event says that `table`, the captured one or a partition, is empty.
+    void note_truncate(const Capture& capture, Relation table);
+
+    bool is_due(Wait over) const;
+    void add_all();
+
+private:
+    void note(const KeyChange& change, std::string_view file, std::string_view key);
+
+    Oid relation_;
+    std::string event_type_;
+    WriteTarget target_;
+    Wait wait_ = Wait::for_statement;
+    ChangeLog log_;
+    Buffer record_;
+
+    // What is known of the changes since the last were added. A rollback may leave too much here.
+    struct Batch {
+        CommandId latest_command = FirstCommandId;
+        bool has_earlier_command = false;
+        bool has_departure = false;
+        bool has_write = false;
+        bool has_constraint = false;
+        bool omits_passing_rows = false;
+    } batch_;
+};
+
+bool has_waiting_events();
+// `over` is the wait that has ended: for the innermost statement, or for the commit.
+void add_waiting_events(Wait over);
+
+} // namespace outbox

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "sender/sinks/sink_kinds.hpp"
+
+namespace outbox {
+
+std::string check_file_sink(std::string_view options);
+std::unique_ptr<Sink> make_file_sink(const SinkContext& context, std::string_view options);
+
+} // namespace outbox
