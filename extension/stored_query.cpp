@@ -1,4 +1,4 @@
-// Turns the text of a user's query into a function; see control/captures/stored_queries.sql.
+// Turns the text of a user's query into a function; see control/registry/stored_queries.sql.
 #include "extension/stored_query.hpp"
 
 #include <array>

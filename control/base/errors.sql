@@ -68,3 +68,38 @@ BEGIN
     END LOOP;
     RETURN changes;
 END $$;
+
+CREATE FUNCTION outbox._check_name(what text, name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._check_given('name', name);
+    IF name COLLATE "C" !~ '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}$' THEN
+        PERFORM outbox._fail('42602', format('invalid %s name "%s"', what, left(name, 100)),
+            'Use up to 63 ASCII letters, digits, "_", "." and "-", and start with neither of the last two.');
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox._fail_missing(what text, name text, existing text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._check_given(what, name);
+    PERFORM outbox._fail('42704', format('%s "%s" does not exist', what, name),
+        CASE WHEN cardinality(existing) > 0 THEN format('Did you mean "%s"?', outbox._nearest_name(name, existing))
+             ELSE format('Create it with outbox.create_%s().', what) END);
+END $$;
+
+CREATE FUNCTION outbox._check_object(argument text, value jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF jsonb_typeof(value) IS DISTINCT FROM 'object' THEN
+        PERFORM outbox._fail('22023',
+            format('%s must be a JSON object, not %s', argument, coalesce(jsonb_typeof(value), 'NULL')),
+                             'Write it as {"name": value, ...}.');
+    END IF;
+END $$;
+
+-- The members of `changes` replace those of `base`, and a null removes one.
+CREATE FUNCTION outbox._merge(base jsonb, changes jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE
+RETURN (SELECT coalesce(jsonb_object_agg(key, value), '{}')
+        FROM jsonb_each(coalesce(base, '{}') || coalesce(changes, '{}')) WHERE value <> 'null');

@@ -80,22 +80,6 @@ BEGIN
     RETURN capture;
 END $$;
 
--- The capture on a table that the caller owns, or nulls. Locks the configuration.
-CREATE FUNCTION outbox._chosen_capture(relation regclass, event_type text, required boolean) RETURNS outbox._captures
-LANGUAGE plpgsql AS $$
-DECLARE
-    capture outbox._captures;
-BEGIN
-    PERFORM outbox._start_managing(relation);
-    PERFORM outbox._check_event_type(event_type);
-    SELECT * INTO capture FROM outbox._captures c WHERE c.relation = $1 AND c.event_type = $2;
-    IF required AND NOT FOUND THEN
-        PERFORM outbox._fail('42704', format('capture "%s" of table %s does not exist', event_type, relation),
-                             'The view outbox.captures lists them.');
-    END IF;
-    RETURN capture;
-END $$;
-
 CREATE FUNCTION outbox._check_kind(capture outbox._captures, aggregate boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -181,14 +165,6 @@ CREATE FUNCTION outbox.alter_capture(
     reset text[] DEFAULT NULL, on_truncate text DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.alter_capture IS 'Changes which changes and columns a capture copies';
-
-CREATE FUNCTION outbox._remove_child(gone outbox._aggregate_children) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    DELETE FROM outbox._aggregate_children
-    WHERE (relation, event_type, child) = (gone.relation, gone.event_type, gone.child);
-    PERFORM outbox._drop_trigger(gone.child, gone.trigger_name || suffix) FROM unnest('{"",:truncate}'::text[]) suffix;
-END $$;
 
 CREATE FUNCTION outbox._remove_capture(capture outbox._captures) RETURNS void
 LANGUAGE plpgsql AS $$

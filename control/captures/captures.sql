@@ -13,75 +13,8 @@ RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_store_predicate';
 CREATE FUNCTION outbox._check_predicate(relation regclass, trigger_name text) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_check_predicate';
 
--- Emits the rows of `query`, which is "SELECT * FROM relation ...", as snapshot events of a capture or aggregate.
-CREATE FUNCTION outbox._emit_snapshot(relation regclass, event_type text, query text,
-                                      OUT rows bigint, OUT events bigint)
-LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_emit_snapshot';
-
 CREATE TYPE outbox.message AS (event_type text, key text, payload jsonb, headers jsonb);
 COMMENT ON TYPE outbox.message IS 'What a capture''s transform returns';
-
--- Triggers fire in the order of their names. A change must be captured before another trigger adds to it.
-CREATE FUNCTION outbox._trigger_prefix() RETURNS text
-LANGUAGE sql IMMUTABLE RETURN '!outbox:';
-
--- A transform is kept as a predicate that names its function.
-CREATE FUNCTION outbox._predicate_kinds() RETURNS text[]
-LANGUAGE sql IMMUTABLE RETURN '{condition,update_when,deleted_when,transform}'::text[];
-
--- The triggers without which a capture would not do what it says.
-CREATE FUNCTION outbox._vital_triggers(capture outbox._captures) RETURNS text[]
-LANGUAGE sql STABLE
-RETURN (capture).trigger_name::text
-    || ARRAY(SELECT (capture).trigger_name || ':' || kind FROM unnest((capture).predicates) kind);
-
-CREATE FUNCTION outbox._capture_name(capture outbox._captures) RETURNS text
-LANGUAGE sql STABLE
-RETURN format('%s "%s" of table %s', CASE WHEN (capture).aggregate THEN 'aggregate' ELSE 'capture' END,
-              (capture).event_type, (capture).relation);
-
-CREATE FUNCTION outbox._alter_hint(capture outbox._captures, setting text) RETURNS text
-LANGUAGE sql STABLE
-RETURN format('Change or reset it first: SELECT outbox.alter_%s(%L, %L, reset => ''{%s}'');',
-              CASE WHEN (capture).aggregate THEN 'aggregate' ELSE 'capture' END,
-              (capture).relation, (capture).event_type, setting);
-
-CREATE FUNCTION outbox._children(capture outbox._captures) RETURNS SETOF outbox._aggregate_children
-LANGUAGE sql STABLE ROWS 3 AS $$
-    SELECT * FROM outbox._aggregate_children
-    WHERE relation = capture.relation AND event_type = capture.event_type ORDER BY place
-$$;
-
-CREATE FUNCTION outbox._captured_tables(capture outbox._captures) RETURNS SETOF regclass
-LANGUAGE sql STABLE ROWS 3 AS $$
-    SELECT capture.relation UNION ALL SELECT child FROM outbox._children(capture)
-$$;
-
-CREATE FUNCTION outbox._drop_trigger(relation regclass, name text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation AND tgname = name) THEN
-        PERFORM outbox._run_as(outbox._owner(relation), format('DROP TRIGGER %I ON %s', name, relation));
-    END IF;
-END $$;
-
-CREATE FUNCTION outbox._refuse_if_captured_into(outbox regclass) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM outbox._fail('2BP01', format('cannot drop the outbox of %s', outbox._capture_name(c)),
-                         format('First call outbox.drop_capture(%L, %L).', relation, event_type))
-    FROM outbox._captures c WHERE c.outbox = $1;
-END $$;
-
-CREATE FUNCTION outbox._primary_key(relation regclass) RETURNS text[]
-LANGUAGE sql STABLE
-RETURN ARRAY(SELECT attname::text
-             FROM pg_constraint, unnest(conkey) WITH ORDINALITY key (number, place), pg_attribute
-             WHERE conrelid = relation AND contype = 'p' AND attrelid = relation AND attnum = number ORDER BY place);
-
-CREATE FUNCTION outbox._text_array(list jsonb) RETURNS text[]
-LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN list <> 'null' THEN ARRAY(SELECT jsonb_array_elements_text(list)) END;
 
 CREATE FUNCTION outbox._payload_columns(relation regclass, given text[]) RETURNS text[]
 LANGUAGE plpgsql AS $$

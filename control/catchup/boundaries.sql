@@ -2,11 +2,6 @@
 -- transactions and goes into the row of every leaf, so a long one is stored once and referred to.
 -- Either form starts with the oldest running transaction.
 
-CREATE TABLE outbox._long_boundaries (
-    reference text COLLATE "C" PRIMARY KEY,
-    boundary  text NOT NULL
-);
-
 CREATE FUNCTION outbox._oldest_running(boundary text) RETURNS xid8
 LANGUAGE sql IMMUTABLE RETURN split_part(boundary, ' ', 1)::xid8;
 

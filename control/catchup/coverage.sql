@@ -1,29 +1,6 @@
 -- Which tables each stream carries. outbox._horizons follows every change of outboxes, streams,
 -- partitions and privileges in the transaction that makes it.
 
-CREATE FUNCTION outbox._matches(event_type text, patterns text[]) RETURNS boolean
-LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_matches';
-
-CREATE FUNCTION outbox._expand_event_type(event_type text, op text) RETURNS text
-LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_expand_event_type';
-
-CREATE FUNCTION outbox._full_xid(xid) RETURNS xid8
-LANGUAGE c STRICT STABLE AS 'MODULE_PATHNAME', 'outbox_full_xid';
-
--- Like outbox._run_as(), for a query with one result. Even planning a query can run its table owner's code.
-CREATE FUNCTION outbox._query_as(role regrole, query text) RETURNS text
-LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_query_as';
-
-CREATE FUNCTION outbox._may_hold(entry outbox._outboxes, patterns text[]) RETURNS boolean
-LANGUAGE sql IMMUTABLE
-RETURN (entry).type_column IS NOT NULL
-    OR outbox._matches(outbox._expand_event_type((entry).event_type, 'create'), patterns)
-    OR outbox._matches(outbox._expand_event_type((entry).event_type, 'update'), patterns)
-    OR outbox._matches(outbox._expand_event_type((entry).event_type, 'delete'), patterns)
-    OR outbox._matches(outbox._expand_event_type((entry).event_type, 'snapshot'), patterns)
-    OR ((entry).generated OR 'truncate' = ANY ((entry).operations))
-       AND outbox._matches(outbox._expand_event_type((entry).event_type, 'truncate'), patterns);
-
 -- Decoding knows no row security, so a role that is subject to it may not stream the table.
 CREATE VIEW outbox._readers AS
     SELECT r.oid AS role, c.oid AS outbox

@@ -17,22 +17,6 @@ CREATE VIEW outbox._row_readers AS
                          OR outbox._awaits_gain(h.stream, h.leaf)) catch_up (is_due)
     WHERE h.status <> 'left' AND o.cdc IS NOT TRUE AND (is_due OR o.append_only);
 
--- pg/catalog/deleted_rows.cpp reads and writes it.
-CREATE TABLE outbox._deleted_rows (
-    leaf        oid,
-    slot_name   text COLLATE "C",
-    written_by  xid8,
-    relfilenode oid,
-    location    tid,
-    deleted_by  xid8 NOT NULL,
-    copied_at   pg_lsn NOT NULL, -- tells rows apart once a rewrite has given their locations to others
-    layout      int[] NOT NULL,  -- the length and alignment of each column
-    tuple       bytea NOT NULL,  -- with its header, and nothing out of line
-    PRIMARY KEY (leaf, slot_name, written_by, relfilenode, location)
-);
--- Without a policy, this keeps pg_read_all_data from rows that their table's row security hides.
-ALTER TABLE outbox._deleted_rows ENABLE ROW LEVEL SECURITY;
-
 CREATE VIEW outbox._needed_deleted_rows AS
     SELECT r.stream, d.leaf FROM outbox._deleted_rows d JOIN outbox._row_readers r USING (leaf, slot_name)
     WHERE d.written_by >= r.needed_from;

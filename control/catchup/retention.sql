@@ -7,9 +7,6 @@ CREATE VIEW outbox._purgeable AS
       AND (o.purge_uncovered
            OR EXISTS (SELECT FROM outbox._horizons h JOIN outbox._live_states USING (stream) WHERE h.leaf = l.leaf));
 
--- The tables whose last batch failed. The reason may quote a row, so only the log has it.
-CREATE TABLE outbox._retention_failures (leaf oid PRIMARY KEY);
-
 CREATE FUNCTION outbox._note_retention_failure(failed oid) RETURNS regclass
 LANGUAGE sql
 BEGIN ATOMIC

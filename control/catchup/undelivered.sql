@@ -1,17 +1,19 @@
 -- Whether a stream has yet to send a table's events, which is asked before either is removed.
 
+-- For tables that are in no outbox, as far as this transaction sees. `tables` is an expression.
+CREATE FUNCTION outbox._require_still_outside(tables text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF outbox._has_old_snapshot() THEN
+        PERFORM outbox._check_latest(format('_refuse_unseen_leaves(%s)', tables));
+    END IF;
+END $$;
+
 -- An id above that of every row's transaction; 0 if there is no row. It sees all that has committed, and a repeated
 -- call reads only the pages that can have changed. For a table that this transaction has dropped, it answers as of
 -- the drop if it was asked before, and otherwise gives NULL.
 CREATE FUNCTION outbox._rows_below(leaf oid) RETURNS xid8
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_rows_below';
-
-CREATE FUNCTION outbox._allows_data_loss() RETURNS boolean
-LANGUAGE sql STABLE RETURN nullif(current_setting('outbox.allow_data_loss', true), '')::boolean IS TRUE;
-
-CREATE FUNCTION outbox._data_loss_hint() RETURNS text
-LANGUAGE sql IMMUTABLE
-RETURN 'Let it run until outbox.wait_for_delivery() is true, or give up the events: SET outbox.allow_data_loss = on.';
 
 -- Whether a catch-up could find something to send, in the table or among its deleted rows. When in doubt, yes.
 CREATE FUNCTION outbox._has_unsent_rows(h outbox._horizons) RETURNS boolean

@@ -69,18 +69,6 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION outbox._has_old_snapshot() RETURNS boolean
-LANGUAGE sql STABLE RETURN current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
-
--- For tables that are in no outbox, as far as this transaction sees. `tables` is an expression.
-CREATE FUNCTION outbox._require_still_outside(tables text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF outbox._has_old_snapshot() THEN
-        PERFORM outbox._check_latest(format('_refuse_unseen_leaves(%s)', tables));
-    END IF;
-END $$;
-
 -- By OID: a concurrent detach holds no lock while it waits, so its names may mean other tables by now.
 CREATE FUNCTION outbox._after_detach() RETURNS void
 LANGUAGE plpgsql AS $$

@@ -1,4 +1,4 @@
--- A restore turns the labels of control/ddl/labels.sql back into configuration.
+-- A restore turns the labels of control/registry/labels.sql back into configuration.
 --
 -- A dump sets a label right after it creates the table, when other tables are still missing. So the label waits
 -- for the trigger that every outbox has, which a dump creates after all tables, rows and keys. A CDC table has no
@@ -196,12 +196,6 @@ BEGIN
     WHERE oid = created AND tgtype = after_truncate AND tgfoid = 'outbox.capture_change'::regproc AND tgqual IS NULL
       AND tgname ~ '^!outbox:[^ ]+:truncate$';
 END $$;
-
--- A dump of 0.1.0 has its outboxes as rows, and lacks what later dumps bring along with each.
-CREATE TABLE outbox._loaded_outboxes (
-    relation   oid PRIMARY KEY,
-    has_policy boolean NOT NULL DEFAULT false -- the restore has given it outbox._policy_name()
-);
 
 -- Without its trigger, the outbox would not be adopted from the next dump.
 CREATE FUNCTION outbox._complete_loaded_outbox() RETURNS trigger

@@ -6,11 +6,6 @@
 --
 -- These functions run for everyone's DDL, so they keep their plans: planning would be most of their cost.
 
--- Every dump sets both. Migration tools set the first alone.
-CREATE FUNCTION outbox._is_restoring() RETURNS boolean
-LANGUAGE sql STABLE
-RETURN NOT current_setting('check_function_bodies')::boolean AND current_setting('client_min_messages') = 'warning';
-
 -- Whether a stream has yet to send an outbox's rows can only be asked while the table is there.
 -- `kind` is table, schema or owner. Nothing is locked for a role that the command itself will refuse.
 CREATE FUNCTION outbox._before_drop(kind text, object oid, role oid) RETURNS SETOF text

@@ -4,17 +4,6 @@
 -- Each name that is given up is noted with what it was used for. If something else has that name and is not used
 -- so, the transaction that gave it up cannot commit. After later transactions, outbox.diagnose() has an error.
 
-CREATE TABLE outbox._former_names (
-    relation      oid NOT NULL,      -- may be gone
-    column_number smallint NOT NULL, -- 0 for the table itself
-    schema_name   name,              -- of a table
-    name          name NOT NULL,
-    purpose       text NOT NULL,
-    fix           text NOT NULL,
-    given_up_by   xid8 NOT NULL DEFAULT pg_current_xact_id()
-);
-ALTER TABLE outbox._former_names REPLICA IDENTITY FULL; -- see outbox._configuration
-
 -- Named arguments for a creating call, from an object of settings.
 CREATE FUNCTION outbox._argument_list(settings jsonb) RETURNS text
 LANGUAGE sql STABLE

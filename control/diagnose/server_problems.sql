@@ -3,6 +3,9 @@
 -- A fix is SQL that people paste. So it quotes every name, and its comments hold none. It names the schema of each
 -- function, since others may own one that is a closer match.
 
+CREATE FUNCTION outbox._utc_text(moment timestamptz) RETURNS text
+LANGUAGE sql STABLE RETURN to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS "UTC"');
+
 -- Escapes control characters in quoted names and values. A terminal would obey them, and could erase an opening quote.
 CREATE FUNCTION outbox._pasteable(fix text) RETURNS text
 LANGUAGE plpgsql IMMUTABLE STRICT AS $$

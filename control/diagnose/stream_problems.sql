@@ -1,8 +1,5 @@
 -- What outbox.diagnose() finds wrong with streams and their slots.
 
-CREATE FUNCTION outbox._utc_text(moment timestamptz) RETURNS text
-LANGUAGE sql STABLE RETURN to_char(moment AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS "UTC"');
-
 CREATE FUNCTION outbox._restart_fix(s outbox._stream_overview) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE

@@ -1,6 +1,20 @@
 -- A backfill walks the primary key. Each step locks a range of rows, emits them and stores the cursor, so a
 -- snapshot event never overtakes a newer change. Keys are kept as their types' text.
 
+-- Emits the rows of `query`, which is "SELECT * FROM relation ...", as snapshot events of a capture or aggregate.
+CREATE FUNCTION outbox._emit_snapshot(relation regclass, event_type text, query text,
+                                      OUT rows bigint, OUT events bigint)
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_emit_snapshot';
+
+CREATE FUNCTION outbox._end_backfill(b outbox._backfills, outcome text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE outbox._backfills
+    SET state = outcome, finished_at = clock_timestamp(), stored_condition = NULL, done_key = NULL, last_key = NULL
+    WHERE (relation, event_type) = (b.relation, b.event_type);
+    PERFORM outbox._drop_query(b.stored_condition);
+END $$;
+
 CREATE TYPE outbox._key_column AS (
     name      name,
     type      text, -- the base type, as a cast needs it, and the collation, which a function's result lacks

@@ -20,15 +20,6 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION outbox._end_backfill(b outbox._backfills, outcome text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE outbox._backfills
-    SET state = outcome, finished_at = clock_timestamp(), stored_condition = NULL, done_key = NULL, last_key = NULL
-    WHERE (relation, event_type) = (b.relation, b.event_type);
-    PERFORM outbox._drop_query(b.stored_condition);
-END $$;
-
 CREATE FUNCTION outbox._remove_backfill(captured regclass, captured_type text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,4 +1,4 @@
--- Publishers: managing them, and their views.
+-- Creating, altering, pausing and dropping publishers.
 
 CREATE FUNCTION outbox._publisher_title(name text) RETURNS text
 LANGUAGE sql STABLE RETURN format('publisher "%s"', name);

@@ -1,5 +1,16 @@
 -- Generated outboxes, and emit().
 
+CREATE FUNCTION outbox._revoke_all(outbox regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    roles text := (SELECT string_agg(DISTINCT outbox._role_name(grantee), ', ')
+                   FROM pg_class, aclexplode(relacl) WHERE oid = $1 AND grantee <> relowner);
+BEGIN
+    IF roles IS NOT NULL THEN
+        PERFORM outbox._run_as(outbox._caller(), format('REVOKE ALL ON %s FROM %s', $1, roles));
+    END IF;
+END $$;
+
 CREATE FUNCTION outbox.uuid_v7() RETURNS uuid
 LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'outbox_uuid_v7';
 COMMENT ON FUNCTION outbox.uuid_v7 IS 'A new time-ordered UUID: the default id of an event';

@@ -7,19 +7,6 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_check_sink';
 CREATE FUNCTION outbox._hide_statement() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_hide_statement';
 
-CREATE FUNCTION outbox._find_sink(name text) RETURNS outbox._sinks
-LANGUAGE plpgsql AS $$
-DECLARE
-    sink outbox._sinks;
-BEGIN
-    SELECT * INTO sink FROM outbox._sinks s WHERE s.name = $1;
-    IF NOT FOUND THEN
-        PERFORM outbox._fail_missing('sink', name,
-                                     ARRAY(SELECT u.sink FROM outbox._sink_users u WHERE u.role = outbox._caller()));
-    END IF;
-    RETURN sink;
-END $$;
-
 CREATE FUNCTION outbox._start_managing_sinks(action text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

@@ -181,3 +181,27 @@ BEGIN
     PERFORM outbox._check_streams_without(renamed, old_name, new_name) FROM unnest(tables) renamed;
     PERFORM outbox._check_streams_after_ddl(tables);
 END $$;
+
+CREATE FUNCTION outbox._store_stream(stream_name text, settings jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    s outbox._streams := jsonb_populate_record(NULL::outbox._streams, settings);
+BEGIN
+    PERFORM outbox._check_outboxes_of(stream_name, settings);
+    INSERT INTO outbox._streams AS old (name, owner, sink, event_types, start, format, topic, filter, on_error, options)
+    VALUES (stream_name, s.owner, s.sink, s.event_types, s.start, s.format, s.topic, s.filter, s.on_error,
+            s.options - 'tables')
+    ON CONFLICT (name) DO UPDATE
+    SET (owner, sink, event_types, start, format, topic, filter, on_error, options, revision) =
+        (s.owner, s.sink, s.event_types, s.start, s.format, s.topic, s.filter, s.on_error, s.options - 'tables',
+         old.revision + 1);
+
+    -- What the WAL still has of a table that the patterns no longer take would be left out anyway.
+    UPDATE outbox._horizons h SET needs_slot = false FROM outbox._outboxes o
+    WHERE h.stream = stream_name AND h.status = 'covered' AND o.relation = h.outbox
+      AND NOT outbox._may_hold(o, s.event_types);
+    -- Those of a dropped outbox stay for as long as its events are in the WAL.
+    DELETE FROM outbox._stream_tables t
+    WHERE stream = stream_name AND t.outbox IN (SELECT relation FROM outbox._outboxes);
+    INSERT INTO outbox._stream_tables SELECT stream_name, key::regclass, value FROM jsonb_each(s.options -> 'tables');
+END $$;

@@ -1,16 +1,5 @@
 -- What workers note of a stream's health, so that it outlasts a restart and reaches standbys.
 
--- The last event that a stream skipped, and the last that it made a dead letter. See bgworker/relay/last_bad_event.hpp.
-CREATE TABLE outbox._last_bad_events (
-    stream     text COLLATE "C" REFERENCES outbox._stream_states ON DELETE CASCADE,
-    on_error   text,
-    noted_at   timestamptz NOT NULL,
-    cause      text NOT NULL,    -- never quotes the event
-    type_hash  bigint NOT NULL,
-    is_ongoing boolean NOT NULL, -- no later event of its type has been delivered
-    PRIMARY KEY (stream, on_error)
-);
-
 CREATE FUNCTION outbox._note_bad_event(slot text, on_error text, cause text, type_hash bigint) RETURNS void
 LANGUAGE sql
 BEGIN ATOMIC
@@ -19,13 +8,6 @@ BEGIN ATOMIC
     ON CONFLICT (stream, on_error) DO UPDATE
     SET noted_at = excluded.noted_at, cause = excluded.cause, type_hash = excluded.type_hash, is_ongoing = true;
 END;
-
--- Since when events have waited for a paused or stopped stream. The scheduler adds the row
--- (bgworker/scheduler/backlog_watch.hpp), and the stream's next relay deletes it.
-CREATE TABLE outbox._backlogs (
-    stream text COLLATE "C" PRIMARY KEY REFERENCES outbox._stream_states ON DELETE CASCADE,
-    since  timestamptz NOT NULL
-);
 
 -- Unlike pg_relation_size(), this takes no lock.
 CREATE FUNCTION outbox._has_pages(relation oid) RETURNS boolean

@@ -1,21 +1,6 @@
 -- start => 'slot:NAME'. The relay copies another consumer's slot and streams from there, with no catch-up.
 -- That slot is never moved or dropped, so its consumer can still go back to it.
 
--- Until the stream has its own slot.
-CREATE TABLE outbox._takeovers (
-    stream    text COLLATE "C" PRIMARY KEY REFERENCES outbox._stream_states ON DELETE CASCADE,
-    source    text COLLATE "C" NOT NULL,
-    confirmed pg_lsn -- the source's position at the call; after a restart, the server may show an older one
-);
-
--- From where on the changes of a user's table decode as today's events. Registration locks out writers,
--- so each other transaction has either committed before `lsn`, or writes after the registration commits.
-CREATE TABLE outbox._registration_points (
-    relation   oid PRIMARY KEY,
-    lsn        pg_lsn NOT NULL,
-    written_by xid8 -- the registering transaction, if it had itself written to the table before
-);
-
 CREATE FUNCTION outbox._note_registration() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -60,9 +60,6 @@ CREATE VIEW outbox._relay_leaves AS
     FROM outbox._stream_states t JOIN outbox._horizons h USING (stream) LEFT JOIN pg_class c ON c.oid = h.leaf
     WHERE h.status <> 'unreadable';
 
-CREATE FUNCTION outbox._stream_of(slot text) RETURNS text
-LANGUAGE sql STABLE RETURN (SELECT stream FROM outbox._stream_states WHERE slot_name = slot);
-
 -- The relay chooses its next scan by these. A commit can outdate them, so the statement that hands out a scan's
 -- tables checks the order again, and hands out none if it is another scan's turn.
 CREATE FUNCTION outbox._requests(slot text, read_to pg_lsn, OUT has_dead_letters boolean, OUT has_replays boolean,

@@ -1,4 +1,4 @@
-// The security label in which an outbox's declaration travels; see control/ddl/labels.sql.
+// The security label in which an outbox's declaration travels; see control/registry/labels.sql.
 #include "extension/hooks.hpp"
 
 #include "extension/admin/caller.hpp"

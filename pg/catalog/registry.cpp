@@ -22,7 +22,7 @@ extern "C" {
 namespace outbox::pg {
 namespace {
 
-// As in control/outboxes/registry.sql.
+// As in control/tables/outboxes.sql.
 enum class Column : AttrNumber {
     relation = 1,
     generated,

@@ -1,12 +1,6 @@
 -- A CDC table without key_columns follows its primary key. When that becomes another, consumers have the rows under
 -- keys that no event names any more. A migration drops one key and adds the next later, so the last one is kept here.
 
-CREATE TABLE outbox._followed_keys (
-    relation oid PRIMARY KEY,
-    names    name[] NOT NULL,
-    numbers  smallint[] NOT NULL
-);
-
 -- After any change to a CDC table or to its registration. A column that is renamed, or replaced under its name,
 -- leaves the key what it was.
 CREATE FUNCTION outbox._follow_key(entry outbox._outboxes) RETURNS void

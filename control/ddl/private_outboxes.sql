@@ -27,9 +27,6 @@ CREATE VIEW outbox._outbox_sources (outbox, source, columns, is_owners) AS
         FROM used LEFT JOIN pg_attribute ON (attrelid, attnum) = (used.relation, used.number)
         GROUP BY 1, 2);
 
-CREATE FUNCTION outbox._role_name(role oid) RETURNS text
-LANGUAGE sql STABLE RETURN CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END;
-
 -- Who, beside its owner, has been granted SELECT on an outbox or a column of it. 0 is PUBLIC. `is_default` says that
 -- ALTER DEFAULT PRIVILEGES gives the same on new tables there, so that perhaps nobody has chosen it for this one.
 CREATE FUNCTION outbox._grantees(outbox regclass) RETURNS TABLE (role oid, is_default boolean)
@@ -67,17 +64,6 @@ CREATE VIEW outbox._passing_grants AS
     WHERE rule IS NOT NULL
       AND NOT EXISTS (SELECT FROM pg_policy JOIN pg_class c ON c.oid = polrelid
                       WHERE polrelid = s.outbox AND polname <> outbox._policy_name() AND relrowsecurity);
-
-CREATE FUNCTION outbox._revoke_all(outbox regclass) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    roles text := (SELECT string_agg(DISTINCT outbox._role_name(grantee), ', ')
-                   FROM pg_class, aclexplode(relacl) WHERE oid = $1 AND grantee <> relowner);
-BEGIN
-    IF roles IS NOT NULL THEN
-        PERFORM outbox._run_as(outbox._caller(), format('REVOKE ALL ON %s FROM %s', $1, roles));
-    END IF;
-END $$;
 
 -- For an outbox that create_event_type() or a restore has made, when it gets its first capture or publisher. Any grant
 -- that it has after that was chosen.

@@ -1,16 +1,5 @@
 -- What `pg_outbox apply` has made, and from which source, so that --prune removes nothing else.
 
-CREATE TABLE outbox._declarations (
-    kind     text NOT NULL CHECK (kind IN ('table', 'stream', 'publisher')),
-    name     text COLLATE "C", -- of a stream or a publisher
-    relation regclass UNIQUE,  -- of a table, which may be renamed
-    source   text NOT NULL,
-    database name,             -- as the manifest named it; NULL if it left that to the connection
-    UNIQUE (kind, name)
-);
-ALTER TABLE outbox._declarations REPLICA IDENTITY FULL; -- see outbox._configuration
-SELECT pg_extension_config_dump('outbox._declarations', '');
-
 CREATE VIEW outbox.declarations WITH (security_barrier) AS
     SELECT kind, coalesce(name, relation::text) AS name, source, database FROM outbox._declarations
     WHERE has_function_privilege('outbox._admin_privilege()'::regprocedure::oid, 'EXECUTE')

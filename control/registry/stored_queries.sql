@@ -1,15 +1,6 @@
 -- The queries of aggregates and publishers. Each is kept as the body of an SQL function in this schema. So
 -- the server follows renames, knows which columns it reads, dumps it, and inlines it where it is called.
 
-CREATE TABLE outbox._queries (
-    name    name PRIMARY KEY, -- of the function
-    used_by text NOT NULL,    -- for errors
-    hint    text NOT NULL,    -- how to change or remove it
-    role    regrole NOT NULL  -- that it runs as; an aggregate's follows the owner of its table
-);
--- An aggregate's travels in its label.
-SELECT pg_extension_config_dump('outbox._queries', $$WHERE NOT pg_catalog.starts_with(used_by, 'aggregate ')$$);
-
 -- A schema-only dump has the function of a publisher's query, but not the publisher.
 -- DISTINCT keeps pg_write_all_data from changing pg_proc through the view.
 CREATE VIEW outbox._stray_queries AS

@@ -37,7 +37,7 @@ ALTER TABLE outbox._outboxes
     ALTER key_columns SET STORAGE PLAIN,
     ALTER renamed_columns SET STORAGE PLAIN;
 
--- This table and the next two reach a subscriber as rows (control/base/replication.sql), but a dump as labels (control/ddl/labels.sql).
+-- This table and the next two reach a subscriber as rows (control/grants/replication.sql), but a dump as labels (control/registry/labels.sql).
 SELECT pg_extension_config_dump('outbox._outboxes', 'WHERE false');
 
 CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._outboxes
@@ -94,37 +94,17 @@ CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON
     EXECUTE FUNCTION outbox._invalidate_caches();
 ALTER TABLE outbox._aggregate_children ENABLE ALWAYS TRIGGER invalidate_caches;
 
-CREATE VIEW outbox.event_types AS
-SELECT event_type, relation AS outbox, source AS relation, generated, id_column, payload_column, key_column,
-       type_column, time_column, order_column, header_columns, operations, append_only, retention, purge_uncovered,
-       cdc IS TRUE AS cdc, CASE WHEN cdc THEN key_columns END AS key_columns
-FROM outbox._outboxes;
-COMMENT ON VIEW outbox.event_types IS 'A row per outbox table, generated or registered';
+CREATE TABLE outbox._queries (
+    name    name PRIMARY KEY, -- of the function
+    used_by text NOT NULL,    -- for errors
+    hint    text NOT NULL,    -- how to change or remove it
+    role    regrole NOT NULL  -- that it runs as; an aggregate's follows the owner of its table
+);
+-- An aggregate's travels in its label.
+SELECT pg_extension_config_dump('outbox._queries', $$WHERE NOT pg_catalog.starts_with(used_by, 'aggregate ')$$);
 
--- What captures and aggregates have in common, under today's names.
-CREATE VIEW outbox._capture_overview AS
-SELECT c.relation, c.event_type, c.outbox, c.operations, coalesce(c.columns, '{*}') AS columns, c.payload_names,
-       c.key_columns, t.predicates ->> 'condition' AS condition, t.predicates ->> 'update_when' AS update_when,
-       t.predicates ->> 'deleted_when' AS deleted_when,
-       (SELECT refobjid::regproc::text
-        FROM pg_trigger h JOIN pg_depend ON classid = h.tableoid AND objid = h.oid
-        WHERE tgrelid = c.relation AND tgname = c.trigger_name || ':transform'
-          AND refclassid = 'pg_proc'::regclass AND refobjid <> tgfoid LIMIT 1) AS transform,
-       c.include_before, c.aggregate, c.query,
-       EXISTS (SELECT FROM pg_trigger
-               WHERE tgrelid = c.relation AND tgname = c.trigger_name AND tgenabled IN ('O', 'A')) AS enabled,
-       coalesce(c.arguments ->> 'on_truncate',
-                CASE WHEN c.aggregate OR 'delete' = ANY (c.operations) THEN 'delete' ELSE 'ignore' END) AS on_truncate
-FROM outbox._captures c,
-     LATERAL (SELECT jsonb_object_agg(kind, substring(pg_get_triggerdef(oid)
-                         FROM 'WHEN [(][(]false AND [(](.*) IS TRUE[)][)][)] EXECUTE FUNCTION')) AS predicates
-              FROM unnest(c.predicates) kind
-              JOIN pg_trigger ON tgrelid = c.relation AND tgname = c.trigger_name || ':' || kind) t;
-
-CREATE VIEW outbox.captures AS
-SELECT relation, event_type, outbox, operations, columns, payload_names, key_columns, condition, update_when,
-       deleted_when, transform, include_before, enabled, on_truncate
-FROM outbox._capture_overview WHERE NOT aggregate;
-COMMENT ON VIEW outbox.captures IS 'A row per capture, with its columns and predicates under today''s names';
-
-GRANT SELECT ON outbox.event_types, outbox.captures TO PUBLIC;
+-- A dump of 0.1.0 has its outboxes as rows, and lacks what later dumps bring along with each.
+CREATE TABLE outbox._loaded_outboxes (
+    relation   oid PRIMARY KEY,
+    has_policy boolean NOT NULL DEFAULT false -- the restore has given it outbox._policy_name()
+);

@@ -1,0 +1,50 @@
+-- Dropping a stream, alone or with its sink.
+
+CREATE FUNCTION outbox._start_managing_stream(name text) RETURNS outbox._stream_overview
+LANGUAGE plpgsql AS $$
+DECLARE
+    stream outbox._stream_overview;
+BEGIN
+    PERFORM outbox._require_admin();
+    PERFORM outbox._lock_configuration();
+    stream := outbox._find_stream(name);
+    PERFORM outbox._require_stream_owner(stream);
+    RETURN stream;
+END $$;
+
+CREATE FUNCTION outbox._drop_stream(name text, if_exists boolean, force boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    s outbox._stream_overview;
+BEGIN
+    PERFORM outbox._require_admin();
+    IF if_exists AND NOT EXISTS (SELECT FROM outbox._streams existing WHERE existing.name = $1) THEN
+        RETURN;
+    END IF;
+    s := outbox._start_managing_stream(name);
+    IF force IS NOT TRUE THEN
+        IF (SELECT outbox._has_undelivered(t, NULL) FROM outbox._live_states t WHERE t.stream = s.name) THEN
+            PERFORM outbox._fail('55006', format('stream "%s" may have undelivered events', name),
+                'Let it run until outbox.wait_for_delivery() is true, or add force => true to give them up.');
+        ELSIF EXISTS (SELECT FROM outbox._dead_letters WHERE stream = s.name) THEN
+            PERFORM outbox._fail('55006', format('stream "%s" has dead letters', name),
+                'Call outbox.redrive() or outbox.discard_dead_letters(), or add force => true to give them up.');
+        END IF;
+    END IF;
+
+    DELETE FROM outbox._streams doomed WHERE doomed.name = s.name;
+    DELETE FROM outbox._stream_tables WHERE stream = s.name;
+    DELETE FROM outbox._dead_letters WHERE stream = s.name;
+    PERFORM outbox._count_streams();
+    PERFORM outbox._announce_change();
+    IF outbox._obstacle() LIKE '%shared_preload_libraries%'
+       AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = s.slot_name) THEN
+        RAISE WARNING 'no worker is running to drop the slot of stream "%"', name
+            USING HINT = format('After the commit, run SELECT pg_drop_replication_slot(%L);', s.slot_name);
+    END IF;
+END $$;
+
+CREATE FUNCTION outbox.drop_stream(name text, if_exists boolean DEFAULT false, force boolean DEFAULT false) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
+COMMENT ON FUNCTION outbox.drop_stream IS
+    'Removes a stream and its slot; force gives up undelivered events and dead letters';
