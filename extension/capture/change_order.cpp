@@ -34,7 +34,7 @@ struct KeyHolder {
 // Follows each row from version to version. `steps` are in the order of their commands.
 std::vector<KeyHolder> find_holders(std::vector<Step>& steps) {
     std::vector<KeyHolder> holders;
-    std::map<RowVersion, std::size_t> current;
+    std::map<TupleAddress, std::size_t> current;
     for (auto& [change, row] : steps) {
         const bool arrives = change.kind == KeyChange::Kind::arrival;
         if (const auto known = arrives ? current.end() : current.find(change.before);

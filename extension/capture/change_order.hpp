@@ -13,12 +13,12 @@
 namespace outbox {
 
 // One version of a row: an update makes a new one.
-struct RowVersion {
+struct TupleAddress {
     Oid file;
     std::uint32_t block;
     std::uint32_t offset;
 
-    auto operator<=>(const RowVersion&) const = default;
+    auto operator<=>(const TupleAddress&) const = default;
 };
 
 // What one row did with one key. An update of the key is a departure and an arrival.
@@ -28,8 +28,8 @@ struct KeyChange {
     ChangeLog::Range events; // a change that reached the capture later has a later end
     CommandId command;
     Kind kind;
-    RowVersion before;
-    RowVersion after;
+    TupleAddress before;
+    TupleAddress after;
 };
 
 // Plain data that lives in the current memory context, used inside pg::call().

@@ -144,7 +144,7 @@ CommandId command_of(ChangedRow change) {
     return GetCurrentCommandId(false);
 }
 
-RowVersion version_of(Relation table, TupleTableSlot* row) {
+TupleAddress version_of(Relation table, TupleTableSlot* row) {
     if (row == nullptr)
         return {};
     return {table->rd_rel->relfilenode, ItemPointerGetBlockNumberNoCheck(&row->tts_tid),
