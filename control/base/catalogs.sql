@@ -1,12 +1,12 @@
 -- What the server's catalogs say about users' tables and functions.
 
 -- The table with its partitions or inheritance children, at any depth. Unlike pg_partition_tree, no locks.
-CREATE FUNCTION outbox._family(relation regclass) RETURNS SETOF regclass
+CREATE FUNCTION outbox._self_and_descendants(relation regclass) RETURNS SETOF regclass
 LANGUAGE sql STABLE ROWS 3
 BEGIN ATOMIC
-    WITH RECURSIVE family (member) AS (
-        SELECT relation::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member)
-    SELECT member::regclass FROM family;
+    WITH RECURSIVE tree (member) AS (
+        SELECT relation::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = member)
+    SELECT member::regclass FROM tree;
 END;
 
 -- The table with those that it is a partition or child of, at any depth.
@@ -18,10 +18,10 @@ BEGIN ATOMIC
     SELECT member::regclass FROM line;
 END;
 
-CREATE FUNCTION outbox._relatives(relation regclass) RETURNS SETOF regclass
+CREATE FUNCTION outbox._ancestors_and_descendants(relation regclass) RETURNS SETOF regclass
 LANGUAGE sql STABLE ROWS 3
 BEGIN ATOMIC
-    SELECT * FROM outbox._ancestors(relation) UNION SELECT * FROM outbox._family(relation);
+    SELECT * FROM outbox._ancestors(relation) UNION SELECT * FROM outbox._self_and_descendants(relation);
 END;
 
 CREATE FUNCTION outbox._columns(relation regclass) RETURNS SETOF pg_attribute

@@ -100,7 +100,7 @@ CREATE FUNCTION outbox.revoke_admin(role regrole) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.revoke_admin IS 'Undoes grant_admin; what the role has set up keeps working';
 
-CREATE FUNCTION outbox._refuse_strangers() RETURNS trigger
+CREATE FUNCTION outbox._refuse_non_owners() RETURNS trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_refuse_strangers';
 
 CREATE FUNCTION outbox._invalidate_caches() RETURNS trigger

@@ -125,7 +125,7 @@ DECLARE
     child regclass;
 BEGIN
     FOR child IN SELECT named.child FROM unnest(given) name, outbox._named_child(name) named LOOP
-        IF tables && ARRAY(SELECT outbox._relatives(child)) THEN
+        IF tables && ARRAY(SELECT outbox._ancestors_and_descendants(child)) THEN
             PERFORM outbox._fail('42710', format('table %s is in the aggregate twice', child),
                                  'Name neither the root nor a partition of another of its tables in children.');
         END IF;

@@ -59,7 +59,7 @@ BEGIN
     FROM outbox._outboxes o WHERE o.relation = $1 AND generated;
     PERFORM outbox._fail('42710', format('%s already exists', outbox._capture_name(c)),
                          'A partitioned table and its partitions cannot capture the same event type.')
-    FROM outbox._captures c WHERE c.event_type = $2 AND c.relation IN (SELECT outbox._relatives($1));
+    FROM outbox._captures c WHERE c.event_type = $2 AND c.relation IN (SELECT outbox._ancestors_and_descendants($1));
 
     capture.relation := relation;
     capture.event_type := event_type;

@@ -116,7 +116,7 @@ DECLARE
     choices text[] := ARRAY(
         SELECT format('ALTER TABLE ONLY %s %s TRIGGER %I', member,
                       CASE tgenabled WHEN 'A' THEN 'ENABLE ALWAYS' WHEN 'R' THEN 'ENABLE REPLICA' ELSE 'DISABLE' END, name)
-        FROM outbox._family(relation) member JOIN pg_trigger ON tgrelid = member AND tgname = name
+        FROM outbox._self_and_descendants(relation) member JOIN pg_trigger ON tgrelid = member AND tgname = name
         WHERE tgenabled <> 'O');
     choice text;
 BEGIN

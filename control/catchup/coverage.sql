@@ -164,8 +164,8 @@ BEGIN
     ELSIF tg_tag IN ('GRANT', 'REVOKE', 'DROP OWNED', 'ALTER SCHEMA') THEN
         matters := EXISTS (TABLE outbox._live_states);
     ELSE
-        matters := EXISTS (SELECT FROM pg_event_trigger_ddl_commands(), outbox._relatives(objid) relative
-                           JOIN outbox._outboxes ON relation = relative WHERE classid = 'pg_class'::regclass);
+        matters := EXISTS (SELECT FROM pg_event_trigger_ddl_commands(), outbox._ancestors_and_descendants(objid) related_table
+                           JOIN outbox._outboxes ON relation = related_table WHERE classid = 'pg_class'::regclass);
     END IF;
     IF matters THEN
         PERFORM outbox._review_coverage();

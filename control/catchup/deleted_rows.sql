@@ -92,7 +92,7 @@ BEGIN
         'It keeps deleted rows until they are delivered. Name your own triggers one by one, '
         'or risk losing events: SET outbox.allow_data_loss = on.')
     FROM outbox._row_readers
-    WHERE leaf IN (SELECT * FROM outbox._family(changed)) AND NOT outbox._allows_data_loss()
+    WHERE leaf IN (SELECT * FROM outbox._self_and_descendants(changed)) AND NOT outbox._allows_data_loss()
       AND NOT EXISTS (SELECT FROM pg_trigger
                       WHERE tgrelid = leaf AND tgname = outbox._keeping_trigger() AND tgenabled IN ('O', 'A'));
 END $$;

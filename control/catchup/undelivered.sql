@@ -66,7 +66,7 @@ DECLARE
     tables outbox._horizons[] := ARRAY(
         SELECT h FROM outbox._horizons h
         WHERE h.stream = state.stream AND (h.status <> 'left' OR h.needs_slot)
-          AND (part IS NULL OR h.outbox = part OR h.leaf IN (SELECT * FROM outbox._family(part)))
+          AND (part IS NULL OR h.outbox = part OR h.leaf IN (SELECT * FROM outbox._self_and_descendants(part)))
           AND (NOT rows_only OR (h.stream, h.leaf) IN (SELECT stream, leaf FROM outbox._row_readers)));
 BEGIN
     IF cardinality(tables) = 0 OR outbox._relay_vouches(state, tables, at_once => true) THEN
@@ -91,7 +91,7 @@ DECLARE
 BEGIN
     IF restored IS NULL OR outbox._allows_data_loss() THEN
         RETURN;
-    ELSIF EXISTS (SELECT FROM outbox._family(part) member WHERE outbox._rows_below(member) IS DISTINCT FROM '0') THEN
+    ELSIF EXISTS (SELECT FROM outbox._self_and_descendants(part) member WHERE outbox._rows_below(member) IS DISTINCT FROM '0') THEN
         PERFORM outbox._fail('55006',
             format('restored stream "%s" has not sent the rows of %s', restored, outbox._part_name(entry, part)),
             'Call outbox.resume_stream() and wait until outbox.wait_for_delivery() is true, '
@@ -166,11 +166,11 @@ BEGIN
         RETURN;
     END IF;
     tables := ARRAY(SELECT named FROM unnest(tables) named WHERE has_table_privilege(role, named::oid, 'TRUNCATE'));
-    parts := ARRAY(SELECT part FROM unnest(tables) named, outbox._family(named) part, outbox._outbox_of(part) o
+    parts := ARRAY(SELECT part FROM unnest(tables) named, outbox._self_and_descendants(named) part, outbox._outbox_of(part) o
                    WHERE o.cdc IS NOT TRUE AND o.relation IS NOT NULL AND part IN (named, o.relation));
     IF outbox._has_old_snapshot() THEN
         PERFORM outbox._require_still_outside(quote_literal(ARRAY(
-            SELECT member::oid FROM unnest(tables) named, outbox._family(named) member
+            SELECT member::oid FROM unnest(tables) named, outbox._self_and_descendants(named) member
             EXCEPT SELECT leaf FROM outbox._leaves)));
         -- This fails if the snapshot has missed a stream.
         PERFORM outbox._lock_configuration() WHERE cardinality(parts) > 0;

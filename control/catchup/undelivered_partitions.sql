@@ -34,7 +34,7 @@ CREATE FUNCTION outbox._before_leaving(part regclass, is_concurrent boolean) RET
 LANGUAGE plpgsql AS $$
 DECLARE
     entry outbox._outboxes := outbox._outbox_of(part);
-    tables oid[] := ARRAY(SELECT * FROM outbox._family(part));
+    tables oid[] := ARRAY(SELECT * FROM outbox._self_and_descendants(part));
 BEGIN
     IF entry.relation IS NULL OR entry.relation = part THEN
         RETURN;

@@ -88,7 +88,7 @@ LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM pg_class WHERE oid = outbox AND NOT relrowsecurity)
    AND NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = outbox AND polname = outbox._policy_name());
 
--- With the extension's rights, because the outbox's owner may lack USAGE on its schema or on this one.
+-- With the extension's privileges, because the outbox's owner may lack USAGE on its schema or on this one.
 CREATE FUNCTION outbox._give_row_security(outbox regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

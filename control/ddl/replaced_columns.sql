@@ -62,7 +62,7 @@ BEGIN
                                 AND (listed IS NULL OR value = ANY (listed))
                               ORDER BY value = name DESC LIMIT 1) END, name)
     FROM outbox._payloads p
-    WHERE source = ANY (ARRAY(SELECT outbox._family(changed))) AND outbox._could_publish(p, name);
+    WHERE source = ANY (ARRAY(SELECT outbox._self_and_descendants(changed))) AND outbox._could_publish(p, name);
 END $$;
 
 -- Before a dropped column is taken out of the lists. Its successor has a name that it gave up, unless somebody has

@@ -11,7 +11,7 @@ LANGUAGE sql STABLE ROWS 1 AS $$
     WHERE (classid, objid) IN (
         SELECT classid, objid FROM pg_attribute
         JOIN pg_depend ON refclassid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum
-        WHERE attrelid = ANY (ARRAY(SELECT * FROM outbox._family(changed))) AND attname = name)
+        WHERE attrelid = ANY (ARRAY(SELECT * FROM outbox._self_and_descendants(changed))) AND attname = name)
 $$;
 
 -- For each column of a command, before any code is taken out.

@@ -2,10 +2,10 @@
 -- privilege which one of them needs is refused.
 
 -- A dump revokes before it grants.
-CREATE FUNCTION outbox._verify_rights() RETURNS event_trigger
+CREATE FUNCTION outbox._verify_privileges() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    note CONSTANT text := 'outbox_internal.gaps_in_rights';
+    note CONSTANT text := 'outbox_internal.missing_privileges';
 BEGIN
     IF outbox._is_restoring() THEN
         RETURN;
@@ -16,14 +16,14 @@ BEGIN
     END IF;
 END $$;
 
-CREATE EVENT TRIGGER outbox_note_rights ON ddl_command_start
+CREATE EVENT TRIGGER outbox_note_privileges ON ddl_command_start
     WHEN TAG IN ('REVOKE', 'DROP OWNED', 'ALTER TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE',
                  'ALTER FUNCTION', 'ALTER ROUTINE', 'ALTER AGGREGATE', 'ALTER SCHEMA')
-    EXECUTE FUNCTION outbox._verify_rights();
-ALTER EVENT TRIGGER outbox_note_rights ENABLE ALWAYS;
+    EXECUTE FUNCTION outbox._verify_privileges();
+ALTER EVENT TRIGGER outbox_note_privileges ENABLE ALWAYS;
 
-CREATE EVENT TRIGGER outbox_verify_rights ON ddl_command_end
+CREATE EVENT TRIGGER outbox_verify_privileges ON ddl_command_end
     WHEN TAG IN ('REVOKE', 'DROP OWNED', 'ALTER TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE',
                  'ALTER FUNCTION', 'ALTER ROUTINE', 'ALTER AGGREGATE', 'ALTER SCHEMA')
-    EXECUTE FUNCTION outbox._verify_rights();
-ALTER EVENT TRIGGER outbox_verify_rights ENABLE ALWAYS;
+    EXECUTE FUNCTION outbox._verify_privileges();
+ALTER EVENT TRIGGER outbox_verify_privileges ENABLE ALWAYS;

@@ -25,7 +25,7 @@ BEGIN
         JOIN pg_class c ON c.oid = root JOIN pg_namespace n ON n.oid = relnamespace
         WHERE pg_has_role(role, relowner, 'USAGE') OR pg_has_role(role, nspowner, 'USAGE'));
     doomed := ARRAY(SELECT DISTINCT relation
-                    FROM unnest(named) root, outbox._family(root) member JOIN outbox._outboxes ON relation = member
+                    FROM unnest(named) root, outbox._self_and_descendants(root) member JOIN outbox._outboxes ON relation = member
                     ORDER BY relation);
     PERFORM outbox._before_leaving(leaf, false) FROM outbox._leaves WHERE leaf = ANY (named) AND outbox <> ALL (doomed);
     IF cardinality(doomed) > 0 THEN
@@ -257,10 +257,10 @@ CREATE EVENT TRIGGER outbox_after_drop ON sql_drop EXECUTE FUNCTION outbox._afte
 CREATE FUNCTION outbox._table_changed(changed regclass, created boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    relatives regclass[] := ARRAY(SELECT * FROM outbox._relatives(changed));
+    related regclass[] := ARRAY(SELECT * FROM outbox._ancestors_and_descendants(changed));
     entry outbox._outboxes;
 BEGIN
-    FOR entry IN SELECT * FROM outbox._outboxes WHERE relation = ANY (relatives) ORDER BY relation LOOP
+    FOR entry IN SELECT * FROM outbox._outboxes WHERE relation = ANY (related) ORDER BY relation LOOP
         -- A new partition does not inherit this, and CREATE TABLE has no way to say it.
         IF created AND entry.cdc THEN
             PERFORM outbox._give_identity(entry, changed);
@@ -272,13 +272,13 @@ BEGIN
         PERFORM outbox._check_outbox(entry);
     END LOOP;
     PERFORM outbox._check_user_table(relation, 'be captured') FROM outbox._captures
-    WHERE relation = ANY (relatives) AND NOT aggregate;
-    PERFORM outbox._check_row_comparison(c) FROM outbox._captures c WHERE relation = ANY (relatives);
+    WHERE relation = ANY (related) AND NOT aggregate;
+    PERFORM outbox._check_row_comparison(c) FROM outbox._captures c WHERE relation = ANY (related);
     -- A dump restores the functions and privileges that they need later.
     IF NOT outbox._is_restoring() THEN
-        PERFORM outbox._check_aggregate(a) FROM outbox._aggregates_of(relatives) a;
+        PERFORM outbox._check_aggregate(a) FROM outbox._aggregates_of(related) a;
     END IF;
-    PERFORM outbox._check_streams_after_ddl(relatives);
+    PERFORM outbox._check_streams_after_ddl(related);
 END $$;
 
 CREATE FUNCTION outbox._validate() RETURNS event_trigger

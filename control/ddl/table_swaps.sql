@@ -196,7 +196,7 @@ LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     INSERT INTO outbox._former_names
     SELECT member, attnum, NULL, old_name, purpose, fix
-    FROM outbox._family(changed) member JOIN pg_attribute ON (attrelid, attname) = (member, old_name),
+    FROM outbox._self_and_descendants(changed) member JOIN pg_attribute ON (attrelid, attname) = (member, old_name),
          outbox._uses(member) WHERE column_number = attnum;
     PERFORM outbox._check_swaps_at_commit() WHERE FOUND;
 END $$;

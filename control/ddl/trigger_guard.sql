@@ -1,5 +1,5 @@
--- pg_outbox writes to an outbox, and evaluates predicates, with a table's owner's rights. These checks keep
--- the TRIGGER and REFERENCES privileges from being a way to those rights.
+-- pg_outbox writes to an outbox, and evaluates predicates, with a table's owner's privileges. These checks keep
+-- the TRIGGER and REFERENCES privileges from being a way to act as that owner.
 --
 -- They are STABLE, so that they read with the snapshot that outbox._check_latest() gives them.
 
@@ -18,7 +18,7 @@ BEGIN
                coalesce(outbox._owner(k.conrelid), p.proowner::regrole) AS author,
                t.tgqual IS NOT NULL AND (NOT o.generated OR t.tgparentid <> 0) AS has_unknown_condition
         FROM outbox._outboxes o
-        CROSS JOIN outbox._family(o.relation) member
+        CROSS JOIN outbox._self_and_descendants(o.relation) member
         JOIN pg_trigger t ON t.tgrelid = member
         JOIN pg_proc p ON p.oid = t.tgfoid
         -- Before PostgreSQL 18, the AFTER triggers of a table that a delete cascades to run as the deleter.
@@ -41,7 +41,7 @@ BEGIN
                        'or do without retention.', fired.owner, fired.conname));
         ELSIF NOT fired.tgisinternal THEN
             PERFORM outbox._fail('42501',
-                format('outbox %s would run trigger "%s" on %s with more rights than its function''s owner has',
+                format('outbox %s would run trigger "%s" on %s with more privileges than its function''s owner has',
                        checked, fired.tgname, fired.member),
                 format('Drop the trigger, or give the table and function %s the same owner.', fired.function));
         END IF;
@@ -53,16 +53,16 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- The constraint marks a generated outbox that a schema-only dump left unregistered.
     outboxes regclass[] := ARRAY(
-        SELECT relative FROM outbox._relatives(target) relative
-        WHERE EXISTS (SELECT FROM outbox._outboxes WHERE relation = relative)
-           OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = relative AND conname = 'outbox_event_check'));
+        SELECT related_table FROM outbox._ancestors_and_descendants(target) related_table
+        WHERE EXISTS (SELECT FROM outbox._outboxes WHERE relation = related_table)
+           OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = related_table AND conname = 'outbox_event_check'));
 BEGIN
     PERFORM outbox._fail('42501', format('must be owner of table %s to create trigger "%s"', guarded, name), hint)
-    FROM (SELECT relative, format('Names that start with "%s" are for captures.', outbox._trigger_prefix())
-          FROM outbox._relatives(target) relative WHERE starts_with(name, outbox._trigger_prefix())
+    FROM (SELECT related_table, format('Names that start with "%s" are for captures.', outbox._trigger_prefix())
+          FROM outbox._ancestors_and_descendants(target) related_table WHERE starts_with(name, outbox._trigger_prefix())
           UNION ALL
-          SELECT member, 'The triggers of an outbox run with its owner''s rights.'
-          FROM unnest(ARRAY(SELECT * FROM outbox._family(target)) || outboxes) member WHERE outboxes <> '{}'
+          SELECT member, 'The triggers of an outbox run with its owner''s privileges.'
+          FROM unnest(ARRAY(SELECT * FROM outbox._self_and_descendants(target)) || outboxes) member WHERE outboxes <> '{}'
          ) tables (guarded, hint)
     WHERE NOT pg_has_role(role, outbox._owner(guarded)::oid, 'USAGE')
     ORDER BY (SELECT relispartition FROM pg_class WHERE oid = guarded), guarded;
@@ -84,7 +84,7 @@ BEGIN
         END IF;
         PERFORM outbox._check_fired_triggers(relation) FROM outbox._outboxes
         WHERE relation = ANY (ARRAY(
-            SELECT outbox._relatives(reached)
+            SELECT outbox._ancestors_and_descendants(reached)
             FROM (SELECT command.changed
                   UNION SELECT confrelid FROM pg_constraint WHERE conrelid = command.changed AND contype = 'f'
                  ) tables (reached)));

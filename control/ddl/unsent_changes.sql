@@ -47,7 +47,7 @@ BEGIN
         SELECT inhrelid, inhparent FROM pg_inherits
         WHERE inhrelid = ANY (doomed) AND inhparent <> ALL (doomed) AND outbox._is_mirrored(inhparent)
     LOOP
-        awaited := CASE WHEN NOT outbox._has_rows(part) THEN ARRAY(SELECT outbox._family(part)::oid) END;
+        awaited := CASE WHEN NOT outbox._has_rows(part) THEN ARRAY(SELECT outbox._self_and_descendants(part)::oid) END;
         PERFORM outbox._rows_below(leaf) FROM unnest(awaited) leaf;
         RETURN NEXT format('_after_partition_drop(%L, %L, %L)', parent::oid,
                            format('partition %s of %s was dropped', part, parent), awaited);
@@ -62,7 +62,7 @@ DECLARE
 BEGIN
     FOR m IN
         SELECT * FROM outbox._mirrored
-        WHERE source = ANY (ARRAY(SELECT outbox._relatives(changed))) AND 'update' = ANY (operations)
+        WHERE source = ANY (ARRAY(SELECT outbox._ancestors_and_descendants(changed))) AND 'update' = ANY (operations)
     LOOP
         CONTINUE WHEN m.columns IS NOT NULL AND name <> ALL (m.columns || m.key_columns)
             AND NOT EXISTS (SELECT FROM outbox._code_using(m.source, name) code

@@ -23,7 +23,7 @@ BEGIN
                CASE WHEN m.is_of_identity THEN
                         (SELECT string_agg(format('ALTER TABLE %s REPLICA IDENTITY FULL;', member), E'\n'
                                            ORDER BY member)
-                         FROM outbox._family((r.entry).relation) member JOIN pg_class ON oid = member
+                         FROM outbox._self_and_descendants((r.entry).relation) member JOIN pg_class ON oid = member
                          WHERE relreplident <> 'f')
                     ELSE '-- ' || m.hint END,
                s.owner::oid

@@ -101,7 +101,7 @@ BEGIN
     RETURN QUERY
         SELECT 'error', 'no_key', o.relation::text, key.message || ', so its changes are bad events',
                coalesce((SELECT string_agg(format('ALTER TABLE %s REPLICA IDENTITY FULL;', member), E'\n')
-                         FROM outbox._family(o.relation) member
+                         FROM outbox._self_and_descendants(o.relation) member
                          WHERE coalesce(o.key_columns, outbox._natural_key(o.relation)) IS NOT NULL
                            AND NOT outbox._logs_key(o, member)),
                         format(E'-- Add a primary key, or do without keys:\nALTER TABLE %1$s REPLICA IDENTITY FULL;\n'

@@ -37,8 +37,8 @@ BEGIN
         SELECT oid::regclass FROM pg_class
         WHERE oid = ANY (members) AND relnamespace = 'outbox'::regnamespace AND relkind = 'r'
     LOOP
-        EXECUTE format('CREATE TRIGGER refuse_strangers BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
-                       'EXECUTE FUNCTION outbox._refuse_strangers()', object);
-        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER refuse_strangers', object);
+        EXECUTE format('CREATE TRIGGER refuse_non_owners BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
+                       'EXECUTE FUNCTION outbox._refuse_non_owners()', object);
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER refuse_non_owners', object);
     END LOOP;
 END $$;

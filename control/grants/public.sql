@@ -3,18 +3,18 @@
 -- A plain INSERT into an outbox takes its `seq` from here.
 GRANT USAGE ON SEQUENCE outbox._seq TO PUBLIC;
 
--- Whatever ALTER DEFAULT PRIVILEGES says, these run with a writer's or an owner's rights.
+-- Whatever ALTER DEFAULT PRIVILEGES says, these run with a writer's or an owner's privileges.
 GRANT EXECUTE ON FUNCTION outbox.uuid_v7, outbox.check_event, outbox.capture_change, outbox.keep_deleted_row,
     outbox.is_granted
 TO PUBLIC;
 GRANT USAGE ON TYPE outbox.message TO PUBLIC;
 
--- Views call it with their reader's rights.
+-- Views call it with their reader's privileges.
 GRANT EXECUTE ON FUNCTION outbox._query_text TO PUBLIC;
 
 GRANT SELECT ON outbox.publishers, outbox.publisher_runs, outbox.backfills TO PUBLIC;
 
--- These views' functions run with their reader's rights, and a window's with the publisher's owner's.
+-- These views' functions run with their reader's privileges, and a window's with the publisher's owner's.
 GRANT EXECUTE ON FUNCTION
     outbox._this_database, outbox._job_obstacle, outbox._failure_text, outbox._estimated_rows, outbox._key_text,
     outbox._uuid_v5
@@ -22,7 +22,7 @@ TO PUBLIC;
 
 GRANT SELECT ON outbox.status, outbox.streams, outbox.sinks, outbox.dead_letters TO PUBLIC;
 
--- A view's functions run with its reader's rights, and retention with the outbox owner's. None of these
+-- A view's functions run with its reader's privileges, and retention with the outbox owner's. None of these
 -- tells a user anything that is not theirs to see.
 GRANT EXECUTE ON FUNCTION
     outbox._obstacle, outbox._scheduler_is_starved, outbox._activity, outbox._default_format,

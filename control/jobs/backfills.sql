@@ -195,10 +195,10 @@ COMMENT ON FUNCTION outbox.cancel_backfill IS 'Ends a backfill for good; the eve
 CREATE FUNCTION outbox._estimated_rows(relation regclass) RETURNS bigint
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    WITH RECURSIVE family (member) AS (
-        SELECT relation::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member)
+    WITH RECURSIVE tree (member) AS (
+        SELECT relation::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = member)
     SELECT sum(greatest(reltuples::bigint, pg_stat_get_live_tuples(oid)))
-    FROM family JOIN pg_class ON oid = member WHERE relkind = 'r';
+    FROM tree JOIN pg_class ON oid = member WHERE relkind = 'r';
 END;
 
 CREATE VIEW outbox.backfills WITH (security_barrier) AS

@@ -16,7 +16,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM outbox._check_cdc(o) FROM outbox._outboxes o
     WHERE cdc AND pg_has_role(session_user, outbox._owner(relation)::oid, 'MEMBER')
-      AND EXISTS (SELECT FROM outbox._family(relation) member JOIN pg_class ON oid = member WHERE relreplident = 'i');
+      AND EXISTS (SELECT FROM outbox._self_and_descendants(relation) member JOIN pg_class ON oid = member WHERE relreplident = 'i');
 END $$;
 
 CREATE EVENT TRIGGER outbox_after_drop_index ON ddl_command_end WHEN TAG IN ('DROP INDEX')

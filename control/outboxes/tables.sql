@@ -46,11 +46,11 @@ CREATE FUNCTION outbox._check_outbox_storage(entry outbox._outboxes) RETURNS voi
 LANGUAGE plpgsql AS $$
 DECLARE
     member record;
-    relative regclass;
+    related_table regclass;
 BEGIN
     PERFORM outbox._check_user_table(entry.relation, 'be an outbox');
     FOR member IN SELECT name, relkind, relpersistence, relreplident
-                  FROM outbox._family(entry.relation) name JOIN pg_class ON oid = name LOOP
+                  FROM outbox._self_and_descendants(entry.relation) name JOIN pg_class ON oid = name LOOP
         IF member.relkind = 'f' OR member.relpersistence <> 'p' THEN
             PERFORM outbox._fail('42809',
                 format('%s cannot hold the events of an outbox, because it is %s', member.name,
@@ -64,10 +64,10 @@ BEGIN
         END IF;
     END LOOP;
 
-    SELECT name INTO relative FROM outbox._relatives(entry.relation) name JOIN outbox._outboxes ON relation = name
+    SELECT name INTO related_table FROM outbox._ancestors_and_descendants(entry.relation) name JOIN outbox._outboxes ON relation = name
     WHERE name <> entry.relation;
     IF FOUND THEN
-        PERFORM outbox._fail('42P16', format('%s and %s cannot both be outboxes', entry.relation, relative),
+        PERFORM outbox._fail('42P16', format('%s and %s cannot both be outboxes', entry.relation, related_table),
                              'One is a partition or child of the other. Register only the parent, or only partitions.');
     END IF;
 END $$;
@@ -197,7 +197,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM outbox._check_outbox(entry);
     PERFORM outbox._check_streams_of(entry);
-    -- Creating the trigger would adopt a label that is waiting for it, with the extension's rights.
+    -- Creating the trigger would adopt a label that is waiting for it, with the extension's privileges.
     PERFORM outbox._write_label(entry.relation);
     PERFORM outbox._keep_deleted_rows(entry);
     DELETE FROM outbox._outboxes WHERE relation = entry.relation;

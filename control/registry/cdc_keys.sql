@@ -26,7 +26,7 @@ BEGIN
            format('Updates and deletes need it: ALTER TABLE %s REPLICA IDENTITY FULL, or USING INDEX with a unique '
                   'index that has the key''s columns.', member)
     INTO message, hint
-    FROM outbox._family(entry.relation) member WHERE NOT outbox._logs_key(entry, member) ORDER BY member LIMIT 1;
+    FROM outbox._self_and_descendants(entry.relation) member WHERE NOT outbox._logs_key(entry, member) ORDER BY member LIMIT 1;
 END $$;
 
 -- Also after DDL. That is not refused, because a migration or a restore passes through such states.

@@ -13,7 +13,7 @@ CREATE VIEW outbox._stored_code (what, hint, role, classid, objid, tree) AS
     LEFT JOIN outbox._captures c ON c.query = q.name;
 
 -- `gap` tells them apart, whatever is renamed.
-CREATE FUNCTION outbox._missing_rights() RETURNS TABLE (what text, hint text, role regrole, privilege text, gap text)
+CREATE FUNCTION outbox._missing_privileges() RETURNS TABLE (what text, hint text, role regrole, privilege text, gap text)
 LANGUAGE sql STABLE AS $$
     WITH code AS MATERIALIZED (SELECT * FROM outbox._stored_code WHERE role IS NOT NULL)
     SELECT what, hint, role, format('EXECUTE ON FUNCTION %s', called::regprocedure), concat_ws('/', objid, called)
@@ -34,11 +34,11 @@ LANGUAGE sql STABLE AS $$
     FROM outbox._captures a CROSS JOIN outbox._captured_tables(a) member JOIN pg_class ON oid = member,
          LATERAL (VALUES (format('SELECT ON %s', member), has_table_privilege(relowner, member::oid, 'SELECT')),
                          (format('USAGE ON SCHEMA %s', relnamespace::regnamespace),
-                          has_schema_privilege(relowner, relnamespace, 'USAGE'))) rights (missing, granted)
+                          has_schema_privilege(relowner, relnamespace, 'USAGE'))) privileges (missing, granted)
     WHERE a.aggregate AND NOT granted
 $$;
 
-CREATE FUNCTION outbox._needs_rights() RETURNS boolean
+CREATE FUNCTION outbox._needs_privileges() RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM outbox._captures WHERE aggregate OR predicates <> '{}');
@@ -48,18 +48,18 @@ END $$;
 CREATE FUNCTION outbox._gaps_in_rights() RETURNS text[]
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
-    IF NOT outbox._needs_rights() THEN
+    IF NOT outbox._needs_privileges() THEN
         RETURN '{}';
     END IF;
-    RETURN ARRAY(SELECT gap FROM outbox._missing_rights());
+    RETURN ARRAY(SELECT gap FROM outbox._missing_privileges());
 END $$;
 
 CREATE FUNCTION outbox._check_rights(known_gaps text[]) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
-    IF outbox._needs_rights() THEN
+    IF outbox._needs_privileges() THEN
         PERFORM outbox._fail('42501', format('role %s could not run %s', role, what),
                              format('It needs: GRANT %s TO %s; %s', privilege, role, hint))
-        FROM outbox._missing_rights() WHERE role IN (SELECT oid FROM pg_roles) AND gap <> ALL (known_gaps);
+        FROM outbox._missing_privileges() WHERE role IN (SELECT oid FROM pg_roles) AND gap <> ALL (known_gaps);
     END IF;
 END $$;

@@ -111,11 +111,11 @@ BEGIN
         ORDER BY attnum;
 END $$;
 
--- The members of a CDC table's family whose deletes lack the column. A partitioned table counts, since it decides
+-- The members of a CDC table's inheritance tree whose deletes lack the column. A partitioned table counts, since it decides
 -- the identity of new partitions. One that lacks even its key is a problem of its own.
 CREATE FUNCTION outbox._tables_not_logging(entry outbox._outboxes, column_name name) RETURNS SETOF regclass
 LANGUAGE sql STABLE AS $$
-    SELECT member FROM outbox._family(entry.relation) member JOIN pg_catalog.pg_class ON oid = member
+    SELECT member FROM outbox._self_and_descendants(entry.relation) member JOIN pg_catalog.pg_class ON oid = member
     WHERE entry.cdc AND relreplident <> 'f' AND outbox._logs_key(entry, member)
       AND column_name <> ALL (outbox._index_key(member, relreplident = 'd', true))
     ORDER BY member
