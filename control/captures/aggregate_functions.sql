@@ -36,7 +36,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     capture outbox._captures := outbox._chosen_capture(relation, event_type, true);
 BEGIN
-    PERFORM outbox._check_kind(capture, true);
+    PERFORM outbox._check_capture_kind(capture, true);
     PERFORM outbox._configure_capture(capture, outbox._alterations(
         outbox._aggregate_settings(children, query, operations, condition, deleted_when, columns, on_truncate),
         reset, '{"operations": ["insert", "update", "delete"], "children": []}'));
@@ -53,7 +53,7 @@ CREATE FUNCTION outbox._drop_aggregate(relation regclass, event_type text, if_ex
 LANGUAGE plpgsql AS $$
 BEGIN
     IF relation IS NOT NULL THEN
-        PERFORM outbox._check_kind(outbox._chosen_capture(relation, event_type, false), true);
+        PERFORM outbox._check_capture_kind(outbox._chosen_capture(relation, event_type, false), true);
     END IF;
     PERFORM outbox._drop_capture(relation, event_type, if_exists);
 END $$;

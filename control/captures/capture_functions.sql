@@ -4,7 +4,7 @@
 CREATE FUNCTION outbox._configure_capture(capture outbox._captures, changes jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    known_gaps text[] := outbox._gaps_in_rights();
+    known_gaps text[] := outbox._privilege_gaps();
 BEGIN
     PERFORM outbox._lock_out_writers(capture.relation);
     PERFORM outbox._settle_aggregate(capture);
@@ -41,7 +41,7 @@ BEGIN
     IF capture.aggregate THEN
         PERFORM outbox._configure_aggregate(capture, changes);
     END IF;
-    PERFORM outbox._check_rights(known_gaps);
+    PERFORM outbox._check_privileges(known_gaps);
     IF changes -> 'backfill' = 'true' THEN
         PERFORM outbox._backfill(capture.relation, capture.event_type, NULL, false);
     END IF;
@@ -80,7 +80,7 @@ BEGIN
     RETURN capture;
 END $$;
 
-CREATE FUNCTION outbox._check_kind(capture outbox._captures, aggregate boolean) RETURNS void
+CREATE FUNCTION outbox._check_capture_kind(capture outbox._captures, aggregate boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF capture.aggregate <> aggregate THEN
@@ -101,7 +101,7 @@ DECLARE
 BEGIN
     wanted := wanted || jsonb_build_object('on_truncate',
         outbox._checked_on_truncate(wanted ->> 'on_truncate', outbox._text_array(wanted -> 'operations'), aggregate));
-    PERFORM outbox._check_kind(capture, aggregate);
+    PERFORM outbox._check_capture_kind(capture, aggregate);
     IF capture.relation IS NULL THEN
         capture := outbox._new_capture(relation, event_type, aggregate);
         PERFORM outbox._configure_capture(capture, wanted);
@@ -151,7 +151,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     capture outbox._captures := outbox._chosen_capture(relation, event_type, true);
 BEGIN
-    PERFORM outbox._check_kind(capture, false);
+    PERFORM outbox._check_capture_kind(capture, false);
     PERFORM outbox._configure_capture(capture, outbox._alterations(
         outbox._capture_settings(operations, columns, key_columns, condition, update_when, deleted_when, transform,
                                  include_before, on_truncate),

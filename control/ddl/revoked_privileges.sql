@@ -10,9 +10,9 @@ BEGIN
     IF outbox._is_restoring() THEN
         RETURN;
     ELSIF TG_EVENT = 'ddl_command_start' THEN
-        PERFORM set_config(note, outbox._gaps_in_rights()::text, true);
+        PERFORM set_config(note, outbox._privilege_gaps()::text, true);
     ELSE
-        PERFORM outbox._check_rights(coalesce(nullif(current_setting(note, true), ''), '{}')::text[]);
+        PERFORM outbox._check_privileges(coalesce(nullif(current_setting(note, true), ''), '{}')::text[]);
     END IF;
 END $$;
 

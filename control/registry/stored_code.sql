@@ -45,7 +45,7 @@ BEGIN
 END $$;
 
 -- What is missing before a command is not its fault. Otherwise one broken capture would stop everyone's DDL.
-CREATE FUNCTION outbox._gaps_in_rights() RETURNS text[]
+CREATE FUNCTION outbox._privilege_gaps() RETURNS text[]
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     IF NOT outbox._needs_privileges() THEN
@@ -54,7 +54,7 @@ BEGIN
     RETURN ARRAY(SELECT gap FROM outbox._missing_privileges());
 END $$;
 
-CREATE FUNCTION outbox._check_rights(known_gaps text[]) RETURNS void
+CREATE FUNCTION outbox._check_privileges(known_gaps text[]) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     IF outbox._needs_privileges() THEN

@@ -64,19 +64,20 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
                      QueryCompletion* completion) {
     // A command that commits can take its own parse tree with it.
     Node* command = plan->utilityStmt;
-    const bool takes_rights = IsA(command, ReassignOwnedStmt) ||
-                              (IsA(command, GrantRoleStmt) && !castNode(GrantRoleStmt, command)->is_grant);
+    const bool takes_privileges =
+        IsA(command, ReassignOwnedStmt) ||
+        (IsA(command, GrantRoleStmt) && !castNode(GrantRoleStmt, command)->is_grant);
     const bool reassigns = IsA(command, ReassignOwnedStmt);
     const char* known_gaps = nullptr;
     if (IsA(command, TruncateStmt))
         pg::entry([&] { guard_truncate(*castNode(TruncateStmt, command)); });
-    if (takes_rights)
-        pg::entry([&] { known_gaps = ask_extension("SELECT outbox._gaps_in_rights()"); });
+    if (takes_privileges)
+        pg::entry([&] { known_gaps = ask_extension("SELECT outbox._privilege_gaps()"); });
     (next_hook != nullptr ? next_hook : standard_ProcessUtility)(
         plan, text, read_only_tree, context, parameters, environment, destination, completion);
     if (known_gaps != nullptr)
         pg::entry([&] {
-            ask_extension(psprintf("SELECT outbox._check_rights(%s)", quote_literal_cstr(known_gaps)));
+            ask_extension(psprintf("SELECT outbox._check_privileges(%s)", quote_literal_cstr(known_gaps)));
         });
     if (reassigns)
         pg::entry([] { ask_extension("SELECT outbox._review_coverage()"); });
