@@ -1,5 +1,6 @@
 #include "bgworker/relay/dead_letter_spool.hpp"
 
+#include "bgworker/injection_point.hpp"
 #include "bgworker/worker.hpp"
 #include "common/limits.hpp"
 #include "pg/query.hpp"
@@ -70,6 +71,7 @@ bool DeadLetterSpool::is_full() const {
 }
 
 DeadLetterSpool::Stored DeadLetterSpool::store() {
+    worker::injection_point("dead-letters-unstored");
     Stored stored;
     std::size_t bytes = 0;
     worker::transaction([&] {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bgworker/catchup/scan_plans.hpp"
+#include "bgworker/injection_point.hpp"
 #include "bgworker/relay/redrive.hpp"
 #include "bgworker/slot/slot.hpp"
 #include "pg/catalog/registry.hpp"
@@ -166,18 +167,22 @@ void Relay::reload() {
         // A table that is gone by one query, from a stream that still runs by another, would lose events.
         worker::read_transaction([&] {
             config_.stop_if_outdated();
+            worker::injection_point("reload-settings-read");
             must_catch_up = coverage_.reload();
+            worker::injection_point("reload-tables-read");
             requests = pg::query("SELECT * FROM outbox._requests($1, '0/0'::pg_lsn + $2::numeric)",
                                  {config_.slot_name, read_to})
                            .at(0);
         });
         if (must_catch_up && !requests.value()["is_gaining_types"].flag()) {
             delivery_.phase = RelayState::catching_up;
+            worker::injection_point("scan-chosen");
             run_job(
                 std::make_unique<TableScan>(plan_catch_up(config_, read_to), config_.slot_name, delivery_));
         } else if (requests.value()["has_dead_letters"].flag()) {
             run_job(std::make_unique<Redrive>(config_, delivery_));
         } else if (requests.value()["has_replays"].flag()) {
+            worker::injection_point("scan-chosen");
             run_job(std::make_unique<TableScan>(plan_replay(config_, read_to), config_.slot_name, delivery_));
         } else {
             has_work = false;
@@ -266,7 +271,7 @@ void Relay::store_progress() {
 
 void Relay::sleep(Reading last) {
     if (last == Reading::unfinished)
-        return;
+        return worker::injection_point("wal-partly-read");
     Milliseconds timeout = longest_sleep;
     if (coverage_.has_horizons_behind())
         timeout = std::min(timeout, std::chrono::ceil<Milliseconds>(next_horizon_ - Clock::now()));

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from harness.races import frozen, is_waiting_for_lock, wait_for_blocked_relay, worker_pid
+from harness.races import frozen, held_at, is_waiting_for_lock
 from harness.streams import FileStream, await_horizons, call, emit_numbers, numbers
 from harness.waiting import wait_until
 from harness.web import Reply
@@ -54,13 +54,11 @@ def test_a_relay_leaves_the_catch_up_of_newer_settings_to_its_successor(db, fold
     db.execute("""CREATE TABLE t (id int, payload jsonb); INSERT INTO t VALUES (1, '{"n": 0}')""")
     stream = FileStream(db, folder, "{t}").start()
     # A scheduler that is not busy would end the relay first.
-    with frozen(db, "scheduler"), db.connect() as migration:
-        with frozen(db, "relay") as relay:
+    with frozen(db, "scheduler"):
+        with held_at(db, "scan-chosen") as point:
             call(db, "register_table", "t")
-            migration.execute("BEGIN; LOCK outbox._horizons IN SHARE MODE")
-        call(migration, "alter_stream", "s", event_types="{t,later}")
-        wait_until(lambda: is_waiting_for_lock(db, relay))
-        migration.execute("COMMIT")
+            relay = point.wait()
+            call(db, "alter_stream", "s", event_types="{t,later}")
         wait_until(lambda: not db.value("SELECT count(*) FROM pg_stat_activity WHERE pid = %s", [relay]))
     assert sorted(stream.numbers()) == [0, 1, 2, 3]
 
@@ -205,13 +203,12 @@ def add_readable_outbox(db):
     call(db, "register_table", "other", type_column="kind", append_only=True)
 
 
-def resume_and_grant_while_planning(stream, role, progress_table):
+def resume_and_grant_while_planning(stream, role):
     """Access returns after the relay has chosen its next scan, and before it has that scan's tables."""
-    with stream.db.connect() as migration:
-        migration.execute(f"BEGIN; LOCK outbox.{progress_table} IN SHARE MODE")
+    with held_at(stream.db, "scan-chosen") as point:
         stream.resume()
-        wait_for_blocked_relay(stream.db)
-        migration.execute(f"GRANT SELECT ON mixed TO {role}; COMMIT")
+        point.wait()
+        stream.db.execute(f"GRANT SELECT ON mixed TO {role}")
 
 
 @pytest.mark.parametrize("has_begun_elsewhere", [False, True])
@@ -224,7 +221,7 @@ def test_a_gain_waits_for_the_catch_up_of_access_that_just_returned(db, stream, 
     put(db, "b", 2)
     if has_begun_elsewhere:
         begin_gain(db)
-    resume_and_grant_while_planning(stream, role, "_replays")
+    resume_and_grant_while_planning(stream, role)
     assert stream.numbers() == [1, 2]
 
 
@@ -236,7 +233,7 @@ def test_a_replay_waits_for_the_catch_up_of_access_that_just_returned(db, stream
     put(db, "a", 3)
     call(db, "replay", "s", since)
     db.execute(f"REVOKE SELECT ON mixed FROM {role}")
-    resume_and_grant_while_planning(stream, role, "_replays")
+    resume_and_grant_while_planning(stream, role)
     assert stream.numbers() == [2, 3, 3]
 
 
@@ -248,25 +245,20 @@ def test_a_catch_up_waits_for_a_begun_gain_whose_access_just_returned(db, stream
     db.execute(f"REVOKE SELECT ON mixed FROM {role}")
     put(db, "b", 2)
     add_readable_outbox(db)
-    resume_and_grant_while_planning(stream, role, "_horizons")
+    resume_and_grant_while_planning(stream, role)
     assert stream.numbers() == [1, 2]
 
 
 def test_the_backlog_does_not_overtake_a_gain_whose_access_just_went(db, stream):
     role = stream.hand_over("mixed")
-    # This leaves a boundary, which each new relay looks up after its tables and before its replays.
-    for command in (f"REVOKE SELECT ON mixed FROM {role}", f"GRANT SELECT ON mixed TO {role}"):
-        db.execute(command)
-        stream.start()
-    with db.connect() as migration:
+    with held_at(db, "reload-tables-read") as point:
+        # Pausing would put a change of settings before the backlog, and the next relay would reload there.
         with frozen(db, "relay") as former:
             put(db, "b", 2)
             call(db, "alter_stream", "s", event_types="{a,b}")
             db.execute("SELECT pg_terminate_backend(%s)", [former])
-            migration.execute(f"BEGIN; LOCK outbox._long_boundaries; REVOKE SELECT ON mixed FROM {role}")
-        wait_until(lambda: worker_pid(db, "relay") != former)
-        wait_for_blocked_relay(db)
-        migration.execute("COMMIT")
+        assert point.wait() != former
+        db.execute(f"REVOKE SELECT ON mixed FROM {role}")
     stream.start()
     db.execute(f"GRANT SELECT ON mixed TO {role}")
     assert stream.numbers() == [1, 2]

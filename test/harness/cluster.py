@@ -134,7 +134,8 @@ class Cluster:
     def server_env(self) -> dict[str, str]:
         """What a program that starts the server must add to its environment."""
         preload = os.environ.get("PG_OUTBOX_PRELOAD")
-        return self.env | ({"LD_PRELOAD": preload} if preload else {})
+        injection_points = {"PG_OUTBOX_INJECTION_POINTS": str(self.folder)}
+        return injection_points | self.env | ({"LD_PRELOAD": preload} if preload else {})
 
     def _control(self, *arguments: object) -> None:
         command = [program("pg_ctl"), "--wait", "--silent", "--pgdata", self.data, *arguments]

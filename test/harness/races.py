@@ -6,9 +6,11 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.database import Database
+from harness.machine import give_to_server
 from harness.waiting import wait_until
 
 
@@ -28,6 +30,30 @@ def is_waiting_for_lock(db: Database, pid: int | None, locktype: str = "relation
 
 def wait_for_blocked_relay(db: Database, locktype: str = "relation") -> None:
     wait_until(lambda: is_waiting_for_lock(db, worker_pid(db, "relay"), locktype))
+
+
+@dataclass
+class InjectionPoint:
+    path: Path
+
+    def wait(self) -> int:
+        """Return the pid of the first worker that is held here, once there is one."""
+        pids = wait_until(
+            lambda: self.path.read_text().split(), explain=lambda: f"no worker came to {self.path.name}"
+        )
+        return int(pids[0])
+
+
+@contextmanager
+def held_at(db: Database, name: str) -> Iterator[InjectionPoint]:
+    """Until the block ends, the database's workers wait at `worker::injection_point(name)`."""
+    oid = db.value("SELECT oid FROM pg_database WHERE datname = current_database()")
+    path = db.cluster.folder / f"{oid}.{name}"
+    path.touch(exist_ok=False)
+    try:
+        yield InjectionPoint(give_to_server(path))
+    finally:
+        path.unlink()
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from harness import machine
-from harness.races import frozen, wait_for_blocked_relay, worker_pid
+from harness.races import frozen, held_at, worker_pid
 from harness.streams import call, emit_numbers, numbers
 from harness.waiting import wait_until
 
@@ -187,13 +187,12 @@ def test_access_that_goes_while_the_relay_reloads_costs_no_event_of_the_backlog(
     call(alice, "create_stream", "s", "bus", ["own"])
     alice.wait_for_delivery("s")
     # A scheduler that is not busy would end the relay first.
-    with frozen(db, "scheduler"), db.connect() as migration:
-        with frozen(db, "relay"):
+    with frozen(db, "scheduler"):
+        with held_at(db, "reload-settings-read") as point:
             call(db, "create_event_type", "causes_a_reload")
+            point.wait()
             db.execute("""INSERT INTO own VALUES (1, '{"n": 1}'); DELETE FROM own""")
-            migration.execute("BEGIN; LOCK outbox._horizons; REVOKE SELECT ON own FROM alice")
-        wait_for_blocked_relay(db)
-        migration.execute("COMMIT")
+            db.execute("REVOKE SELECT ON own FROM alice")
         wait_until(lambda: worker_pid(db, "relay") is None)
     db.execute("GRANT SELECT ON own TO alice")
     call(alice, "resume_stream", "s")

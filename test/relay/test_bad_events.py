@@ -5,6 +5,7 @@ import json
 import psycopg
 import pytest
 
+from harness.races import held_at
 from harness.streams import FileStream, call, emit_numbers, numbers
 from harness.waiting import wait_until
 from harness.web import SILENCE, Receiver, Reply
@@ -165,18 +166,12 @@ def test_dead_letters_are_kept_redriven_and_discarded(db, receiver):
 
 def test_a_dead_letter_is_stored_before_the_slot_passes_it(db, folder):
     stream = FileStream(db, folder, on_error="dead_letter").start()
-    blocker = db.connect()
-    blocker.execute("BEGIN; LOCK outbox._dead_letters IN SHARE MODE")
-    insert(db, "not json", 2)
-    commit = db.value("SELECT pg_current_wal_lsn()")
-    wait_until(
-        lambda: db.value(
-            "SELECT count(*) FROM pg_locks WHERE NOT granted AND pid = %s", [stream.status()["relay_pid"]]
-        )
-    )
     query = "SELECT confirmed_flush_lsn < %s FROM pg_replication_slots WHERE database = current_database()"
-    assert db.value(query, [commit])
-    blocker.execute("COMMIT")
+    with held_at(db, "dead-letters-unstored") as point:
+        insert(db, "not json", 2)
+        commit = db.value("SELECT pg_current_wal_lsn()")
+        point.wait()
+        assert db.value(query, [commit])
     assert stream.numbers() == [2]
     assert db.column("SELECT id FROM outbox.dead_letters") == ["1"]
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.cluster import Cluster
+from harness.races import frozen, held_at
 from harness.streams import FileStream, call, numbers
 from harness.waiting import wait_until
 
@@ -92,25 +92,15 @@ def test_the_memory_of_a_large_transaction_is_given_back(db, folder):
 
 def test_lag_shows_while_a_large_transaction_is_read(db, folder):
     stream = FileStream(db, folder).start()
-    relay = stream.status()["relay_pid"]
     db.execute("INSERT INTO other VALUES (0)")
     wait_until(lambda: stream.status()["lag"] == timedelta(0) and stream.status()["lag_bytes"] == 0)
-    writer = db.connect()
-    os.kill(relay, signal.SIGSTOP)
-    try:
-        writer.execute(
-            "BEGIN; INSERT INTO other SELECT generate_series(1, 20000); INSERT INTO own VALUES (1, '1')"
-        )
-        writer.execute("SELECT pg_switch_wal()")
-        # The relay will wait for this lock at the first table that it has not met, far into the transaction.
-        db.execute("BEGIN; LOCK outbox._outboxes")
-    finally:
-        os.kill(relay, signal.SIGCONT)
-    watcher = db.connect()
-    wait_until(lambda: watcher.value("SELECT true FROM pg_locks WHERE pid = %s AND NOT granted", [relay]))
-    lag = watcher.status("s")["lag"]
-    db.execute("COMMIT")
-    assert lag > timedelta(0)
+    with db.connect() as writer, held_at(db, "wal-partly-read") as point:
+        # So that the relay finds the whole transaction at once.
+        with frozen(db, "relay"):
+            writer.execute("BEGIN; INSERT INTO other SELECT generate_series(1, 20000)")
+            writer.execute("SELECT pg_switch_wal()")
+        point.wait()
+        assert stream.status()["lag"] > timedelta(0)
 
 
 def mixed(db, good, bad):
