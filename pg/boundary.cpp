@@ -74,6 +74,8 @@ Boundary::Boundary(Snapshot snapshot) {
     const FullXid next = next_xid();
     xmin_ = widen(snapshot->xmin, next);
     xmax_ = std::max(xmin_, widen(snapshot->xmax, next));
+    // The snapshot does not list its subtransactions, so each id in its range is put to the server, which
+    // looks up the parent in pg_subtrans.
     if (snapshot->suboverflowed) {
         running_ = share(
             xids_where(xmin_, xmax_, [&](TransactionId xid) { return XidInMVCCSnapshot(xid, snapshot); }));
@@ -150,7 +152,8 @@ bool Boundary::written_before(HeapTupleHeader row, FullXid next) const {
     const FullXid xmin = raw_xmin(row, next);
     if (!lists(*own_, xmin))
         return committed_before(xmin);
-    // An attempt to delete the row overwrites its command id.
+    // The boundary's own transaction wrote the row, so its command id decides. An attempt to delete the row
+    // overwrites that id, and the row then counts as early.
     const bool command_is_known =
         !TransactionIdIsValid(HeapTupleHeaderGetRawXmax(row)) && (row->t_infomask & HEAP_COMBOCID) == 0;
     return !command_is_known || HeapTupleHeaderGetRawCommandId(row) <= own_command_;

@@ -9,7 +9,8 @@
 namespace outbox {
 namespace {
 
-// A rejected message passes only once someone has changed the broker.
+// The first pause before a rejected message is tried again. It is long, since the message can pass only once
+// someone has changed the broker.
 constexpr Duration first_held_delay{1000};
 // After a request that the sink returned untouched and without a reason.
 constexpr Duration busy_delay{5};
@@ -17,8 +18,9 @@ constexpr std::size_t small_request = 64;
 constexpr std::size_t most_spare_headers = 16;
 // A message or a topic that fails this often in a row is reported to the relay.
 constexpr unsigned persistent_failures = 2;
-// While each failure may be its message's own, the topic's other messages are tried at this pace. After so
-// many in a row, it is taken for an outage.
+// While each failure may be its own message's fault, as with an HTTP 500, the topic's other messages are
+// tried at this pace. After `longest_search` failures in a row, the topic is taken to be down and backs off
+// fully.
 constexpr Duration search_delay{1000};
 constexpr unsigned longest_search = 256;
 
@@ -72,11 +74,13 @@ Dispatcher::Topic& Dispatcher::find_topic(std::string_view name) {
     return found->second;
 }
 
+// The highest message number that may be sent: nothing passes the first held message.
 std::uint64_t Dispatcher::last_allowed() const {
     return held_.empty() ? std::numeric_limits<std::uint64_t>::max() : held_.begin()->first;
 }
 
-// `never` if the topic waits for a message or an outcome, rather than for the clock.
+// When the topic may start a request from its queue. It is `never` if the topic waits for a message or an
+// outcome, rather than for the clock.
 Instant Dispatcher::start_time(const Topic& topic) const {
     const TopicQueue::Entry* next = topic.queue.next();
     if (next == nullptr || next->message.number > last_allowed())
@@ -101,7 +105,8 @@ Instant Dispatcher::start_requests() {
         return never;
     std::erase_if(topics_, [](const auto& named) { return named.second.queue.empty(); });
 
-    // Half of the requests are kept for the others, since a parked message may be one that hangs.
+    // Parked messages get at most half of the requests. One of them may hang until its timeout, and the other
+    // messages must still get through.
     const auto parked_time = [&, most = std::max<std::size_t>(limits.requests / 2, 1)](const Topic& topic) {
         return std::max(topic.paused_until, topic.parked.start_time(last_allowed(), most));
     };
@@ -139,8 +144,9 @@ Instant Dispatcher::start_requests() {
 void Dispatcher::start_from_queue(Topic& topic, const SinkLimits& limits) {
     const auto request = requests_.emplace(requests_.end());
     request->topic = &topic;
-    // Messages that fail for their own sake often come in runs, so probes also come from the far end and
-    // from anywhere between.
+    // After several failures in a row, look for a message that passes. Bad messages often come in runs, so
+    // the oldest may all fail. The requests therefore take in turn the newest message, the oldest ones and a
+    // random one.
     const bool is_probe =
         ordering_ != Ordering::pipelined && held_.empty() && topic.failures_in_a_row > persistent_failures;
     if (is_probe && topic.failures_in_a_row % 3 == 0)
@@ -152,7 +158,8 @@ void Dispatcher::start_from_queue(Topic& topic, const SinkLimits& limits) {
     request->batch.suspect = request->entries.front()->suspect();
     topic.closed = request->batch.suspect;
     ++topic.requests;
-    // A request for each commit would overload a broker long before the events themselves do.
+    // After a small request that empties the queue, let messages gather for a moment. A request for each
+    // commit would overload a broker long before the events themselves do.
     const bool is_trickle = request->entries.size() < small_request && topic.queue.next() == nullptr;
     topic.gathers_until = is_trickle ? now_() + limits.linger : Instant{};
     send(request);
@@ -205,9 +212,11 @@ void Dispatcher::complete(RequestHandle request, const std::vector<Outcome>& out
     ++completions_;
 }
 
-// For an entry that must be sent again. Only the first such entry of a request is sure to be the first of
-// its key, and so may be parked. A batch that keeps failing thus loses its first entry, and the rest is
-// halved.
+// Keeps an entry that must be sent again, either in its queue or parked.
+//
+// Only the first such entry of a request may be parked, since only that one is sure to be the oldest of its
+// key. So if the batch [1, 2, 3, 4] keeps failing, 1 is parked and the others return in batches of at most
+// two. That goes on until the messages that fail are alone.
 void Dispatcher::keep(const Request& request, TopicQueue::Handle entry, const Outcome& outcome,
                       bool is_first) {
     Topic& topic = *request.topic;
@@ -220,7 +229,8 @@ void Dispatcher::keep(const Request& request, TopicQueue::Handle entry, const Ou
         report(request, *entry, outcome);
     if (ordering_ == Ordering::pipelined)
         return topic.queue.put_back(entry);
-    // Behind other parked messages its turn may be far off, so it is first tried alone.
+    // If other messages are parked already, this one's turn among them may be far off, though it may have
+    // failed only for being in a bad batch. So it is first tried alone from the queue.
     const bool is_tried_alone =
         is_first && outcome.may_be_specific && !topic.parked.cause(last_allowed()).empty();
     if (is_first && (size == 1 || (is_persistent && !is_tried_alone)))
@@ -231,7 +241,8 @@ void Dispatcher::keep(const Request& request, TopicQueue::Handle entry, const Ou
     topic.queue.put_back(entry);
 }
 
-// Whether it retried a parked message, and other requests of the topic have succeeded meanwhile.
+// Whether the request retried a parked message, and other requests of the topic have succeeded since that was
+// parked. A failure is then the message's own, and no outage.
 bool Dispatcher::is_overtaken(const Request& request) {
     return request.parked && request.parked->successes != request.topic->successes &&
            request.topic->outage.empty();
@@ -241,7 +252,8 @@ bool Dispatcher::is_overtaken(const Request& request) {
 void Dispatcher::report(const Request& request, const TopicQueue::Entry& entry, const Outcome& failure) {
     const bool pipelined = ordering_ == Ordering::pipelined;
     const Topic& topic = *request.topic;
-    // Of a batch, any other entry may be the cause. And of requests that fail together, one is enough.
+    // Report only a message that has failed alone, since in a batch any other may be the cause. A pipelining
+    // sink parks nothing, and its requests fail together, so there the first of them is reported.
     if (entry.failures < persistent_failures ||
         (pipelined ? request.failures != topic.failures : !request.parked))
         return;
@@ -286,6 +298,8 @@ bool Dispatcher::apply(const Request& request, TopicQueue::Entry& entry, const O
     return reject(entry, outcome);
 }
 
+// Handles a message that the sink can never accept, and returns whether that is its final answer. Under
+// on_error = retry it is not: the message is held, tried again alone, and no later one is sent.
 bool Dispatcher::reject(TopicQueue::Entry& entry, const Outcome& outcome) {
     const std::uint64_t number = entry.message.number;
     describer_.doubt(entry.message.topic);
@@ -305,12 +319,15 @@ bool Dispatcher::reject(TopicQueue::Entry& entry, const Outcome& outcome) {
     return false;
 }
 
+// Updates the topic's backoff after a request: progress ends it, and an outage lengthens it.
 void Dispatcher::pace(const Request& request, const Tally& tally) {
     Topic& topic = *request.topic;
     if (tally.returned > 0 && ordering_ == Ordering::pipelined)
         topic.closed = true;
 
-    // Requests that were in flight together fail together: that is one failure, and none of them ends it.
+    // When a broker goes down, all requests in flight fail together, and that must count as one failure. So a
+    // request counts only if the topic has not failed since it started. Nor does a late success from before
+    // the failure end the backoff.
     const bool current = request.failures == topic.failures;
     if (tally.progress && (current || request.parked)) {
         ++topic.successes;

@@ -1,12 +1,15 @@
--- A restore turns the labels of control/registry/labels.sql back into configuration.
+-- Adoption: a restore turns the labels of control/registry/labels.sql back into configuration. For an outbox, a dump
+-- runs these in order:
+--   CREATE TABLE orders_outbox ...
+--   SECURITY LABEL FOR pg_outbox ...             -- names orders, which may not exist yet, so it only waits
+--   ... the other tables, their rows and their keys ...
+--   CREATE TRIGGER "!outbox::keep_deleted" ...   -- every outbox has this trigger, and now the label is adopted
+-- A CDC table has no trigger and names no other table, so its label is adopted at once.
 --
--- A dump sets a label right after it creates the table, when other tables are still missing. So the label waits
--- for the trigger that every outbox has, which a dump creates after all tables, rows and keys. A CDC table has no
--- trigger and names no other table, and is adopted at once.
---
--- A table's owner can write any label, and a superuser may restore it from a dump. So one that the command's role
--- could not have declared is removed. One that waits may name tables that do not exist yet, so it gets its author's
--- name, and never counts for more than that role may declare.
+-- A label is untrusted input, since a table's owner can write any label and a superuser may later restore it from a
+-- dump. So a label is removed if the command's role could not have declared the same with the extension's functions. A
+-- label that waits cannot be fully checked yet. It gets its author's name instead, and is adopted only if that role may
+-- declare it too.
 
 -- `object` with the OID of each table that it names. NULL where a table is missing.
 CREATE FUNCTION outbox._with_table_oids(object jsonb, VARIADIC members text[]) RETURNS jsonb
@@ -59,7 +62,8 @@ BEGIN
                          'pg_outbox writes these labels itself. Use the functions in schema outbox.');
 END $$;
 
--- Each name is looked up once, so the tables that are checked are those that are stored.
+-- Reads a table's label into the rows that it stands for, or refuses it. Each name is looked up only once, so a
+-- concurrent rename cannot make the tables that are stored differ from those that were checked.
 CREATE FUNCTION outbox._parse_label(labelled regclass, OUT entry outbox._outboxes, OUT capture outbox._captures,
                                     OUT children outbox._aggregate_children[], OUT authors oid[])
 LANGUAGE plpgsql AS $$
@@ -84,7 +88,8 @@ EXCEPTION WHEN data_exception OR syntax_error_or_access_rule_violation OR featur
     PERFORM outbox._refuse_label(labelled);
 END $$;
 
--- The same as the creating functions ask.
+-- Whether `role` could have declared this with the creating functions. It must be an admin, and own every table that is
+-- named and the other outboxes of the same event type.
 CREATE FUNCTION outbox._may_declare(role oid, entry outbox._outboxes, children outbox._aggregate_children[])
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -148,7 +153,8 @@ BEGIN
     PERFORM outbox._check_generated_outbox(capture.outbox);
 END $$;
 
--- After `role` has set the label of a table, or created an outbox's trigger on it.
+-- Adopts the table's label, removes it, or leaves it waiting. It is called after `role` has set that label, or has
+-- created an outbox's trigger on the table.
 CREATE FUNCTION outbox._adopt(labelled regclass, role oid) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -160,7 +166,8 @@ BEGIN
         PERFORM outbox._write_label(labelled);
         RETURN;
     END IF;
-    -- Any other role could keep the configuration locked.
+    -- Only for an admin: any table's owner can get here, and could otherwise block all changes of configuration by
+    -- leaving the transaction open.
     PERFORM outbox._lock_configuration() WHERE outbox._is_admin(role);
     SELECT * INTO label FROM outbox._parse_label(labelled);
     entry := label.entry;
@@ -197,7 +204,8 @@ BEGIN
       AND tgname ~ '^!outbox:[^ ]+:truncate$';
 END $$;
 
--- Without its trigger, the outbox would not be adopted from the next dump.
+-- Gives an outbox its trigger if it is registered without one, as when a dump of 0.1.0 loads the registry's rows.
+-- Without that trigger, the outbox would not be adopted from the next dump.
 CREATE FUNCTION outbox._complete_loaded_outbox() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -224,8 +232,9 @@ BEGIN
     END IF;
 END $$;
 
--- A logical subscriber gets its tables from a schema-only dump, and then the same rows again from its publisher.
--- The trigger's arguments are the columns of the key.
+-- Skips a replicated row that is there already. A logical subscriber is set up from a schema-only dump, whose labels
+-- fill the registry. The subscription then copies the same rows, and would fail on the duplicates. The trigger's
+-- arguments are the columns of the key.
 CREATE FUNCTION outbox._skip_adopted() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -56,7 +56,8 @@ RETURN (SELECT CASE WHEN relrowsecurity AND outbox._sees_every_row(role, source)
         FROM pg_class, LATERAL (SELECT CASE role WHEN 0 THEN 'public' ELSE pg_get_userbyid(role) END) r (role_name)
         WHERE oid = source);
 
--- The grants on outboxes that show what a table's own rules hide. An outbox with a policy of the user's has rules too.
+-- The grants on outboxes through which a role reads values that the source table hides from it. An outbox with a policy
+-- of the user's is left out, since that policy may hide them too.
 CREATE VIEW outbox._passing_grants AS
     SELECT s.outbox, s.source, g.role, g.is_default, rule
     FROM outbox._outbox_sources s, outbox._grantees(s.outbox) g,
@@ -65,8 +66,9 @@ CREATE VIEW outbox._passing_grants AS
       AND NOT EXISTS (SELECT FROM pg_policy JOIN pg_class c ON c.oid = polrelid
                       WHERE polrelid = s.outbox AND polname <> outbox._policy_name() AND relrowsecurity);
 
--- For an outbox that create_event_type() or a restore has made, when it gets its first capture or publisher. Any grant
--- that it has after that was chosen.
+-- Revokes the SELECT that default privileges gave on an outbox, when it gets its first capture or publisher. An outbox
+-- that create_event_type() or a restore made has such grants, and they would now expose another table's rows. A grant
+-- that is made later was somebody's choice, and stays.
 CREATE FUNCTION outbox._revoke_default_grants(outbox regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -88,7 +90,8 @@ LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM pg_class WHERE oid = outbox AND NOT relrowsecurity)
    AND NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = outbox AND polname = outbox._policy_name());
 
--- With the extension's privileges, because the outbox's owner may lack USAGE on its schema or on this one.
+-- Enables row security on an outbox, with the extension's policy. This runs with the extension's privileges, because
+-- the outbox's owner may lack USAGE on the outbox's schema or on schema outbox.
 CREATE FUNCTION outbox._give_row_security(outbox regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -120,7 +123,8 @@ BEGIN
     END IF;
 END $$;
 
--- A dump goes on to create each outbox's policy itself, and would fail if that were there. One of 0.1.0 does not.
+-- Whether this session is restoring a dump. A current dump creates each outbox's policy itself, and would fail if we
+-- had already made it. A dump of 0.1.0 has no such policies; its outboxes are those in outbox._loaded_outboxes.
 CREATE FUNCTION outbox._is_loading_dump() RETURNS boolean
 LANGUAGE sql STABLE RETURN outbox._is_restoring() AND NOT current_setting('row_security')::boolean;
 
@@ -137,7 +141,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- When an outbox has got a source. Only a parallel restore gives a table row security before that.
+-- Gives an outbox row security if one of its source tables has it. It is called when the outbox gets a source. In a
+-- serial restore, tables get their row security only later; in a parallel one they may have it already.
 CREATE FUNCTION outbox._inherit_row_security(outbox regclass) RETURNS void
 LANGUAGE plpgsql SET jit = off AS $$
 BEGIN

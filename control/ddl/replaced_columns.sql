@@ -49,8 +49,9 @@ BEGIN
       AND 'update' = ANY (m.operations) AND outbox._has_rows(p.source);
 END $$;
 
--- A column has been given `name`. One that is added under the name of a dropped one may mean anything, so it
--- counts only where the capture's `columns` lists that name.
+-- Called when a column has been added as `name`, or renamed to it. If the column replaces a published one, it takes
+-- that one's place in the payload. A rename to a published name shows that intent. A new column under a dropped one's
+-- name may mean anything, so it counts only if the capture's `columns` lists that name.
 CREATE FUNCTION outbox._column_arrived(changed regclass, name name, is_renamed boolean) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
@@ -65,8 +66,10 @@ BEGIN
     WHERE source = ANY (ARRAY(SELECT outbox._self_and_descendants(changed))) AND outbox._could_publish(p, name);
 END $$;
 
--- Before a dropped column is taken out of the lists. Its successor has a name that it gave up, unless somebody has
--- dismissed that, or the one that the capture's `columns` lists.
+-- Called for a dropped column, before it is taken out of the payloads' lists. In "rename total to old_total, add total,
+-- drop old_total", this is where the new column takes its place. The successor is the column with a name that the
+-- dropped one gave up, unless somebody has dismissed that, or with the name that the capture's `columns` lists. If
+-- there is none yet, the member is remembered in dropped_members.
 CREATE FUNCTION outbox._column_leaving(changed regclass, name name) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,8 +1,12 @@
--- Captures, registrations and queries follow a table through a rename, while the application goes by its name. So
--- when a migration puts another table under that name, the events would end unnoticed. The same goes for a column.
+-- Notices when a migration puts another table under the name of one that gives events:
+--   ALTER TABLE orders RENAME TO orders_old;
+--   ALTER TABLE orders_new RENAME TO orders;
+-- The capture stays with orders_old, while the application now writes to the new table. So the events would end
+-- unnoticed. The same goes for registrations and queries, and for a column.
 --
--- Each name that is given up is noted with what it was used for. If something else has that name and is not used
--- so, the transaction that gave it up cannot commit. After later transactions, outbox.diagnose() has an error.
+-- Each name that is given up is noted in outbox._former_names, with its purpose, such as 'capture "order.changed"'. If
+-- something else has that name and does not serve that purpose, the transaction that gave the name up cannot commit. If
+-- a later transaction takes the name, outbox.diagnose() has an error.
 
 -- Named arguments for a creating call, from an object of settings.
 CREATE FUNCTION outbox._argument_list(settings jsonb) RETURNS text
@@ -11,7 +15,8 @@ RETURN (SELECT string_agg(format(', %I => %L', key, CASE jsonb_typeof(value) WHE
                                                                              ELSE value #>> '{}' END), '' ORDER BY key)
         FROM jsonb_each(settings) WHERE value <> 'null');
 
--- Its columns are listed, so that one which was private stays so. Comments say what the call cannot keep.
+-- Returns the call that gives the table `table_name` the same capture as `c`, for a hint. It lists the columns, so that
+-- one which was private stays so. SQL comments in it say what the call cannot keep.
 CREATE FUNCTION outbox._capturing_call(c outbox._captures, table_name text) RETURNS text
 LANGUAGE sql STABLE
 RETURN format('%s%sSELECT outbox.capture%s(%L, %L%s);',
@@ -119,7 +124,7 @@ BEGIN
         SELECT * FROM outbox._uses_by_code(used);
 END $$;
 
--- Each former name that something has again. `successor` is that table, or the column's.
+-- Each former name that a table or a column has again. `successor` is that table, or the column's table.
 CREATE VIEW outbox._swaps AS
     SELECT f.ctid AS location, f.*, s.successor::regclass,
            CASE column_number WHEN 0 THEN format('table %s', s.successor::regclass)
@@ -167,7 +172,8 @@ CREATE TRIGGER review_swaps AFTER INSERT OR UPDATE ON outbox._captures EXECUTE F
 CREATE TRIGGER review_swaps AFTER INSERT ON outbox._queries EXECUTE FUNCTION outbox._review_swaps();
 CREATE TRIGGER review_swaps AFTER INSERT ON outbox._stream_tables EXECUTE FUNCTION outbox._review_swaps();
 
--- Before a rename. Or after a drop, while the configuration still has the table.
+-- Notes that a table gives up this name, with a row for each of its purposes. Call it before a rename, or after a drop
+-- while the configuration still has the table.
 CREATE FUNCTION outbox._give_up_name(changed regclass, schema_name name, table_name name) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN

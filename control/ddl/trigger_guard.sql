@@ -1,10 +1,11 @@
--- pg_outbox writes to an outbox, and evaluates predicates, with a table's owner's privileges. These checks keep
--- the TRIGGER and REFERENCES privileges from being a way to act as that owner.
+-- Keeps the TRIGGER and REFERENCES privileges from being a way to act as a table's owner. pg_outbox inserts into an
+-- outbox, deletes from it and evaluates predicates as the owner. So a role that could put a trigger on an outbox, or a
+-- cascading foreign key to it, would have its own code run with the owner's privileges.
 --
--- They are STABLE, so that they read with the snapshot that outbox._check_latest() gives them.
+-- The checks are STABLE, so that they read with the snapshot that outbox._check_latest() gives them.
 
--- A trigger does not record who made it, so one that was there before its table became part of an outbox
--- is judged by what it runs.
+-- Refuses an outbox on which our inserts or retention's deletes would fire another role's code. A trigger does not
+-- record who made it, and may be older than the outbox, so it is judged by the owner of what it runs.
 CREATE FUNCTION outbox._check_fired_triggers(checked regclass) RETURNS void
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE

@@ -1,5 +1,6 @@
--- Some DDL changes rows without an event. The command says so, and outbox.diagnose() goes on saying so until
--- the rows have been sent again or someone dismisses it.
+-- Some DDL changes rows without an event: detaching a partition removes rows that consumers still have, and ALTER
+-- COLUMN ... TYPE can change every value. Such a command gives a warning, and is noted in outbox._unsent_changes.
+-- outbox.diagnose() reports it until the rows have been sent again or someone dismisses it.
 
 -- `operation` is what the change amounts to.
 CREATE FUNCTION outbox._note_partition(parent regclass, operation text, cause text) RETURNS void
@@ -75,8 +76,9 @@ BEGIN
     END LOOP;
 END $$;
 
--- Whether converting a column leaves each value as it is in JSON, or else fails. A cast truncates where an
--- assignment fails. A numeric's modifier has its scale in the lower half.
+-- Whether changing a column's type leaves the JSON of each value as it was, provided that the command succeeds.
+-- `is_cast` matters for a shorter varchar: an explicit cast truncates a value, where an assignment fails. The lower 16
+-- bits of a numeric's modifier hold its scale.
 CREATE FUNCTION outbox._keeps_values(old_type regtype, old_modifier int, new_type regtype, new_modifier int,
                                      is_cast boolean)
 RETURNS boolean LANGUAGE sql IMMUTABLE

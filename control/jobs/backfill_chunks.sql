@@ -1,5 +1,8 @@
--- A backfill walks the primary key. Each step locks a range of rows, emits them and stores the cursor, so a
--- snapshot event never overtakes a newer change. Keys are kept as their types' text.
+-- A backfill walks the primary key in chunks. Each step locks a range of rows FOR SHARE, emits them and stores the
+-- cursor, all in one transaction. A writer that updates one of those rows either commits first, and the chunk sees its
+-- version, or waits for the chunk. So a snapshot event never follows a newer change of its row.
+--
+-- The cursor is a key, kept as an array with the text of each column.
 
 -- Emits the rows of `query`, which is "SELECT * FROM relation ...", as snapshot events of a capture or aggregate.
 CREATE FUNCTION outbox._emit_snapshot(relation regclass, event_type text, query text,
@@ -21,6 +24,8 @@ CREATE TYPE outbox._key_column AS (
     operators text  -- the schema of its index's operators, which search_path would not find
 );
 
+-- Describes the table's primary key. `signature` has its columns with their types and collations: if a migration
+-- replaces the constraint by one with the same signature, the cursor still holds.
 CREATE FUNCTION outbox._key_of(relation regclass, OUT key_constraint oid, OUT signature text,
                                OUT columns outbox._key_column[])
 LANGUAGE plpgsql STABLE AS $$
@@ -70,14 +75,16 @@ BEGIN
     IF schemas = 1 THEN
         RETURN comparison;
     END IF;
-    -- A row comparison names one operator for all its columns.
+    -- A row comparison names one operator for all its columns, so it cannot serve where their operators are in
+    -- different schemas. "(a, b) > (1, 2)" is then spelled out as "a >= 1 AND (a > 1 OR b > 2)".
     RETURN format('(%s AND (%s OR %s))', outbox._key_comparison(key[:1], left(operator, 1) || '=', bound),
                   outbox._key_comparison(key[:1], left(operator, 1), bound),
                   outbox._key_comparison(key[2:], operator, bound[2:]));
 END $$;
 
--- SQL for the keys in (after, up_to]. An index scan stops at a row comparison only by its first column, so
--- columns on which both bounds agree are compared by themselves.
+-- Returns SQL for the keys in (after, up_to]. Leading columns on which both bounds agree are compared by themselves:
+-- the range from (7, 100) to (7, 200) becomes "a = 7 AND b > 100 AND b <= 200". With a row comparison an index scan
+-- stops only by the first column, and would read all the remaining rows of a = 7.
 CREATE FUNCTION outbox._key_range(key outbox._key_column[], after text[], up_to text[]) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -99,9 +106,11 @@ BEGIN
         outbox._key_list(key, 'concat(%I)'), outbox._key_list(key), relation, clauses)) result (parts text[]));
 END $$;
 
--- The key of the nth row in (after, up_to], or NULL. Without a row comparison, an index scan starts only by the
--- first column that is not fixed. So a chunk stays among the rows that share the cursor's first columns for as
--- long as there are enough of them.
+-- Returns the key of the nth row in (after, up_to], or NULL if there are fewer.
+--
+-- Where outbox._key_comparison() has to spell a comparison out, a scan for the keys after (7, 100) would start at the
+-- first row of a = 7, for every chunk. So this first looks among the rows that share the cursor's leading columns, with
+-- "a = 7 AND b > 100", and fixes fewer columns only if there are not enough of those.
 CREATE FUNCTION outbox._nth_key(relation regclass, key outbox._key_column[], after text[], up_to text[], n bigint)
 RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -124,6 +133,7 @@ BEGIN
     RETURN outbox._find_key(relation, key, format('WHERE %s %s', range, choice));
 END $$;
 
+-- Returns the query that reads and locks the rows of one chunk. `may_wait` is for a chunk of a single row.
 CREATE FUNCTION outbox._chunk_sql(b outbox._backfills, key outbox._key_column[], range text, may_wait boolean)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -144,7 +154,7 @@ BEGIN
                   b.relation, range, condition, outbox._key_list(key), locking);
 END $$;
 
--- Writers of a chunk's rows wait for it, so its size follows the time it takes.
+-- Returns the size of the next chunk. Writers of a chunk's rows wait for it, so it aims at 50 ms, and at most doubles.
 CREATE FUNCTION outbox._next_chunk_rows(chunk_rows integer, took interval) RETURNS integer
 LANGUAGE sql IMMUTABLE
 RETURN greatest(1, chunk_rows * least(2, 0.05 / greatest(extract(epoch FROM took), 0.001)),
@@ -163,7 +173,8 @@ DECLARE
     emitting_since timestamptz := clock_timestamp();
     is_last boolean;
 BEGIN
-    -- Whoever waits longer looks for a deadlock, and must not find one.
+    -- Give up on a lock well before deadlock_timeout. A writer that has waited that long looks for a deadlock, and
+    -- would be its victim.
     PERFORM set_config('lock_timeout', ceil(least(
         200, 250 * extract(epoch FROM current_setting('deadlock_timeout')::interval)))::text, true);
     PERFORM outbox._lock_table(job.relation, 'AccessShareLock');
@@ -183,7 +194,8 @@ BEGIN
     IF b.last_key IS NULL THEN
         scanned := 0;
     ELSE
-        -- The bound comes first: a row that is locked may turn out to have another key by then.
+        -- The chunk's upper bound is found first, without locks. The last row that is locked could not serve as the
+        -- cursor: a concurrent update may have given it another key, far ahead.
         up_to := outbox._nth_key(b.relation, key.columns, b.done_key, b.last_key, scanned);
         job.chunk_rows := scanned;
         IF up_to IS NULL THEN

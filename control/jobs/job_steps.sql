@@ -1,7 +1,10 @@
--- A job worker (bgworker/jobs/job_worker.cpp) takes a step in two transactions. The first claims the job, so that a
--- step that kills its process counts as a failure. The second adds the events, stores the progress and gives up
--- the claim. It locks nothing here until its end, so managing a job never waits for a user's query: it replaces
--- the job's row, and the step that is under way can no longer commit.
+-- A job worker (bgworker/jobs/job_worker.cpp) takes each step of a publisher or a backfill in two transactions:
+--   1. outbox._claim_job() stores the worker's pid. If the step kills its process, the next worker finds that claim
+--      and counts a failure.
+--   2. outbox._run_job() adds the events, stores the progress and gives up the claim.
+--
+-- The second transaction locks the job's row only at its end, so pausing or altering a job never waits for a user's
+-- query. Those functions replace the row. The step that is under way then finds its claim gone, and rolls back.
 
 -- Locks the job, unless another worker has claimed it.
 CREATE FUNCTION outbox._own_job(job_id bigint) RETURNS outbox._jobs
@@ -10,7 +13,8 @@ BEGIN ATOMIC
     SELECT * FROM outbox._jobs WHERE id = job_id AND coalesce(worker_pid = pg_backend_pid(), true) FOR UPDATE;
 END;
 
--- True if the failure is not the same as the one before.
+-- Records a failed step, and makes the job due again after a growing pause. Returns true if the failure differs from
+-- the one before.
 CREATE FUNCTION outbox._fail_job(job_id bigint, code text, message text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -28,7 +32,8 @@ BEGIN
     RETURN job.id IS NOT NULL AND job.failure IS DISTINCT FROM latest;
 END $$;
 
--- The step gave way to a lock. A backfill closes in on the row that is in its way, and waits only for that one.
+-- Makes the job due again after its step gave way to a lock, which is no failure. A backfill quarters its chunk each
+-- time, until the locked row is alone in it. Only then does it wait for that row.
 CREATE FUNCTION outbox._postpone_job(job_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -3,7 +3,8 @@
 CREATE FUNCTION outbox._this_database() RETURNS oid
 LANGUAGE sql STABLE RETURN (SELECT oid FROM pg_database WHERE datname = current_database());
 
--- An error from a user's SQL may quote a value. Those about privileges, resources, locks and time limits do not.
+-- A failure's message, as the current user may see it. An error from a user's SQL may quote a value, so only the job's
+-- owner gets it. Errors about privileges, resources, locks and time limits quote none.
 CREATE FUNCTION outbox._failure_text(failure outbox._failure, owner regrole) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE WHEN (failure).code = '42501' OR left((failure).code, 2) IN ('53', '55', '57')
@@ -11,7 +12,8 @@ RETURN CASE WHEN (failure).code = '42501' OR left((failure).code, 2) IN ('53', '
             THEN (failure).message
             ELSE 'error ' || (failure).code || ', whose message only the owner may read' END;
 
--- pg_read_all_data reads it past the table's row security, so it has of a failure only what the reader may see.
+-- The jobs that may run in this database. pg_read_all_data can read this view despite the row security of outbox._jobs,
+-- so failures go through outbox._failure_text().
 CREATE VIEW outbox._live_jobs AS
     SELECT j.id, j.due_at, j.worker_pid, j.failures, j.publisher, j.watermark, j.relation, j.event_type,
            j.is_blocked, j.claimed_at,
@@ -70,7 +72,8 @@ CREATE VIEW outbox._job_queue AS
            worker_pid IS NULL AND due_at < now() - interval '500ms' AS is_overdue
     FROM outbox._live_jobs;
 
--- A dump would hold the bare OID, which is somebody else's in another cluster.
+-- Clears the owner of the streams and publishers whose role has been dropped. A dump would otherwise hold that role's
+-- bare OID, which may be another role's in the cluster that it is restored to.
 CREATE FUNCTION outbox._forget_dropped_owners() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

@@ -1,12 +1,18 @@
 -- A publisher's windows: where they end, when they are due, and their events.
+--
+-- A transaction that begins at 11:59 stamps its rows 11:59, and may commit at 12:05. If the window up to 12:00 were
+-- read at 12:01, those rows would never be published. So a window ends no later than the watermark: a time such that
+-- every transaction which began before it has ended.
 
--- The server stamps a transaction a moment before it shows that it has begun.
+-- How far the watermark stays behind the clock. The server takes a transaction's start time a moment before
+-- pg_stat_activity shows the transaction.
 CREATE FUNCTION outbox._watermark_margin() RETURNS interval
 LANGUAGE sql IMMUTABLE RETURN interval '1s';
 
--- Sessions that may yet commit a row of the application, and when their transaction began. One message may hold
--- several transactions, which all get its time. With track_activities off a session shows no time at all.
--- A parallel worker's leader stands for it.
+-- The sessions that may yet commit a row of the application, and when their transaction began. If a client sends
+-- several transactions in one message, all get that message's time, so query_start counts between them. A session with
+-- track_activities off shows no time at all, and is "untracked". Parallel workers are left out, since their leader is
+-- listed.
 CREATE VIEW outbox._possible_writers AS
     SELECT pid, state = 'disabled' AS is_untracked,
            coalesce(xact_start, CASE WHEN state = 'active' AND backend_type = 'client backend' THEN query_start END)
@@ -19,8 +25,13 @@ CREATE VIEW outbox._possible_writers AS
       AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum
                       UNION ALL SELECT pid FROM pg_stat_progress_create_index WHERE command LIKE '%CONCURRENTLY');
 
--- Nothing tells when a prepared or an untracked transaction began. So the start of the oldest other one is only
--- a candidate, until those that were open beside it have ended: first the untracked ones, which may get prepared.
+-- Moves the watermark, mark.settled, as far forward as is safe now. It never waits: the caller stores the result and
+-- calls again.
+--
+-- The start of the oldest open transaction would do, but nothing tells when a prepared or an untracked one began. So
+-- that start is only a candidate, which becomes the watermark after two steps:
+--   1. The untracked transactions that were open when it was chosen have ended, or have been prepared.
+--   2. The transactions that were prepared at the end of step 1 have ended.
 -- Later ones do not count, or steady two-phase traffic would keep the watermark back for ever.
 CREATE FUNCTION outbox._advance_watermark(mark outbox._watermark) RETURNS outbox._watermark
 LANGUAGE plpgsql AS $$
@@ -67,7 +78,8 @@ BEGIN
     RETURN CASE WHEN is_fresh THEN mark ELSE outbox._advance_watermark(mark) END;
 END $$;
 
--- A function that calls this has a SET clause for TimeZone, which ends the effect.
+-- Switches to the publisher's time zone. The calling function must have a SET clause for TimeZone, so that the server
+-- restores the setting when it returns.
 CREATE FUNCTION outbox._use_time_zone(publisher outbox._publishers) RETURNS text
 LANGUAGE sql RETURN set_config('TimeZone', (publisher).time_zone, true);
 
@@ -126,8 +138,9 @@ BEGIN
     RETURN greatest(reach + p.delay + outbox._watermark_margin(), p.not_before, clock_timestamp());
 END $$;
 
--- Stores the end of the next window, or else when to look again. The window is read by a later transaction, whose
--- snapshot therefore has all that the watermark promises.
+-- Chooses the end of the publisher's next window, stores it in the job and returns true. If no window is ready, it
+-- stores when to look again. The window is read by a later transaction, whose snapshot therefore has all that the
+-- watermark promises.
 CREATE FUNCTION outbox._choose_window(job outbox._jobs) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -161,8 +174,9 @@ LANGUAGE c STRICT STABLE AS 'MODULE_PATHNAME', 'outbox_key_text';
 CREATE FUNCTION outbox._uuid_v5(name_space uuid, name bytea) RETURNS uuid
 LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_uuid_v5';
 
--- SQL for the id, key, headers and payload of a window's events, in the order of the user's query. Rows with the
--- same id, or without one the same key, are numbered, so that the order of all others does not matter.
+-- Returns SQL for the id, key, headers and payload of a window's events, in the order of the user's query. An event's
+-- id must be the same when its window runs again, even if the rows then come in another order. So it is a hash of the
+-- window, the row's id or else its key, and the row's number among only those that share that value.
 CREATE FUNCTION outbox._window_sql(p outbox._publishers, window_start timestamptz, window_end timestamptz)
 RETURNS text LANGUAGE plpgsql SET TimeZone = 'UTC' SET DateStyle = 'ISO' AS $$
 DECLARE
@@ -221,7 +235,8 @@ BEGIN
 
     p.published_until := job.window_end;
     due_at := outbox._window_due_at(p, true);
-    -- Old transactions that end one after the other would otherwise make for a rush of tiny windows.
+    -- A window that was cut short is followed by a pause. Otherwise each old transaction that ends would move the
+    -- watermark a little, and cause another tiny window.
     IF is_cut THEN
         due_at := greatest(due_at, clock_timestamp() + least(outbox._publisher_interval(), interval '1s'));
     END IF;

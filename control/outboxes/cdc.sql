@@ -1,6 +1,7 @@
 -- Tables that are their own outbox: each change is an event.
 
--- A new partition inherits no replica identity, and CREATE TABLE has no way to say one.
+-- Gives a new partition REPLICA IDENTITY FULL where its outbox needs that. A partition inherits no replica identity,
+-- and CREATE TABLE has no way to give one.
 CREATE FUNCTION outbox._give_identity(entry outbox._outboxes, partition regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -116,7 +117,8 @@ BEGIN
                      WHERE l.leaf = member AND o.cdc AND 'insert' = ANY (o.operations)), false);
 END $$;
 
--- Decoding cannot read outbox._captures, but the debezium format must know a capture's key and columns.
+-- Copies what the debezium format must know of a capture, its key and its renamed columns, into the outbox's row of the
+-- registry. Decoding can read the registry, but not outbox._captures.
 CREATE FUNCTION outbox._describe_capture() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -95,7 +95,8 @@ BEGIN
     RETURN name::regclass;
 END $$;
 
--- A second outbox would make emit() ambiguous for the users of the first. An emitted event's op is "create".
+-- Refuses to add an outbox to an event type that has another role's. That would make emit() ambiguous for the users of
+-- the first. {op} counts as "created", since that is what emit() matches.
 CREATE FUNCTION outbox._refuse_if_taken(event_type text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

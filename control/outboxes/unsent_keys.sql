@@ -1,5 +1,6 @@
--- A CDC table without key_columns follows its primary key. When that becomes another, consumers have the rows under
--- keys that no event names any more. A migration drops one key and adds the next later, so the last one is kept here.
+-- Notices when a CDC table's key changes. A table without key_columns is keyed by its primary key. If that goes from
+-- (id) to (tenant, id), consumers hold rows under keys that no event will name again. A migration may drop one key and
+-- add the next in a later command, so the last known key is kept in outbox._followed_keys.
 
 -- After any change to a CDC table or to its registration. A column that is renamed, or replaced under its name,
 -- leaves the key what it was.

@@ -1,8 +1,10 @@
--- The update takes all its locks at the start, or none. A session looks for a deadlock once it has waited
--- for deadlock_timeout, and is itself the victim if it finds one. So the update gives up well before that,
--- and tries again: writers wait for a moment, and none of them fails.
+-- Takes all the locks of the update at its start, or none.
+--
+-- Suppose that the update holds outbox A and waits for B, while a writer holds B and waits for A. After
+-- deadlock_timeout a waiting session looks for a deadlock, and is itself the victim if it finds one. So the update lets
+-- go of everything after half that time, and tries again. Writers wait for a moment, and none of them fails.
 
--- LOCK TABLE would also lock the system catalogs that a view reads.
+-- Locks one relation. LOCK TABLE on a view would also lock the system catalogs that the view reads.
 CREATE FUNCTION pg_temp.lock_relation(relation regclass, mode text, alone boolean) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_lock_table';
 
@@ -38,7 +40,8 @@ DECLARE
     contended oid[] := '{}'; -- taken first, the latest in front, which finds the order that writers use
     reported oid[] := '{}';
 BEGIN
-    -- This session's own search for a deadlock is also what cancels an autovacuum in its way.
+    -- The server cancels an autovacuum that is in our way only when we look for a deadlock. So that must come before we
+    -- give up.
     PERFORM set_config('deadlock_timeout', ceil(extract(epoch FROM turn) * 100)::text, true);
     LOOP
         BEGIN

@@ -1,5 +1,9 @@
--- What users have granted and revoked is noted, and undone. The definitions then give the privileges of a
--- fresh installation, which the server records as the extension's own. Last, the users' choices are made again.
+-- Keeps what users have granted and revoked on the extension's objects, called their "choices" here:
+--   1. note_choices() records how today's privileges differ from those of the installed version.
+--   2. reset_privileges() undoes them all, and the definitions give those of a fresh installation.
+--   3. restore_choices() makes the users' choices again, outside the update script.
+-- The server records what a script grants as the extension's own, and pg_dump leaves that out. So without these steps,
+-- a user's grant could be missing from every later dump.
 
 CREATE TEMP VIEW member_privileges AS
     SELECT m.*, CASE kind WHEN 'VIEW' THEN 'TABLE' ELSE kind END || ' ' || identity AS target, owner,
@@ -60,7 +64,7 @@ LANGUAGE sql AS $$
         SELECT catalog, object, grantee, privilege_type FROM present WHERE column_name IS NULL)
 $$;
 
--- To those of a new object where no default privileges are set: for one member, or for all.
+-- Gives one object of the extension, or all, the privileges that a new object has where no default privileges are set.
 CREATE FUNCTION pg_temp.reset_privileges(of_catalog regclass DEFAULT NULL, of_object oid DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
 DECLARE

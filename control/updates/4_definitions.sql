@@ -3,6 +3,7 @@
 -- A routine, view or type keeps its OID wherever the server allows it, because users' objects and running
 -- statements refer to that. Otherwise the former one is retired: renamed, to be dropped at the end.
 
+-- The earlier version's objects. `is_kept` is set once a definition has taken one over.
 CREATE TEMP TABLE former (
     catalog  regclass,
     object   oid,
@@ -25,7 +26,7 @@ BEGIN
     END IF;
 END $$;
 
--- Those of the name that no definition has taken over.
+-- Retires the former objects of this name that no definition has taken over.
 CREATE FUNCTION pg_temp.retire(of_kind text, of_name name) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -33,6 +34,9 @@ BEGIN
     FROM former f WHERE (kind, name) = (of_kind, of_name) AND NOT is_kept;
 END $$;
 
+-- Runs a CREATE FUNCTION or CREATE PROCEDURE as CREATE OR REPLACE. If the server refuses that, as for another result
+-- type, the former routine is retired and a new one is made. The routine that was defined is recognised by its new row
+-- in pg_proc, which spares parsing the statement's argument types.
 CREATE FUNCTION pg_temp.define_routine(routine name, statement text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -40,7 +44,8 @@ DECLARE
     rows_before tid[];
     defined oid;
 BEGIN
-    -- An earlier overload's definition has retired those that this one may take over.
+    -- If the name is overloaded, defining the first overload has retired the other former ones. They get their name
+    -- back, so that this statement can replace one of them.
     FOR candidate IN SELECT * FROM former WHERE (kind, name) = ('ROUTINE', routine) AND NOT is_kept LOOP
         IF NOT EXISTS (SELECT FROM pg_proc retired JOIN pg_proc present USING (pronamespace, proargtypes)
                        WHERE retired.oid = candidate.object AND present.proname = routine) THEN

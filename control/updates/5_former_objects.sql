@@ -1,7 +1,9 @@
--- Gets the earlier version's objects out of the way, at first of the migrations, and in the end altogether.
+-- Deals with the earlier version's objects: strips them before the migrations run, and at the end drops those that the
+-- current version no longer has.
 
--- Takes away all that the definitions put on an object which exists, and cuts the ties of views and
--- routines to tables. A migration can then change any column, and users' views over ours are left alone.
+-- Removes the triggers, comments and dump registrations of the extension's objects, which the definitions will give
+-- again. It also replaces the bodies of views and SQL functions that read the extension's tables by empty ones. A
+-- migration can then change any column, while users' views over ours stay as they are.
 CREATE FUNCTION pg_temp.strip_members() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -106,7 +108,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- In rounds, as they depend on each other. CASCADE would take users' objects along.
+-- Drops the retired objects. They depend on each other, so it tries them all in rounds until none goes. CASCADE would
+-- take users' objects along.
 CREATE FUNCTION pg_temp.drop_leftovers() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

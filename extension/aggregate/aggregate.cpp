@@ -74,8 +74,9 @@ Oid key_equality(Oid key_type, Oid referring_type) {
     pg_unreachable();
 }
 
-// A foreign key compares by the key's collation. Naming it without need would rule out the other side's
-// index.
+// Appends a COLLATE clause where a foreign key would compare differently without it. A foreign key compares
+// by the referenced key's collation, which matters only if one of the two is nondeterministic. Naming it in
+// other cases would rule out the index on the referring side.
 void append_key_collation(StringInfo query, Oid key, Oid referring) {
     const auto ignores_differences = [](Oid id) {
         return OidIsValid(id) && !get_collation_isdeterministic(id);
@@ -112,7 +113,8 @@ PreparedQuery prepare_search(Searched searched, Columns key, Columns referring,
     });
 }
 
-// Only DDL that ran with event triggers off can take such a column.
+// The indexes of key columns that the aggregate cannot do without. Fails if one is missing, which only DDL
+// that ran with event triggers off can cause.
 std::span<const int> vital_columns(const ConfigurationRow& row, const char* list, TupleDesc descriptor) {
     const auto indexes = column_indexes(row.required(list), descriptor);
     if (indexes.size() != array_strings(row.required(list)).size())

@@ -13,6 +13,11 @@ extern "C" {
 namespace outbox {
 namespace {
 
+// Turns a range of the change log into events. A root's document must be read under that root's lock, but
+// which root a grandchild belongs to is itself found by reading. So the log is read at least twice: once to
+// learn which locks are needed, and again under those locks. If the second pass needs another lock, it is
+// repeated.
+//
 // Plain data that lives in the current memory context.
 class Emitter {
 public:
@@ -104,7 +109,9 @@ private:
             change.old_payload = change_record::read_value(record);
         }
         const Aggregate::RootOfRow root = Aggregate::root_of(*to.table, link);
-        // Someone may be about to commit any root for that ancestor, in an event that lacks this change.
+        // The changed row's parent belongs to no root, as far as we see. A concurrent transaction may be
+        // attaching it to any root, with an event that lacks our change. Locking the whole aggregate makes
+        // one of the two transactions see the other.
         if (root.has_loose_ancestor)
             locks_.want_all(to.roots->outbox());
         if (root.key == nullptr)
@@ -115,6 +122,7 @@ private:
 
     // Also notes the locks that they need.
     template <typename Visit>
+    // Calls `visit` for each logged change that belongs to a root, and notes the locks that those roots need.
     void for_each_root(Visit visit) {
         MemoryContextSwitchTo(scratch_);
         for (std::uint64_t position = range_.begin; position < range_.end;) {

@@ -120,8 +120,12 @@ RootChange ChangedRoots::change_in(TupleTableSlot* sorted) const {
             DatumGetInt32(field(presence_field).value), field(old_key_field), field(old_payload_field)};
 }
 
-// Equal keys can be spelled differently, as 1.0 and 1.00 are. Consumers know a root by the spelling that it
-// had when it was first removed.
+// Adds the events of one root, and returns how many. `net` sums up its changes, and has the old row of its
+// last removal.
+//
+// That is at most one event, unless the key has been respelled. 1.0 and 1.00 are equal as keys, but differ as
+// the text that consumers go by. So a root that is replaced under an equal key gets a delete of the spelling
+// in `first_removal`, and a create of the new one.
 int ChangedRoots::emit(const NullableDatum* key, const RootChange& net, const RootChange& first_removal,
                        Buffer& document) {
     const Capture& capture = run_.capture();

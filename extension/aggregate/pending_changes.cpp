@@ -48,7 +48,8 @@ std::size_t source_number(Oid root, const char* event_type, Oid table, std::span
     return number;
 }
 
-// A trigger on an outbox, or a function in a query, may change an aggregate in its turn.
+// Adds the events of the ranges that `take` returns, until none is left. One round may not do: a trigger on
+// an outbox, or a function in a query, may change an aggregate again.
 template <typename Take>
 std::uint64_t emit_in_rounds(Take take) {
     constexpr int most_rounds = 100;
@@ -67,7 +68,9 @@ std::uint64_t emit_in_rounds(Take take) {
     return events;
 }
 
-// The other aggregates wait for the commit. Their locks, held from now on, could deadlock with their writers.
+// Adds the pending events of one aggregate before the commit, as when the transaction alters or drops it.
+// Other aggregates still wait: their root locks would be held for the rest of the transaction, and could
+// deadlock with their writers.
 void emit_changes_of(Oid root, std::string_view event_type) {
     const auto is_chosen = [&](const ChangeSource& source) {
         return source.root == root && source.event_type == event_type;

@@ -10,7 +10,8 @@ extern "C" {
 namespace outbox {
 namespace {
 
-// pg_advisory_lock() has 1 and 2 there, so users cannot take these.
+// The last field of our advisory lock tags. pg_advisory_lock() puts 1 or 2 there, so users cannot take these
+// locks.
 constexpr std::uint16_t root_space = 28514;
 constexpr std::uint16_t aggregate_space = 28515;
 

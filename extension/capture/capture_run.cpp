@@ -40,7 +40,8 @@ bool CaptureRun::is_softly_deleted(TupleTableSlot* row) const {
     return deleted_when_ && pg::run_as(owner_, [&] { return deleted_when_->holds(row); });
 }
 
-// Which event a change is, if any. Runs as the owner.
+// What the change means to consumers, or null if the predicates leave it out. For example, an update that
+// makes deleted_when true is a delete. Call it as the table's owner.
 const Operation* CaptureRun::classify(ChangedRow change) const {
     TupleTableSlot* row = change.latest();
     if (condition_ && !condition_->holds(row))
@@ -55,7 +56,8 @@ const Operation* CaptureRun::classify(ChangedRow change) const {
     return !update_when_ || update_when_->holds(change.before, row) ? &update : nullptr;
 }
 
-// Consumers keep rows by key, so they must learn that the old one is gone.
+// An update of the key is split into a delete and a create. Consumers keep rows by key, so they must learn
+// that the old one is gone.
 void CaptureRun::add_change(Relation table, ChangedRow change, WaitingEvents* waiting) const {
     if (change.is_update() && capture_->follows_keys() && !keeps_values(change, capture_->key_columns())) {
         add_change_of_key(table, {change.before, nullptr}, waiting);

@@ -64,7 +64,8 @@ PG_OUTBOX_FUNCTION(outbox_capture_change) {
         return PointerGetDatum(nullptr);
     const ChangedRow rows = rows_of(*change);
     statement.handler->handle(change->tg_relation, rows);
-    // A BEFORE TRUNCATE trigger wrote this row, too late to be among those that were read.
+    // A user's BEFORE TRUNCATE trigger wrote this row after we had read the table for its deletes. The
+    // TRUNCATE is about to remove it too, so it needs a delete of its own.
     if (statement.awaits_truncation && rows.after != nullptr)
         statement.handler->handle(change->tg_relation, {rows.after, nullptr});
     return PointerGetDatum(nullptr);

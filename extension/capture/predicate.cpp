@@ -31,7 +31,8 @@ Node* name_node(const char* name) {
     return as_node(makeString(pstrdup(name)));
 }
 
-// This mode of the parser takes a SELECT without its first word.
+// Parses one expression. This mode of the parser takes a whole SELECT without its first word, so anything
+// beyond a single target, such as a FROM clause, must be refused here.
 Node* parse_expression(const char* text) {
     auto* select =
         castNode(SelectStmt, linitial_node(RawStmt, raw_parser(text, RAW_PARSE_PLPGSQL_EXPR))->stmt);
@@ -66,7 +67,8 @@ bool qualify_columns(Node* node, void* table_name) {
     return false;
 }
 
-Node* never_but(Node* predicate) {
+// Returns "false AND (predicate) IS TRUE", the WHEN clause that stores a predicate but never fires.
+Node* never_true(Node* predicate) {
     auto* test = makeNode(BooleanTest);
     test->arg = reinterpret_cast<Expr*>(predicate);
     test->booltesttype = IS_TRUE;
@@ -91,7 +93,7 @@ void store_predicate(Relation table, const char* trigger_name, const char* text,
     statement->row = true;
     statement->timing = TRIGGER_TYPE_AFTER;
     statement->events = TRIGGER_TYPE_UPDATE;
-    statement->whenClause = never_but(predicate);
+    statement->whenClause = never_true(predicate);
     CreateTrigger(statement, text, RelationGetRelid(table), InvalidOid, InvalidOid, InvalidOid, InvalidOid,
                   InvalidOid, nullptr, false, false);
     CommandCounterIncrement();

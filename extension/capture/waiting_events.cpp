@@ -107,6 +107,8 @@ private:
     std::optional<OutboxWriter> writer_;
 };
 
+// Adds the events in `range` in the order that ChangeOrder gives their changes. A change's events are the
+// records between the previous change's record and its own.
 void add_in_order(ChangeLog& log, ChangeLog::Range range, ChangeOrder order, Playback& playback) {
     std::uint64_t first_event = range.begin;
     for (std::uint64_t position = range.begin; position < range.end;) {
@@ -126,17 +128,18 @@ void add_in_order(ChangeLog& log, ChangeLog::Range range, ChangeOrder order, Pla
         playback.add(*events);
 }
 
-// A row's own header tells, since a foreign key's cascade leaves its triggers to an earlier command.
+// The command that made this change. It is read from the row's header where possible, because the trigger can
+// fire under another command: a foreign key's cascade leaves its triggers to the statement that caused it.
 CommandId command_of(ChangedRow change) {
     if (!TTS_IS_BUFFERTUPLE(change.latest()))
         return GetCurrentCommandId(false);
     HeapTupleHeader row = ExecFetchSlotHeapTuple(change.latest(), false, nullptr)->t_data;
     if (change.after != nullptr && TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row)))
         return HeapTupleHeaderGetCmin(row);
-    // A row of COPY FREEZE does not say, but the snapshot is that of its statement.
+    // A row of COPY FREEZE does not tell its command, but the active snapshot is that of its statement.
     if (change.after != nullptr && ActiveSnapshotSet())
         return GetActiveSnapshot()->curcid;
-    // The rows of a TRUNCATE have no deleter.
+    // A deleted row has its deleter's command. The rows that are read for a TRUNCATE have no deleter.
     if (change.after == nullptr && (row->t_infomask & HEAP_XMAX_INVALID) == 0 &&
         !HEAP_XMAX_IS_LOCKED_ONLY(row->t_infomask) &&
         TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetUpdateXid(row)))
@@ -184,7 +187,7 @@ WaitingEvents* WaitingEvents::of(const Capture& capture, Relation table, Wait wa
     const auto known = std::ranges::find_if(waiting->captures, [&](const WaitingEvents& events) {
         return events.relation_ == capture.relation() && events.event_type_ == capture.event_type();
     });
-    // No change passes one that waits.
+    // Once some events of a capture wait, all later ones must wait too, or they would overtake them.
     const bool has_events = known != waiting->captures.end() && known->log_.has_untaken();
     if (wait == Wait::none && !has_events)
         return nullptr;
@@ -214,14 +217,16 @@ void WaitingEvents::note_change(const Capture& capture, Relation table, ChangedR
                           .kind = kind_of(operation),
                           .before = version_of(table, change.before),
                           .after = version_of(table, change.after)};
-    // A rewrite or a TRUNCATE ends all versions without a change, so what follows counts as another key.
-    // Neither can run while two rows share one. A key that is not deferrable may pass between partitions.
-    const Oid file = table->rd_rel->relispartition && !has_deferrable_key(capture)
-                         ? InvalidOid
-                         : table->rd_rel->relfilenode;
+    // The key is prefixed with the table's relfilenode. A rewrite or a TRUNCATE ends every row version
+    // without a change that we see, so the changes after it must not be matched with those before. That is
+    // safe, since neither can run while two rows share a key. A key that is not deferrable may pass from one
+    // partition to another, so there partitions get no prefix.
+    const Oid relfilenode = table->rd_rel->relispartition && !has_deferrable_key(capture)
+                                ? InvalidOid
+                                : table->rd_rel->relfilenode;
     const NullableDatum key = capture.key(change.latest());
     const std::string_view key_text = key.isnull ? "" : pg::varlena_bytes(key.value);
-    note(noted, key.isnull ? "" : bytes_of(file), key_text);
+    note(noted, key.isnull ? "" : bytes_of(relfilenode), key_text);
     batch_.has_constraint |= capture.uniqueness() != KeyUniqueness::unenforced;
     batch_.omits_passing_rows |= has_deferrable_key(capture) && capture.follows_keys();
 }
@@ -236,11 +241,11 @@ void WaitingEvents::note_truncate(const Capture& capture, Relation table) {
         log_.append({&truncate_record, 1}, false);
 }
 
-void WaitingEvents::note(const KeyChange& change, std::string_view file, std::string_view key) {
+void WaitingEvents::note(const KeyChange& change, std::string_view relfilenode, std::string_view key) {
     record_.clear();
     record_.append(change_of_key_record);
-    record_.append(bytes_of(ChangeHeader{change, file.size() + key.size()}));
-    record_.append(file);
+    record_.append(bytes_of(ChangeHeader{change, relfilenode.size() + key.size()}));
+    record_.append(relfilenode);
     record_.append(key);
     log_.append(record_.view(), false);
 
@@ -261,6 +266,8 @@ void WaitingEvents::add_all() {
     const Batch batch = std::exchange(batch_, {});
     const ChangeLog::Range range = log_.take();
     Playback playback(log_);
+    // Sorting is needed only if changes arrived out of command order, or if a key may have passed from one
+    // row to another, which takes both a departure and a write.
     if (batch.has_earlier_command || (batch.has_departure && batch.has_write))
         add_in_order(log_, range, ChangeOrder(batch.has_constraint, batch.omits_passing_rows), playback);
     else
@@ -278,7 +285,8 @@ bool has_waiting_events() {
            });
 }
 
-// A trigger on an outbox may write to a captured table in its turn. Its events wait for the next round.
+// Adding an event may fire a trigger on the outbox that writes to a captured table. The events of that write
+// wait for the next round.
 void add_waiting_events(Wait over) {
     constexpr int most_rounds = 1000;
     const auto is_due = [&](const WaitingEvents& events) { return events.is_due(over); };

@@ -18,7 +18,7 @@ extern "C" {
 namespace outbox {
 namespace {
 
-// No table that can be captured has these OIDs.
+// Targets that stand for many tables. No table that can be captured has these OIDs.
 constexpr WriteTarget any_table{0};
 constexpr WriteTarget any_partition{1};
 
@@ -28,7 +28,8 @@ struct Write {
     WriteTarget target;
 };
 
-// The outermost statement's come first.
+// The statements that are writing now, as a stack with the outermost first. A statement has an entry for each
+// of its targets.
 std::vector<Write> writes;
 bool has_deferred_constraints = false;
 // The start of the client's statement that loaded the library, if one did.
@@ -54,7 +55,8 @@ void start_executor(QueryDesc* query, int flags) {
     const List* results = query->estate->es_opened_result_relations;
     if (results == NIL || (flags & EXEC_FLAG_EXPLAIN_ONLY) != 0)
         return;
-    // A foreign key's cascade leaves its triggers to the statement that caused it.
+    // The query of a foreign key's cascade does not fire its own AFTER triggers: they fire with those of the
+    // statement that caused it. So its writes count as that statement's.
     const bool is_cascade = (flags & EXEC_FLAG_SKIP_TRIGGERS) != 0 && !writes.empty();
     const void* statement = is_cascade ? writes.back().statement : query;
     pg::entry([&] {
@@ -119,7 +121,8 @@ bool is_in_unknown_statement(Relation table) {
     const auto is_in_other_trigger = [] { return DatumGetInt32(pg_trigger_depth(nullptr)) > 1; };
     if (IsLogicalWorker())
         return is_in_other_trigger();
-    // Another statement either fires a trigger, or has the table open.
+    // We missed the start of the statement that loaded the library. It lies around the current one only if we
+    // are inside another trigger, or if somebody else has the table open.
     return loading_statement != 0 && GetCurrentStatementStartTimestamp() == loading_statement &&
            (is_in_other_trigger() || table->rd_refcnt > 1);
 }
@@ -143,6 +146,8 @@ void finish_writing(const void* statement) {
 }
 
 void install_statement_hooks() {
+    // The library is not preloaded, and is being loaded in the middle of a transaction. We cannot know what
+    // that has done so far, so assume the worst.
     if (IsTransactionState()) {
         loading_statement = GetCurrentStatementStartTimestamp();
         has_deferred_constraints = true;

@@ -1,9 +1,10 @@
-// The trigger that keeps an outbox's deleted rows for the streams that may yet have to read them. See
-// control/catchup/deleted_rows.sql.
+// The trigger that copies an outbox's deleted rows aside, for the streams that may yet have to read them. An
+// application may insert an event and delete it in the same transaction. The WAL has that event, but a stream
+// that is catching up, or that loses its slot, reads the table instead. See control/catchup/deleted_rows.sql.
 //
-// Who those are is asked at a transaction's first delete from a table, and again before it commits. For a
-// stream that has come in between, the deleted rows are fetched from their pages, which nothing can have
-// pruned.
+// Those streams are the table's "readers". They are looked up at a transaction's first delete from the table,
+// and again before it commits. If a stream was created in between, the deleted rows are fetched from their
+// pages. Nothing can have pruned them, since their deleter is still running.
 #include <algorithm>
 #include <map>
 
@@ -68,7 +69,8 @@ void with_own_sql(Body body) {
     });
 }
 
-// As of all that has committed. "None" is the usual answer, and holds until a change of configuration.
+// Finds the table's readers under the latest snapshot. "None" is the usual answer, and is cached until the
+// configuration changes.
 void find_readers(Oid table, std::vector<Reader>& readers) {
     bool* has_none = cached(table, "", [&] {
         cache_depends_on(table, pg::find_registry());
@@ -97,7 +99,8 @@ void keep(Relation table, HeapTuple row, const std::vector<Reader>& readers) {
             with_own_sql([&] { pg::store_deleted_row(table, row, reader.slot_name.c_str()); });
 }
 
-// The page must be locked.
+// Whether this transaction has deleted the row, or moved it to another partition. A row that it has only
+// updated or locked does not count. The page must be locked.
 bool is_own_delete(HeapTuple row) {
     HeapTupleHeader header = row->t_data;
     return (header->t_infomask & HEAP_XMAX_INVALID) == 0 && !HEAP_XMAX_IS_LOCKED_ONLY(header->t_infomask) &&
@@ -125,6 +128,8 @@ void keep_earlier_deletes(Relation table, const Deletes& deletes, const std::vec
     table_endscan(scan);
 }
 
+// Copies the rows that this transaction has deleted from the table, for the readers that have appeared since
+// its first delete, or that now need older rows.
 void serve_new_readers(Oid oid, const Deletes& deletes) {
     std::vector<Reader> readers;
     pg::call([&] { find_readers(oid, readers); });

@@ -131,13 +131,15 @@ const char* relation_choices(const List* candidates) {
     pg_unreachable();
 }
 
-// An outbox that is gone counts as closed: only the chosen one gets locked.
+// False also for an outbox that has just been dropped. That can happen, since candidates are not locked until
+// one is chosen.
 bool may_insert(Oid outbox) {
     bool is_missing = false;
     return pg_class_aclcheck_ext(outbox, GetUserId(), ACL_INSERT, &is_missing) == ACLCHECK_OK;
 }
 
-// Those that the user may write to, or else all.
+// The candidates that the user may insert into. If there is none it returns all, so that the error which
+// follows names the real problem.
 const List* narrowed(const List* candidates) {
     List* open = NIL;
     for (int i = 0; i < list_length(candidates); ++i)
@@ -191,7 +193,8 @@ const Candidate& find_for_message(const char* event_type, Oid own, Oid source) {
     return choose(event_type, candidates, relation);
 }
 
-// Taking the lock may reveal that the answer has changed.
+// Locks the outbox that `find` returns. Taking a lock reads pending invalidations, which may change the
+// answer, so it asks again until the outbox that it finds is the one that it has locked.
 template <typename Find>
 const Candidate& lock_outbox(Find find) {
     pg::make_way_for_update();
@@ -212,10 +215,11 @@ void require_insert(Oid outbox) {
                         quote_identifier(GetUserNameFromId(GetUserId(), false))));
 }
 
-// Fails if the user may not add an event.
+// The role as which the event is inserted. Fails if the user may not add one.
 Oid role_for_adding(Relation outbox) {
     require_insert(RelationGetRelid(outbox));
-    // The owner's triggers do not get the caller's rights, unless row security has to know the caller.
+    // That is the outbox's owner, so that the owner's triggers do not get the caller's privileges. Only if
+    // row security applies to the caller must it be the caller, whom the policies have to see.
     const bool policed = check_enable_rls(RelationGetRelid(outbox), InvalidOid, false) == RLS_ENABLED;
     return policed ? GetUserId() : outbox->rd_rel->relowner;
 }
