@@ -377,7 +377,7 @@ def test_a_parallel_concurrent_index_build_does_not_stall_it(stamped):
         build.result()
 
 
-def test_it_does_not_take_the_outbox_that_a_stranger_has_laid_out(db):
+def test_it_does_not_take_the_outbox_that_another_role_has_laid_out(db):
     db.execute("""
         CREATE ROLE stranger LOGIN; CREATE ROLE author LOGIN; GRANT CREATE ON SCHEMA public TO PUBLIC;
         SELECT outbox.grant_admin('stranger'), outbox.grant_admin('author')""")

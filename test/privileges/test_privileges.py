@@ -73,7 +73,7 @@ SERVER_SHOWS_TO_READ_ALL = {"cards", "cards_card_outbox", "recent"}
 # Where the server shows what the extension has stored.
 CATALOGS = ["pg_stats", "pg_user_mappings", "information_schema.user_mapping_options", "pg_seclabel"]
 
-# A hook or an event trigger sees these before the server's own check, and has the extension's rights.
+# A hook or an event trigger sees these before the server's own check, and has the extension's privileges.
 OWNERS_COMMANDS = [
     "ALTER TABLE cards RENAME TO taken",
     "ALTER TABLE cards RENAME id TO taken",
@@ -274,7 +274,7 @@ def test_nothing_internal_is_granted(db):
         )
 
 
-def test_a_function_that_a_role_may_call_has_no_rights_to_lend(db):
+def test_a_function_that_a_role_may_call_has_no_privileges_to_lend(db):
     """A caller can have PL/pgSQL compile a function with types of their own, for whoever calls it next."""
     lenders = f"""
         SELECT proname FROM ({FUNCTIONS}) p JOIN pg_language l ON l.oid = prolang
