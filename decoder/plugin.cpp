@@ -9,6 +9,8 @@
 #include "decoder/table_cache.hpp"
 #include "pg/catalog/partitions.hpp"
 #include "pg/compat.hpp"
+#include "pg/internals/historic_snapshot.hpp"
+#include "pg/internals/reorder_buffer.hpp"
 #include "pg/time.hpp"
 
 extern "C" {
@@ -16,7 +18,6 @@ extern "C" {
 #include "replication/logical.h"
 #include "replication/origin.h"
 #include "utils/rel.h"
-#include "utils/snapmgr.h"
 }
 
 namespace outbox {
@@ -65,16 +66,8 @@ public:
 
     void pass(Waypoint waypoint) {
         ordinal_ += waypoint.skipped_ordinals;
-        if (!consumer_.has_writes())
-            return;
-        // The server's transaction around a replay only serves to read catalogs, so another will do.
-        Snapshot snapshot = GetCatalogSnapshot(InvalidOid);
-        HTAB* commands = HistoricSnapshotGetTupleCids();
-        TeardownHistoricSnapshot(false);
-        AbortCurrentTransaction();
-        consumer_.write();
-        SetupHistoricSnapshot(snapshot, commands);
-        StartTransactionCommand();
+        if (consumer_.has_writes())
+            pg::leave_decoding_for([this] { consumer_.write(); });
     }
 
     void decode(const ReorderBufferTXN& transaction, Relation relation, const ReorderBufferChange& change) {
@@ -95,7 +88,7 @@ public:
             return decode_change(row_of(transaction, *table, relation, change), wanted);
 
         // Unwanted events count too, so that an event has one position for every consumer.
-        // FileOwner::ordinals_of() counts those that a relay has skipped.
+        // ChangedTable::ordinals_of() counts those that a relay has skipped.
         const Position position{transaction.end_lsn, ++ordinal_};
         if (!wanted || !consumer_.wants(position))
             return;
@@ -268,7 +261,7 @@ Decoder& decoder_of(LogicalDecodingContext* context) {
 
 void on_startup(LogicalDecodingContext* context, OutputPluginOptions* options, bool /*is_init*/) {
     options->output_type = OUTPUT_PLUGIN_TEXTUAL_OUTPUT;
-    pg::ignore_streamed_aborts(context->reorder);
+    pg::reorder_buffer::ignore_streamed_aborts(context);
     // An error skips the shutdown callback, but the context goes either way.
     pg::entry([&] { context->output_plugin_private = pg::make_in<Decoder>(context->context, context); });
 }
@@ -313,7 +306,7 @@ void set_plugin_callbacks(OutputPluginCallbacks& callbacks) {
     callbacks.change_cb = on_change;
     callbacks.truncate_cb = on_truncate;
     callbacks.commit_cb = on_commit;
-    // A relay keeps all other messages from the server.
+    // A relay keeps all other messages from the server, or else takes this callback away.
     if (relay_consumer != nullptr)
         callbacks.message_cb = on_waypoint;
 }

@@ -52,90 +52,50 @@ using FileLocator = RelFileLocator;
 using FileLocator = RelFileNode;
 #endif
 
-struct RelationFile {
+// A FileLocator, with the same names in each version.
+struct RelationLocator {
 #if PG_VERSION_NUM >= 160000
-    explicit RelationFile(const FileLocator& file)
-        : tablespace(file.spcOid), database(file.dbOid), number(file.relNumber) {}
+    explicit RelationLocator(const FileLocator& locator)
+        : tablespace(locator.spcOid), database(locator.dbOid), relfilenode(locator.relNumber) {}
 #else
-    explicit RelationFile(const FileLocator& file)
-        : tablespace(file.spcNode), database(file.dbNode), number(file.relNode) {}
+    explicit RelationLocator(const FileLocator& locator)
+        : tablespace(locator.spcNode), database(locator.dbNode), relfilenode(locator.relNode) {}
 #endif
 
-    // Unique within a database, and never 0.
+    // The relfilenode with its tablespace. That is unique within a database, and never 0.
     std::uint64_t key() const {
-        return std::uint64_t{tablespace} << 32 | number;
+        return std::uint64_t{tablespace} << 32 | relfilenode;
     }
 
     Oid tablespace;
     Oid database;
-    Oid number;
+    Oid relfilenode;
 };
 
 // Of a heap record.
-inline RelationFile changed_file(XLogReaderState* reader) {
+inline RelationLocator changed_relation(XLogReaderState* reader) {
 #if PG_VERSION_NUM >= 160000
-    return RelationFile(XLogRecGetBlock(reader, 0)->rlocator);
+    return RelationLocator(XLogRecGetBlock(reader, 0)->rlocator);
 #else
-    return RelationFile(XLogRecGetBlock(reader, 0)->rnode);
+    return RelationLocator(XLogRecGetBlock(reader, 0)->rnode);
 #endif
 }
 
 // Of the catalog row that a NEW_CID record is about.
-inline RelationFile catalog_file(const xl_heap_new_cid& record) {
+inline RelationLocator changed_catalog(const xl_heap_new_cid& record) {
 #if PG_VERSION_NUM >= 160000
-    return RelationFile(record.target_locator);
+    return RelationLocator(record.target_locator);
 #else
-    return RelationFile(record.target_node);
+    return RelationLocator(record.target_node);
 #endif
 }
 
-// The same, from the change that decoding makes of that record.
-inline FileLocator catalog_file(const ReorderBufferChange& change) {
-#if PG_VERSION_NUM >= 160000
-    return change.data.tuplecid.locator;
-#else
-    return change.data.tuplecid.node;
-#endif
-}
-
-// By RelationFile::key().
-inline Oid relation_of_file(std::uint64_t key) {
+// By RelationLocator::key().
+inline Oid relation_by_relfilenode(std::uint64_t key) {
 #if PG_VERSION_NUM >= 160000
     return RelidByRelfilenumber(static_cast<Oid>(key >> 32), static_cast<Oid>(key));
 #else
     return RelidByRelfilenode(static_cast<Oid>(key >> 32), static_cast<Oid>(key));
-#endif
-}
-
-inline Snapshot builder_snapshot(SnapBuild* builder) {
-#if PG_VERSION_NUM >= 160000
-    return SnapBuildGetOrBuildSnapshot(builder);
-#else
-    return SnapBuildGetOrBuildSnapshot(builder, InvalidTransactionId);
-#endif
-}
-
-// Before it spills a transaction, 18 looks it up in the commit log, and discards it unless it is there.
-inline void mark_committed([[maybe_unused]] ReorderBufferTXN& transaction) {
-#if PG_VERSION_NUM >= 180000
-    transaction.txn_flags |= RBTXN_IS_COMMITTED;
-#endif
-}
-
-// When 18 discards a rolled-back transaction instead of spilling it, it marks the subtransactions as
-// streamed. At their abort record it would then fail, every time, for lack of a streaming callback.
-inline void ignore_streamed_aborts([[maybe_unused]] ReorderBuffer* buffer) {
-#if PG_VERSION_NUM >= 180000
-    buffer->stream_abort = [](ReorderBuffer*, ReorderBufferTXN*, XLogRecPtr) {};
-#endif
-}
-
-inline void note_commit(SnapBuild* builder, XLogRecPtr lsn, TransactionId xid,
-                        const xl_xact_parsed_commit& commit) {
-#if PG_VERSION_NUM >= 160000
-    SnapBuildCommitTxn(builder, lsn, xid, commit.nsubxacts, commit.subxacts, commit.xinfo);
-#else
-    SnapBuildCommitTxn(builder, lsn, xid, commit.nsubxacts, commit.subxacts);
 #endif
 }
 

@@ -121,6 +121,10 @@ bool Relay::note_change(const OutboxTable& table, pg::FullXid transaction) {
 }
 
 void Relay::consume(const StoredEvent& event) {
+    // With outbox.skip_foreign_wal off there are no waypoints at which to store dead letters. Ending stores
+    // them, and the next relay goes on after them.
+    if (!wal_->is_skipping() && delivery_.dead_letters().is_full())
+        throw worker::Stop();
     if (!coverage_.was_replayed(event))
         delivery_.push(event, {.origin = Origin::wal});
     last_read_ = event.position;

@@ -72,7 +72,7 @@ bool EventSearch::is_event(XLogReaderState* reader) const {
                                    });
     }
     const Kind kind = change->kind == Kind::confirmation ? Kind::insert : change->kind;
-    return sources_.contains({kind, pg::changed_file(reader).number});
+    return sources_.contains({kind, pg::changed_relation(reader).relfilenode});
 }
 
 std::optional<TimestampTz> EventSearch::time_if_commit_of_writer(XLogReaderState* reader) {

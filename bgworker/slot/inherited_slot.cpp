@@ -75,12 +75,12 @@ bool ends_logical_wal(XLogReaderState* reader) {
 
 // A standby of 15 replays such removals without a look at its slots, so they are searched for in the WAL.
 const char* check_catalogs(XLogReaderState* reader, TransactionId xmin) {
-    std::set<std::pair<Oid, Oid>> files; // by database and number
+    std::set<std::pair<Oid, Oid>> catalogs; // by database and relfilenode
     for (const pg::Row& row :
          pg::query("SELECT relisshared, pg_relation_filenode(oid) AS number FROM pg_class "
                    "WHERE oid < $1::oid OR oid = 'outbox._outboxes'::regclass",
                    {FirstUnpinnedObjectId})) {
-        files.emplace(row["relisshared"].flag() ? InvalidOid : MyDatabaseId, row["number"].number());
+        catalogs.emplace(row["relisshared"].flag() ? InvalidOid : MyDatabaseId, row["number"].number());
     }
     return pg::call([&]() -> const char* {
         // The flushed WAL may end inside a record, and the replayed WAL does not. Since then the slot is
@@ -92,8 +92,8 @@ const char* check_catalogs(XLogReaderState* reader, TransactionId xmin) {
             const TransactionId removed = latest_removed(reader);
             if (!TransactionIdIsNormal(removed) || TransactionIdPrecedes(removed, xmin))
                 continue;
-            const pg::RelationFile file = pg::changed_file(reader);
-            if (files.contains({file.database, file.number}))
+            const pg::RelationLocator changed = pg::changed_relation(reader);
+            if (catalogs.contains({changed.database, changed.relfilenode}))
                 return lacks_rows;
         }
         return nullptr;

@@ -9,6 +9,7 @@
 #include "common/spelling.hpp"
 #include "pg/boundary.hpp"
 #include "pg/compat.hpp"
+#include "pg/internals/slot_candidates.hpp"
 #include "pg/report.hpp"
 
 extern "C" {
@@ -163,16 +164,6 @@ void acquire(const std::string& name) {
         });
 }
 
-// The slot's catalog_xmin once it has moved to `lsn`. Only the slot's owner changes it, so reading needs no
-// lock.
-TransactionId catalog_xmin_at(XLogRecPtr lsn) {
-    const ReplicationSlot& slot = *MyReplicationSlot;
-    const bool takes_candidate = slot.candidate_xmin_lsn != InvalidXLogRecPtr &&
-                                 slot.candidate_xmin_lsn <= lsn &&
-                                 TransactionIdIsValid(slot.candidate_catalog_xmin);
-    return takes_candidate ? slot.candidate_catalog_xmin : slot.data.catalog_xmin;
-}
-
 // After others' transactions even a quiet stream moves its slot: vacuum waits for that, and so does a
 // standby's first copy.
 void note_other_transactions() {
@@ -279,7 +270,7 @@ void store_position(const std::function<void()>& body) {
         body();
         pg::query("UPDATE outbox._stream_states SET settled_to = '0/0'::pg_lsn + $2::numeric, "
                   "catalog_xmin = $3::xid WHERE slot_name = $1",
-                  {NameStr(MyReplicationSlot->data.name), position, catalog_xmin_at(position)});
+                  {NameStr(MyReplicationSlot->data.name), position, pg::catalog_xmin_at(position)});
     });
     stored_lsn = position;
     storing_commit = XactLastCommitEnd;
@@ -292,10 +283,7 @@ bool should_store(XLogRecPtr last_event) {
     if (confirmed_lsn <= stored_lsn)
         return false;
 
-    const ReplicationSlot& slot = *MyReplicationSlot;
-    const auto is_reached = [](XLogRecPtr lsn) { return lsn != InvalidXLogRecPtr && lsn <= confirmed_lsn; };
-    const bool has_candidate =
-        is_reached(slot.candidate_xmin_lsn) || is_reached(slot.candidate_restart_valid);
+    const bool has_candidate = pg::has_slot_candidate_at(confirmed_lsn);
     const auto segment = static_cast<std::uint64_t>(wal_segment_size);
     return last_event > stored_lsn || confirmed_lsn - stored_lsn > segment ||
            (has_candidate && (stores_owed > 0 || confirmed_bytes_kept() > segment));

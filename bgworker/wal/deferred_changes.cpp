@@ -9,10 +9,10 @@ constexpr std::size_t most_spans = 16'384;
 
 } // namespace
 
-void DeferredChanges::add(XLogRecPtr lsn, std::uint64_t file, CommandId command) {
+void DeferredChanges::add(XLogRecPtr lsn, std::uint64_t relfilenode, CommandId command) {
     if (stages_.empty() || stages_.back().command != command)
         stages_.push_back({lsn, command, {}});
-    stages_.back().files.try_emplace(file);
+    stages_.back().tables.try_emplace(relfilenode);
 
     if (!spans_.empty() && lsn - spans_.back().last <= widest_gap_)
         spans_.back().last = lsn;
@@ -34,10 +34,11 @@ void DeferredChanges::join_spans() {
     spans_.resize(joined + 1);
 }
 
-const FileOwner* DeferredChanges::owner_of(XLogRecPtr lsn, std::uint64_t file) const {
-    const FileOwners& files = std::prev(std::ranges::upper_bound(stages_, lsn, {}, &Stage::first))->files;
-    const auto found = files.find(file);
-    return found != files.end() ? &found->second : nullptr;
+const ChangedTable* DeferredChanges::table_of(XLogRecPtr lsn, std::uint64_t relfilenode) const {
+    const ChangedTables& tables =
+        std::prev(std::ranges::upper_bound(stages_, lsn, {}, &Stage::first))->tables;
+    const auto found = tables.find(relfilenode);
+    return found != tables.end() ? &found->second : nullptr;
 }
 
 } // namespace outbox

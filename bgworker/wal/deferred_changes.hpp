@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "bgworker/wal/file_owners.hpp"
+#include "bgworker/wal/changed_tables.hpp"
 
 namespace outbox {
 
 // The changes of one transaction that wait in the WAL for its commit. This holds where they are and which
-// files they touch, so its size does not grow with their number.
+// tables they touch, so its size does not grow with their number.
 class DeferredChanges {
 public:
     // From the start of one record to the start of another. It may take in other transactions' records.
@@ -20,16 +20,16 @@ public:
     struct Stage {
         XLogRecPtr first;
         CommandId command; // the one after the last catalog change; FirstCommandId before any
-        FileOwners files;
+        ChangedTables tables;
     };
 
     bool is_empty() const { return spans_.empty(); }
-    void add(XLogRecPtr lsn, std::uint64_t file, CommandId command);
+    void add(XLogRecPtr lsn, std::uint64_t relfilenode, CommandId command);
 
     const std::vector<Span>& spans() const { return spans_; }
     std::vector<Stage>& stages() { return stages_; }
     // nullptr for a change that was not added.
-    const FileOwner* owner_of(XLogRecPtr lsn, std::uint64_t file) const;
+    const ChangedTable* table_of(XLogRecPtr lsn, std::uint64_t relfilenode) const;
 
 private:
     void join_spans();

@@ -10,7 +10,8 @@ const Body& body_of(XLogReaderState* reader) {
     return *reinterpret_cast<const Body*>(XLogRecGetData(reader));
 }
 
-// Without its file. An insert or update that lacks its row is a system catalog's, or part of a rewrite.
+// Without its relfilenode. An insert or update that lacks its row is a system catalog's, or part of a
+// rewrite.
 std::optional<HeapChange> parse(XLogReaderState* reader) {
     const int action = XLogRecGetInfo(reader) & XLOG_HEAP_OPMASK;
     if (XLogRecGetRmid(reader) == RM_HEAP2_ID && action == XLOG_HEAP2_MULTI_INSERT) {
@@ -69,9 +70,9 @@ std::optional<HeapChange> HeapChange::of(XLogReaderState* reader) {
         return std::nullopt;
     if (change->kind == Kind::truncate)
         return body_of<xl_heap_truncate>(reader).dbId == MyDatabaseId ? change : std::nullopt;
-    const pg::RelationFile file = pg::changed_file(reader);
-    change->file = file.key();
-    return file.database == MyDatabaseId ? change : std::nullopt;
+    const pg::RelationLocator changed = pg::changed_relation(reader);
+    change->relfilenode = changed.key();
+    return changed.database == MyDatabaseId ? change : std::nullopt;
 }
 
 std::optional<bool> RowRecords::must_buffer(const HeapChange& change, TransactionId xid) const {
@@ -82,14 +83,14 @@ std::optional<bool> RowRecords::must_buffer(const HeapChange& change, Transactio
     if (chunks_are_buffered_)
         return true;
     // The row itself is judged by its own table. Nothing reads the missing values of an unwanted one.
-    const bool is_next_chunk = change.kind == Kind::toast_chunk && change.file == chunks_file_;
+    const bool is_next_chunk = change.kind == Kind::toast_chunk && change.relfilenode == chunks_relfilenode_;
     return is_next_chunk ? std::optional(false) : std::nullopt;
 }
 
 void RowRecords::note(const HeapChange& change, TransactionId xid, bool is_buffered) {
     if (change.kind == Kind::toast_chunk) {
         chunks_of_ = xid;
-        chunks_file_ = change.file;
+        chunks_relfilenode_ = change.relfilenode;
         chunks_are_buffered_ = is_buffered;
     } else if (change.ends_row) {
         chunks_of_ = InvalidTransactionId;

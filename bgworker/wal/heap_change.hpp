@@ -19,13 +19,13 @@ struct HeapChange {
         cancellation,
     };
 
-    static constexpr std::uint64_t no_file = 0; // of a TRUNCATE
+    static constexpr std::uint64_t no_relfilenode = 0; // of a TRUNCATE
 
     // Nothing for any other record.
     static std::optional<HeapChange> of(XLogReaderState* reader);
 
     Kind kind = Kind::insert;
-    std::uint64_t file = no_file; // pg::RelationFile::key()
+    std::uint64_t relfilenode = no_relfilenode; // pg::RelationLocator::key()
     int rows = 1;
     bool has_old_row = false;
     bool ends_row = true; // whether the TOAST chunks before it are now used up
@@ -42,7 +42,7 @@ public:
 
 private:
     TransactionId chunks_of_ = InvalidTransactionId; // the subtransaction whose chunks await their row
-    std::uint64_t chunks_file_ = 0;
+    std::uint64_t chunks_relfilenode_ = 0;
     bool chunks_are_buffered_ = false;
     bool speculation_is_buffered_ = false;
 };

@@ -4,6 +4,9 @@
 
 #include "common/limits.hpp"
 #include "decoder/plugin.hpp"
+#include "pg/internals/historic_snapshot.hpp"
+#include "pg/internals/reorder_buffer.hpp"
+#include "pg/internals/snapshot_builder.hpp"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -17,6 +20,9 @@ extern "C" {
 
 namespace outbox {
 namespace {
+
+namespace reorder_buffer = pg::reorder_buffer;
+using pg::snapshot_builder::can_read_catalogs;
 
 // A waypoint follows every 64 small rows, or 64 kB of large ones.
 constexpr std::uint64_t weight_of_row = 1024;
@@ -41,29 +47,6 @@ bool needs_own_xid(XLogReaderState* reader) {
            RmgrIdIsCustom(manager);
 }
 
-void attribute_to(XLogReaderState* reader, TransactionId xid) {
-    reader->record->header.xl_xid = xid;
-    reader->record->toplevel_xid = InvalidTransactionId;
-}
-
-// Enters the transaction into the reorder buffer if it is new there.
-ReorderBufferTXN* enter_transaction(ReorderBuffer* buffer, TransactionId xid, XLogRecPtr lsn) {
-    ReorderBufferProcessXid(buffer, xid, lsn);
-    // The server exports no lookup, but remembers its last.
-    return buffer->by_txn_last_txn;
-}
-
-// The reorder buffer keeps each subtransaction's changes in WAL order, and merges them. So changes that come
-// late need a subtransaction of their own. Its id is too far ahead for any record or row to have it.
-TransactionId add_late_child(ReorderBuffer* buffer, TransactionId top, XLogRecPtr first,
-                             XLogReaderState* commit) {
-    const TransactionId child = std::max(ReadNextTransactionId() + (1U << 30), FirstNormalTransactionId);
-    ReorderBufferAssignChild(buffer, top, child, first);
-    ReorderBufferCommitChild(buffer, top, child, commit->ReadRecPtr, commit->EndRecPtr);
-    pg::mark_committed(*enter_transaction(buffer, child, first));
-    return child;
-}
-
 void read_again(XLogReaderState* reader) {
     const XLogRecPtr lsn = reader->EndRecPtr;
     char* problem = nullptr;
@@ -75,8 +58,7 @@ void read_again(XLogReaderState* reader) {
 
 } // namespace
 
-WalFilter::WalFilter(LogicalDecodingContext* context, Stream& stream, bool is_skipping)
-    : context_(context), stream_(stream), is_skipping_(is_skipping) {
+WalFilter::WalFilter(LogicalDecodingContext* context, Stream& stream) : context_(context), stream_(stream) {
     XLogReaderRoutine routine{read_local_xlog_page, wal_segment_open, wal_segment_close};
     second_reader_ = XLogReaderAllocate(wal_segment_size, nullptr, &routine, nullptr);
     if (second_reader_ == nullptr)
@@ -122,21 +104,21 @@ void WalFilter::decode_other(TransactionId top) {
         for (const CommandId command : {row.cmin, row.cmax})
             if (command != InvalidCommandId)
                 transaction.command = std::max(transaction.command, command + 1);
-        transaction.last_catalog = pg::catalog_file(row).key();
+        transaction.last_catalog = pg::changed_catalog(row).key();
     }
 
     if (XLogRecGetXid(reader) != top) {
         // Only a subtransaction's first record names its top level, so a restart must read that one again.
         // The entry holds back the slot's restart point.
-        ReorderBufferProcessXid(context_->reorder, top, reader->ReadRecPtr);
-        if (!is_skipping_ || needs_own_xid(reader))
-            ReorderBufferAssignChild(context_->reorder, top, XLogRecGetXid(reader), reader->ReadRecPtr);
+        reorder_buffer::note_transaction(context_, top);
+        if (needs_own_xid(reader))
+            reorder_buffer::assign_to(context_, top);
         else
-            attribute_to(reader, top);
+            reorder_buffer::attribute_to(context_, top);
     }
     // A logical message is no event, and the plugin would take it for a waypoint.
     if (manager == RM_LOGICALMSG_ID)
-        ReorderBufferProcessXid(context_->reorder, top, reader->ReadRecPtr);
+        reorder_buffer::note_transaction(context_, top);
     else
         LogicalDecodingProcessRecord(context_, reader);
 }
@@ -145,12 +127,7 @@ void WalFilter::decode_change(const HeapChange& change, TransactionId top) {
     XLogReaderState* reader = context_->reader;
     const TransactionId xid = XLogRecGetXid(reader);
     Transaction& transaction = transactions_[top];
-    if (!is_skipping_)
-        return buffer(transaction, change, 0);
-
-    // As decoding would. The transaction's entry and snapshot hold back the slot's WAL and catalog_xmin.
-    ReorderBufferProcessXid(context_->reorder, top, reader->ReadRecPtr);
-    if (!SnapBuildProcessChange(context_->snapshot_builder, top, reader->ReadRecPtr))
+    if (!reorder_buffer::prepare_for_change(context_, top))
         return;
 
     std::optional<bool> is_buffered = transaction.rows.must_buffer(change, xid);
@@ -161,7 +138,7 @@ void WalFilter::decode_change(const HeapChange& change, TransactionId top) {
         is_buffered = is_wanted_now(transaction, change, xid == top);
     transaction.rows.note(change, xid, is_buffered == true);
     if (!is_buffered.has_value())
-        transaction.deferred.add(reader->ReadRecPtr, change.file, transaction.command);
+        transaction.deferred.add(reader->ReadRecPtr, change.relfilenode, transaction.command);
     else if (*is_buffered)
         buffer(transaction, change, 0);
 }
@@ -171,30 +148,28 @@ std::optional<bool> WalFilter::is_wanted_now(const Transaction& transaction, con
                                              bool is_top) {
     // DDL deletes rows of system catalogs, and nothing else in the record says so.
     if (change.kind == HeapChange::Kind::remove && !change.has_old_row &&
-        change.file == transaction.last_catalog)
+        change.relfilenode == transaction.last_catalog)
         return false;
     if (!transaction.deferred.is_empty() || transaction.command != FirstCommandId ||
-        change.kind == HeapChange::Kind::truncate || !CommittedCatalogs::are_readable(context_))
+        change.kind == HeapChange::Kind::truncate || !can_read_catalogs(context_))
         return std::nullopt;
-    const FileOwner& owner = catalogs_.owner_of(context_, change.file);
-    if (owner.kind == FileOwner::Kind::foreign)
+    const ChangedTable& table = committed_tables_.find(context_, change.relfilenode);
+    if (table.kind == ChangedTable::Kind::other)
         return false;
     // The stream may yet gain the outbox, and the transaction may yet have events that rank after this one.
-    return is_top && owner.kind == FileOwner::Kind::outbox && is_wanted(owner) ? std::optional(true)
-                                                                               : std::nullopt;
+    return is_top && table.kind == ChangedTable::Kind::outbox && is_wanted(table) ? std::optional(true)
+                                                                                  : std::nullopt;
 }
 
-bool WalFilter::is_wanted(const FileOwner& owner) const {
-    return owner.kind == FileOwner::Kind::outbox ? stream_.carries(owner.outbox)
-                                                 : owner.kind == FileOwner::Kind::unknown;
+bool WalFilter::is_wanted(const ChangedTable& table) const {
+    return table.kind == ChangedTable::Kind::outbox ? stream_.carries(table.outbox)
+                                                    : table.kind == ChangedTable::Kind::unknown;
 }
 
 void WalFilter::buffer(Transaction& transaction, const HeapChange& change, std::uint64_t skipped_ordinals) {
     XLogReaderState* reader = context_->reader;
     const auto add_waypoint = [&](Waypoint waypoint) {
-        if (SnapBuildProcessChange(context_->snapshot_builder, XLogRecGetXid(reader), reader->ReadRecPtr))
-            ReorderBufferQueueMessage(context_->reorder, XLogRecGetXid(reader), nullptr, reader->ReadRecPtr,
-                                      true, "", sizeof waypoint, reinterpret_cast<const char*>(&waypoint));
+        reorder_buffer::queue_message(context_, {reinterpret_cast<const char*>(&waypoint), sizeof waypoint});
         transaction.weight = 0;
     };
     if (skipped_ordinals > 0)
@@ -203,49 +178,48 @@ void WalFilter::buffer(Transaction& transaction, const HeapChange& change, std::
     transaction.weight += std::max<std::uint64_t>(change.rows * weight_of_row, XLogRecGetTotalLen(reader));
     if (transaction.weight >= weight_per_waypoint && change.kind != HeapChange::Kind::toast_chunk)
         add_waypoint({});
-    most_buffered_ = std::max(most_buffered_, context_->reorder->size);
+    most_buffered_ = std::max(most_buffered_, reorder_buffer::size(context_));
 }
 
 void WalFilter::commit(TransactionId xid, const xl_xact_parsed_commit& commit) {
     const auto found = transactions_.find(xid);
     // A transaction that began before the slot's restart point, and so may be incomplete here, also ends
     // before the slot's position.
-    if (found != transactions_.end() && !found->second.deferred.is_empty() &&
-        CommittedCatalogs::are_readable(context_)) {
+    if (found != transactions_.end() && !found->second.deferred.is_empty() && can_read_catalogs(context_)) {
         const std::span children(commit.subxacts, commit.nsubxacts);
-        if (find_owners(found->second.deferred, xid, children))
+        if (find_tables(found->second.deferred, xid, children))
             buffer_deferred(found->second, xid, children);
     }
-    const bool changes_catalogs =
-        commit.dbId == MyDatabaseId &&
-        (commit.nmsgs > 0 || ReorderBufferXidHasCatalogChanges(context_->reorder, xid));
+    const bool changes_catalogs = commit.dbId == MyDatabaseId &&
+                                  (commit.nmsgs > 0 || reorder_buffer::has_catalog_changes(context_, xid));
     LogicalDecodingProcessRecord(context_, context_->reader);
     if (changes_catalogs)
-        catalogs_.forget();
+        committed_tables_.forget();
     forget(xid);
 }
 
-// Other transactions cannot have changed the owners since: whatever makes or unmakes an outbox, a partition
-// or a file waits for the table's writers.
-bool WalFilter::find_owners(DeferredChanges& deferred, TransactionId top,
+// No other transaction can have changed these tables between the change and the commit: whatever makes or
+// unmakes an outbox, a partition or a relfilenode waits for the table's writers.
+bool WalFilter::find_tables(DeferredChanges& deferred, TransactionId top,
                             std::span<const TransactionId> children) {
-    std::optional<OwnCatalogs> own;
+    std::optional<pg::TransactionCatalogs> own_catalogs;
     bool any_wanted = false;
     bool any_outbox = false;
     for (DeferredChanges::Stage& stage : deferred.stages()) {
         if (stage.command != FirstCommandId) {
-            if (!own)
-                own.emplace(context_,
-                            *pg::call([&] { return enter_transaction(context_->reorder, top, stage.first); }),
-                            children);
-            own->look_up(stage.command, stage.files);
+            if (!own_catalogs)
+                own_catalogs.emplace(context_, top, stage.first, children);
+            own_catalogs->read(stage.command, [&] {
+                for (auto& [relfilenode, table] : stage.tables)
+                    table = find_changed_table(relfilenode);
+            });
             stream_.keep_in_touch();
         }
-        for (auto& [file, owner] : stage.files) {
+        for (auto& [relfilenode, table] : stage.tables) {
             if (stage.command == FirstCommandId)
-                owner = catalogs_.owner_of(context_, file);
-            any_wanted |= is_wanted(owner);
-            any_outbox |= owner.kind == FileOwner::Kind::outbox;
+                table = committed_tables_.find(context_, relfilenode);
+            any_wanted |= is_wanted(table);
+            any_outbox |= table.kind == ChangedTable::Kind::outbox;
         }
     }
     if (any_outbox)
@@ -255,12 +229,9 @@ bool WalFilter::find_owners(DeferredChanges& deferred, TransactionId top,
 
 void WalFilter::buffer_deferred(Transaction& transaction, TransactionId top,
                                 std::span<const TransactionId> children) {
-    // The server decodes its context's record, whichever reader it is handed. An error ends the relay.
-    XLogReaderState* commit = std::exchange(context_->reader, second_reader_);
     XLogReaderState* reader = second_reader_;
     const DeferredChanges& deferred = transaction.deferred;
-    const TransactionId child =
-        add_late_child(context_->reorder, top, deferred.spans().front().first, commit);
+    const reorder_buffer::LateChanges late(context_, reader, top, deferred.spans().front().first);
 
     RowRecords rows;
     std::uint64_t skipped_ordinals = 0;
@@ -276,20 +247,20 @@ void WalFilter::buffer_deferred(Transaction& transaction, TransactionId top,
             // A commit lists its subtransactions in the order of their ids.
             if (!change || (xid != top && !std::ranges::binary_search(children, xid, TransactionIdPrecedes)))
                 continue;
-            const FileOwner* owner = deferred.owner_of(reader->ReadRecPtr, change->file);
-            if (owner == nullptr)
+            const ChangedTable* table = deferred.table_of(reader->ReadRecPtr, change->relfilenode);
+            if (table == nullptr)
                 continue;
-            const bool is_buffered = rows.must_buffer(*change, xid).value_or(is_wanted(*owner));
+            const bool is_buffered = rows.must_buffer(*change, xid).value_or(is_wanted(*table));
             rows.note(*change, xid, is_buffered);
             if (is_buffered) {
-                attribute_to(reader, child);
+                reorder_buffer::attribute_to(context_, late.xid());
                 buffer(transaction, *change, std::exchange(skipped_ordinals, 0));
             } else {
-                skipped_ordinals += owner->ordinals_of(*change);
+                skipped_ordinals += table->ordinals_of(*change);
             }
         } while (reader->ReadRecPtr < span.last);
     }
-    context_->reader = commit;
+    late.finish();
 }
 
 void WalFilter::forget(TransactionId top) {
@@ -300,9 +271,9 @@ void WalFilter::forget(TransactionId top) {
 
 // The reorder buffer frees a large transaction in small blocks, which the C library would keep.
 void WalFilter::return_memory() {
-    if (most_buffered_ < context_->reorder->size + 8 * limits::mebibyte)
+    if (most_buffered_ < reorder_buffer::size(context_) + 8 * limits::mebibyte)
         return;
-    most_buffered_ = context_->reorder->size;
+    most_buffered_ = reorder_buffer::size(context_);
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif

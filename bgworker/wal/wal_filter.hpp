@@ -15,7 +15,7 @@ namespace outbox {
 // The reorder buffer hears of no subtransaction that leaves the catalogs alone. It spends memory on each,
 // and beyond logical_decoding_work_mem a file, and time that grows with the square of their number.
 //
-// Used inside pg::call().
+// Used inside pg::call(), and only while outbox.skip_foreign_wal is on.
 class WalFilter {
 public:
     class Stream {
@@ -29,8 +29,7 @@ public:
         virtual void keep_in_touch() = 0;
     };
 
-    // Unless `is_skipping`, the server gets every change as it comes.
-    WalFilter(LogicalDecodingContext* context, Stream& stream, bool is_skipping);
+    WalFilter(LogicalDecodingContext* context, Stream& stream);
 
     // Has the context's record decoded, or passes over it. Every record must come through here.
     void decode();
@@ -41,18 +40,18 @@ private:
         RowRecords rows;
         DeferredChanges deferred;
         CommandId command = FirstCommandId; // the one after its last catalog change
-        std::uint64_t last_catalog = 0;     // the file of that change
+        std::uint64_t last_catalog = 0;     // the relfilenode of that change
         std::uint64_t weight = 0;           // of what was buffered since the last waypoint
     };
 
     void decode_other(TransactionId top);
     void decode_change(const HeapChange& change, TransactionId top);
     std::optional<bool> is_wanted_now(const Transaction& transaction, const HeapChange& change, bool is_top);
-    bool is_wanted(const FileOwner& owner) const;
+    bool is_wanted(const ChangedTable& table) const;
     void buffer(Transaction& transaction, const HeapChange& change, std::uint64_t skipped_ordinals);
 
-    // Says whether any of the changes is wanted.
-    bool find_owners(DeferredChanges& deferred, TransactionId top, std::span<const TransactionId> children);
+    // Fills in the tables of the deferred changes, and says whether any of those is wanted.
+    bool find_tables(DeferredChanges& deferred, TransactionId top, std::span<const TransactionId> children);
     void buffer_deferred(Transaction& transaction, TransactionId top,
                          std::span<const TransactionId> children);
     void forget(TransactionId top);
@@ -60,10 +59,9 @@ private:
 
     LogicalDecodingContext* context_;
     Stream& stream_;
-    bool is_skipping_;
     XLogReaderState* second_reader_ = nullptr; // of deferred changes
     Subtransactions subtransactions_;
-    CommittedCatalogs catalogs_;
+    CommittedTables committed_tables_;
     std::unordered_map<TransactionId, Transaction> transactions_; // by top level
     Size most_buffered_ = 0;                                      // since memory was last returned
 };

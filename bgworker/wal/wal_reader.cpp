@@ -3,44 +3,24 @@
 #include <algorithm>
 
 #include "pg/compat.hpp"
+#include "pg/internals/snapshot_builder.hpp"
 #include "pg/settings.hpp"
 
 extern "C" {
 #include "access/xact.h"
 #include "access/xlogutils.h"
+#include "replication/decode.h"
 #include "storage/standbydefs.h"
 #include "utils/inval.h"
 }
 
 namespace outbox {
-namespace {
-
-// While it looks for a slot's start, the server overlooks catalog changes, and its first snapshot can lack
-// them. Decoding would then fail on the new table for ever, or miss a registration.
-void note_early_catalog_change(LogicalDecodingContext* context, TransactionId xid,
-                               const xl_xact_parsed_commit& commit) {
-    const SnapBuildState state = SnapBuildCurrentState(context->snapshot_builder);
-    if (state != SNAPBUILD_BUILDING_SNAPSHOT && state != SNAPBUILD_FULL_SNAPSHOT)
-        return;
-    const XLogRecPtr lsn = context->reader->ReadRecPtr;
-    ReorderBufferXidSetCatalogChanges(context->reorder, xid, lsn);
-    for (int i = 0; i < commit.nsubxacts; ++i) {
-        ReorderBufferAssignChild(context->reorder, xid, commit.subxacts[i], lsn);
-        ReorderBufferXidSetCatalogChanges(context->reorder, commit.subxacts[i], lsn);
-    }
-    // From the next state on, the server passes commits to the builder itself.
-    if (state == SNAPBUILD_BUILDING_SNAPSHOT)
-        pg::note_commit(context->snapshot_builder, lsn, xid, commit);
-}
-
-} // namespace
 
 XLogReaderRoutine blocking_wal_routine() {
     return {read_local_xlog_page, wal_segment_open, wal_segment_close};
 }
 
-WalReader::WalReader(Oid registry, WalFilter::Stream& stream)
-    : registry_(registry), is_skipping_(pg::settings::skip_foreign_wal) {
+WalReader::WalReader(Oid registry, WalFilter::Stream& stream) : registry_(registry) {
     // Outside a transaction, creating the context would hide this process's own transactions from
     // everyone's snapshots.
     worker::transaction([&] {
@@ -52,7 +32,10 @@ WalReader::WalReader(Oid registry, WalFilter::Stream& stream)
                 CreateDecodingContext(InvalidXLogRecPtr, NIL, false, &routine, nullptr, nullptr, nullptr);
             position_ = MyReplicationSlot->data.restart_lsn;
             XLogBeginRead(context_->reader, position_);
-            foreign_wal_.emplace(context_, stream, is_skipping_);
+            if (pg::settings::skip_foreign_wal)
+                filter_.emplace(context_, stream);
+            else // The plugin would take an application's logical message for a waypoint.
+                context_->callbacks.message_cb = nullptr;
             MemoryContextSwitchTo(outer);
         });
     });
@@ -90,10 +73,12 @@ std::optional<WalReader::Record> WalReader::next() {
 
 void WalReader::decode() {
     pg::call([&] {
-        if (TransactionIdIsValid(committed_))
-            foreign_wal_.value().commit(committed_, commit_);
+        if (!filter_)
+            LogicalDecodingProcessRecord(context_, context_->reader);
+        else if (TransactionIdIsValid(committed_))
+            filter_->commit(committed_, commit_);
         else
-            foreign_wal_.value().decode();
+            filter_->decode();
     });
     position_ = context_->reader->EndRecPtr;
 }
@@ -131,7 +116,7 @@ WalReader::Record WalReader::inspect(XLogReaderState* reader) {
     committed_ = action == XLOG_XACT_COMMIT ? XLogRecGetXid(reader) : commit_.twophase_xid;
     running_.note_commit(committed_, commit_);
     if (commit_.nmsgs > 0)
-        pg::call([&] { note_early_catalog_change(context_, committed_, commit_); });
+        pg::call([&] { pg::snapshot_builder::note_early_catalog_change(context_, committed_, commit_); });
     for (int i = 0; i < commit_.nmsgs; ++i) {
         const SharedInvalidationMessage& message = commit_.msgs[i];
         if (message.id == SHAREDINVALRELCACHE_ID && message.rc.dbId == MyDatabaseId &&

@@ -33,7 +33,7 @@ public:
     WalReader(Oid registry, WalFilter::Stream& stream);
 
     // outbox.skip_foreign_wal, which cannot change in the middle of a transaction.
-    bool is_skipping() const { return is_skipping_; }
+    bool is_skipping() const { return filter_.has_value(); }
 
     // Takes in newly flushed WAL, as far as synchronized_standby_slots allows.
     void extend();
@@ -55,8 +55,7 @@ private:
     static inline bool reached_end_ = false;
 
     Oid registry_;
-    bool is_skipping_;
-    std::optional<WalFilter> foreign_wal_;
+    std::optional<WalFilter> filter_; // without it, the server gets every record as it is
     RunningTransactions running_;
     xl_xact_parsed_commit commit_{};
     TransactionId committed_ = InvalidTransactionId; // if the record is a commit

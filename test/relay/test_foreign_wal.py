@@ -241,6 +241,40 @@ def test_a_large_foreign_transaction_spills_only_without_skipping(db, folder):
     assert slot_statistic(skipping, "spill_bytes") == 0
 
 
+def test_without_skipping_the_reorder_buffer_holds_what_it_does_for_any_consumer(db, folder):
+    stream = paused_stream(db, folder, "s")
+    db.execute("SELECT pg_create_logical_replication_slot('plain', 'test_decoding', temporary => true)")
+    db.execute(f"""
+        BEGIN;
+        {insert("plain_a", 1000)};
+        SELECT pg_logical_emit_message(true, '', 'ordinals');
+        SAVEPOINT s;
+        {insert("plain_b", 1000)};
+        SELECT pg_logical_emit_message(true, 'theirs', repeat('x', 200000));
+        COMMIT""")
+    db.execute("SELECT count(*) FROM pg_logical_slot_get_binary_changes('plain', NULL, NULL)")
+    spilled = db.value("SELECT spill_bytes FROM pg_stat_replication_slots WHERE slot_name = 'plain'")
+    db.execute("SELECT pg_drop_replication_slot('plain')")
+
+    assert len(drain(stream, skipping=False)) == 1000
+    wait_until(lambda: slot_statistic(stream, "spill_bytes") > 0)
+    assert slot_statistic(stream, "spill_bytes") == spilled > 200_000
+
+
+def test_without_skipping_a_transactions_dead_letters_are_stored_in_parts(db, folder):
+    db.cluster.reload({"outbox.skip_foreign_wal": False})
+    db.execute("CREATE TABLE texts (id int, payload text); SELECT outbox.register_table('texts')")
+    stream = FileStream(db, folder, "{texts}", on_error="dead_letter").start()
+    first_relay = stream.status()["relay_pid"]
+    db.execute("""
+        INSERT INTO texts SELECT n, CASE WHEN n % 6000 = 0 THEN '1' ELSE 'no JSON' END
+        FROM generate_series(1, 12000) n""")
+
+    assert [event["id"] for event in stream.events()] == ["6000", "12000"]
+    assert db.rows("SELECT count(*), max(attempts) FROM outbox.dead_letters") == [(11998, 1)]
+    assert stream.status()["relay_pid"] != first_relay
+
+
 SPILLS = {
     "upserts": f"""
         {insert("plain_b", 500, TOASTED)} ON CONFLICT DO NOTHING;
