@@ -1,7 +1,16 @@
 -- Checks and errors that all management functions share.
 
+-- These three stand in for RAISE, whose CONTEXT would list every internal function on the way. They show only the
+-- user's own (pg/user_context.hpp).
 CREATE FUNCTION outbox._fail(sqlstate text, message text, hint text) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_fail';
+
+CREATE FUNCTION outbox._warn(message text, hint text DEFAULT NULL, detail text DEFAULT NULL,
+                             sqlstate text DEFAULT '01000')
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_warn';
+
+CREATE FUNCTION outbox._notice(message text, hint text DEFAULT NULL, detail text DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_notice';
 
 -- Refuses a name that is not valid, and suggests the nearest. NULL for `given` passes.
 CREATE FUNCTION outbox._check_names(what text, given text[], valid text[]) RETURNS void

@@ -112,9 +112,10 @@ BEGIN
     END IF;
     IF NOT EXISTS (SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
                    WHERE indrelid = entry.child AND attname = ANY (entry.link_columns) AND indpred IS NULL) THEN
-        RAISE NOTICE 'each event will read all of table %, because its foreign key has no index', entry.child
-            USING HINT = format('CREATE INDEX ON %s (%s);', entry.child,
-                                (SELECT string_agg(quote_ident(name), ', ') FROM unnest(entry.link_columns) name));
+        PERFORM outbox._notice(
+            format('each event will read all of table %s, because its foreign key has no index', entry.child),
+            format('CREATE INDEX ON %s (%s);', entry.child,
+                   (SELECT string_agg(quote_ident(name), ', ') FROM unnest(entry.link_columns) name)));
     END IF;
 END $$;
 

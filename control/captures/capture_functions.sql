@@ -187,7 +187,7 @@ BEGIN
     END IF;
     capture := outbox._chosen_capture(relation, event_type, if_exists IS NOT TRUE);
     IF capture.relation IS NULL THEN
-        RAISE NOTICE 'capture "%" of table % does not exist, skipping', event_type, relation;
+        PERFORM outbox._notice(format('capture "%s" of table %s does not exist, skipping', event_type, relation));
     ELSE
         PERFORM outbox._settle_aggregate(capture);
         PERFORM outbox._lock_own_table(relation, 'AccessExclusiveLock');

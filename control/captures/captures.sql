@@ -32,8 +32,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM outbox._check_columns(relation, 'key_columns', given);
     IF given IS NULL AND outbox._primary_key(relation) = '{}' THEN
-        RAISE NOTICE 'table % has no primary key, so its events have no key', relation
-            USING HINT = 'Only events with the same key are kept in order. Give key_columns.';
+        PERFORM outbox._notice(format('table %s has no primary key, so its events have no key', relation),
+            'Only events with the same key are kept in order. Give key_columns.');
     END IF;
     RETURN coalesce(given, outbox._primary_key(relation));
 END $$;

@@ -165,8 +165,8 @@ BEGIN
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
     PERFORM outbox._after_leaving(tables);
     IF EXISTS (SELECT FROM outbox._horizons WHERE leaf = outbox AND leaf = ANY (tables) AND status <> 'left') THEN
-        RAISE WARNING 'dropping an outbox that a stream carries, with any undelivered events'
-            USING HINT = 'Unless the extension is restored with it, register the table again.';
+        PERFORM outbox._warn('dropping an outbox that a stream carries, with any undelivered events',
+            'Unless the extension is restored with it, register the table again.');
     END IF;
     DELETE FROM outbox._outboxes WHERE relation = ANY (tables);
     -- An outbox outlives its source, because its events may be undelivered.
@@ -223,7 +223,7 @@ BEGIN
             format('It belongs to %s. Call outbox.alter_capture() or outbox.drop_capture() first.',
                    outbox._capture_name(capture)));
     END IF;
-    RAISE WARNING 'dropping trigger "%" also drops %', name, outbox._capture_name(capture);
+    PERFORM outbox._warn(format('dropping trigger "%s" also drops %s', name, outbox._capture_name(capture)));
     PERFORM outbox._remove_capture(capture);
 END $$;
 
@@ -309,8 +309,7 @@ CREATE FUNCTION outbox._keep_schema_name() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF to_regclass('outbox._outboxes') IS NULL THEN
-        RAISE 'cannot rename schema "outbox"' USING ERRCODE = '2BP01',
-            HINT = 'Extension pg_outbox needs it under that name.';
+        PERFORM outbox._fail('2BP01', 'cannot rename schema "outbox"', 'Extension pg_outbox needs it under that name.');
     END IF;
 END $$;
 

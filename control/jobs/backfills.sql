@@ -97,11 +97,12 @@ BEGIN
                        quote_nullable(b.condition), quote_nullable(condition)),
                 'Add restart => true to start again.');
         ELSIF b.state = 'done' THEN
-            RAISE NOTICE '% is done, skipping', outbox._backfill_title(relation, event_type)
-                USING HINT = 'Add restart => true to run it again.';
+            PERFORM outbox._notice(format('%s is done, skipping', outbox._backfill_title(relation, event_type)),
+                'Add restart => true to run it again.');
         ELSIF (b.rows_per_second, b.chunk_size) IS DISTINCT FROM (rows_per_second, chunk_size) THEN
-            RAISE NOTICE '% keeps its rows_per_second and chunk_size', outbox._backfill_title(relation, event_type)
-                USING HINT = 'outbox.alter_backfill() changes them.';
+            PERFORM outbox._notice(
+                format('%s keeps its rows_per_second and chunk_size', outbox._backfill_title(relation, event_type)),
+                'outbox.alter_backfill() changes them.');
         END IF;
         RETURN;
     END IF;

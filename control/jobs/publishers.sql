@@ -116,7 +116,8 @@ BEGIN
     ELSIF NOT pg_has_role(outbox._caller()::oid, outbox._owner(chosen)::oid, 'USAGE') THEN
         PERFORM outbox._refuse_if_taken(wanted);
     END IF;
-    RAISE NOTICE 'the events go to outbox %, which belongs to role %', chosen, outbox._owner(chosen);
+    PERFORM outbox._notice(
+        format('the events go to outbox %s, which belongs to role %s', chosen, outbox._owner(chosen)));
     RETURN chosen;
 END $$;
 
@@ -175,7 +176,8 @@ BEGIN
     END IF;
     IF changes ? 'start_at' THEN
         IF p.start_at > former.published_until THEN
-            RAISE WARNING 'publisher "%" skips from % to %', p.name, former.published_until, p.start_at;
+            PERFORM outbox._warn(
+                format('publisher "%s" skips from %s to %s', p.name, former.published_until, p.start_at));
         END IF;
         p.published_until := p.start_at;
     END IF;
@@ -321,7 +323,7 @@ BEGIN
     PERFORM outbox._require_admin();
     PERFORM outbox._lock_configuration();
     IF if_exists AND NOT EXISTS (SELECT FROM outbox._publishers p WHERE p.name = $1) THEN
-        RAISE NOTICE 'publisher "%" does not exist, skipping', name;
+        PERFORM outbox._notice(format('publisher "%s" does not exist, skipping', name));
     ELSE
         PERFORM outbox._remove_publisher(outbox._start_managing_publisher(name));
     END IF;
@@ -346,7 +348,7 @@ BEGIN
             PERFORM outbox._fail('2BP01', format('cannot drop the outbox of publisher "%s"', p.name),
                                  format('First call outbox.drop_publisher(%L).', p.name));
         END IF;
-        RAISE WARNING 'dropping its outbox also drops publisher "%"', p.name;
+        PERFORM outbox._warn(format('dropping its outbox also drops publisher "%s"', p.name));
         PERFORM outbox._remove_publisher(p);
     END LOOP;
 END $$;

@@ -132,7 +132,7 @@ BEGIN
     IF relation IS NULL AND if_exists THEN
         RETURN;
     ELSIF (outbox._registration(relation, if_exists IS NOT TRUE)).relation IS NULL THEN
-        RAISE NOTICE 'table % is not a registered outbox, skipping', relation;
+        PERFORM outbox._notice(format('table %s is not a registered outbox, skipping', relation));
     ELSE
         PERFORM outbox._forget_outbox(relation, force);
     END IF;

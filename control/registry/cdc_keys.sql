@@ -37,7 +37,9 @@ DECLARE
 BEGIN
     PERFORM outbox._check_columns(entry.relation, 'key_columns', entry.key_columns::text[]);
     IF problem.message IS NOT NULL THEN
-        RAISE WARNING '%', problem.message USING ERRCODE = '55000', HINT = problem.hint,
-            DETAIL = 'It is registered for CDC. Until this is put right, its changes are bad events.';
+        PERFORM outbox._warn(problem.message,
+            problem.hint,
+            detail => 'It is registered for CDC. Until this is put right, its changes are bad events.',
+            sqlstate => '55000');
     END IF;
 END $$;

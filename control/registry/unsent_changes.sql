@@ -35,7 +35,7 @@ CREATE FUNCTION outbox._note_unsent(m outbox._mirrored, severity text, cause tex
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO outbox._unsent_changes VALUES (m.relation, m.event_type, severity, cause);
-    RAISE WARNING 'rows have changed without events of %: %', m.what, cause
-        USING HINT = format('outbox.diagnose() shows this, and how to send the rows again. '
-                            'If consumers need not know: SELECT outbox.dismiss(%L);', m.relation);
+    PERFORM outbox._warn(format('rows have changed without events of %s: %s', m.what, cause),
+        format('outbox.diagnose() shows this, and how to send the rows again. '
+               'If consumers need not know: SELECT outbox.dismiss(%L);', m.relation));
 END $$;

@@ -165,7 +165,7 @@ BEGIN
         IF misfit.is_new THEN
             PERFORM outbox._fail('2BP01', misfit.message, misfit.hint);
         END IF;
-        RAISE WARNING '%', misfit.message USING ERRCODE = '55000', HINT = misfit.hint;
+        PERFORM outbox._warn(misfit.message, misfit.hint, sqlstate => '55000');
     END LOOP;
 END $$;
 

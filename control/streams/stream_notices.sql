@@ -34,9 +34,9 @@ DECLARE
     unmatched text;
 BEGIN
     FOR unmatched IN SELECT pattern FROM outbox._unmatched_patterns WHERE stream = stream_name ORDER BY 1 LOOP
-        RAISE NOTICE 'pattern "%" of stream "%" matches no event type', unmatched, stream_name
-            USING HINT = concat('Did you mean "' || outbox._nearest_pattern(unmatched) || '"? ',
-                                'An outbox that is created later joins by itself.');
+        PERFORM outbox._notice(format('pattern "%s" of stream "%s" matches no event type', unmatched, stream_name),
+            concat('Did you mean "' || outbox._nearest_pattern(unmatched) || '"? ',
+                   'An outbox that is created later joins by itself.'));
     END LOOP;
 END $$;
 
@@ -77,10 +77,11 @@ BEGIN
         RETURN;
     END IF;
     FOR split IN SELECT * FROM outbox._split_tables(s, wanted) t ORDER BY t.relation::text LOOP
-        RAISE NOTICE 'stream "%" sends the events of % to several topics, with no order among them', s.name, split.relation
-            USING DETAIL = coalesce('The topics are ' || array_to_string(split.topics, ', ') || '.',
-                                    'Each type in its type_column has a topic of its own.'),
-                  HINT = 'To keep the events of a key in order, give the stream a topic without {event_type} and {op}.';
+        PERFORM outbox._notice(
+            format('stream "%s" sends the events of %s to several topics, with no order among them', s.name, split.relation),
+            'To keep the events of a key in order, give the stream a topic without {event_type} and {op}.',
+            detail => coalesce('The topics are ' || array_to_string(split.topics, ', ') || '.',
+                               'Each type in its type_column has a topic of its own.'));
     END LOOP;
 END $$;
 

@@ -39,8 +39,8 @@ BEGIN
     PERFORM outbox._announce_change();
     IF outbox._obstacle() LIKE '%shared_preload_libraries%'
        AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = s.slot_name) THEN
-        RAISE WARNING 'no worker is running to drop the slot of stream "%"', name
-            USING HINT = format('After the commit, run SELECT pg_drop_replication_slot(%L);', s.slot_name);
+        PERFORM outbox._warn(format('no worker is running to drop the slot of stream "%s"', name),
+            format('After the commit, run SELECT pg_drop_replication_slot(%L);', s.slot_name));
     END IF;
 END $$;
 

@@ -19,9 +19,9 @@ DECLARE
             THEN 'no background worker is free: raise max_worker_processes' END);
 BEGIN
     IF problem IS NOT NULL THEN
-        RAISE WARNING 'stream "%" cannot run yet: %', stream, problem
-            USING ERRCODE = '55000',
-                HINT = 'Events wait in their outboxes, and the stream starts by itself when it can.';
+        PERFORM outbox._warn(format('stream "%s" cannot run yet: %s', stream, problem),
+            'Events wait in their outboxes, and the stream starts by itself when it can.',
+            sqlstate => '55000');
     END IF;
 END $$;
 
@@ -32,8 +32,10 @@ DECLARE
                         WHERE outbox._may_hold(o, stream.event_types) AND NOT outbox._may_read(stream.owner, relation));
 BEGIN
     IF unreadable IS NOT NULL THEN
-        RAISE WARNING 'stream "%" leaves out what role % may not read: %', stream.name, stream.owner, unreadable
-            USING ERRCODE = '01007', HINT = 'An outbox joins the stream once the role has SELECT on all its rows.';
+        PERFORM outbox._warn(
+            format('stream "%s" leaves out what role %s may not read: %s', stream.name, stream.owner, unreadable),
+            'An outbox joins the stream once the role has SELECT on all its rows.',
+            sqlstate => '01007');
     END IF;
 END $$;
 
@@ -186,8 +188,9 @@ BEGIN
         SET stop_reason = NULL, gap = CASE WHEN s.paused OR stop_reason IS NOT NULL THEN gap END
         WHERE stream = s.name AND (stop_reason IS NOT NULL OR gap IS NOT NULL);
         IF EXISTS (SELECT FROM outbox._stream_states WHERE stream = s.name AND gap IS NOT NULL) THEN
-            RAISE WARNING 'stream "%" is still stopped: %', name, (outbox._find_stream(name)).stop_reason
-                USING ERRCODE = '55000';
+            PERFORM outbox._warn(
+                format('stream "%s" is still stopped: %s', name, (outbox._find_stream(name)).stop_reason),
+                sqlstate => '55000');
         END IF;
         RETURN;
     END IF;

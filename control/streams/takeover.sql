@@ -98,9 +98,9 @@ BEGIN
     END IF;
     PERFORM outbox._fail(code, problem, hint) FROM outbox._takeover_problem(stream_name, source, source)
     WHERE code IS NOT NULL;
-    RAISE NOTICE 'replication slot "%" stays where it is, and keeps WAL until it is dropped', source
-        USING HINT = format('Once outbox.wait_for_delivery(%L) is true, run SELECT pg_drop_replication_slot(%L);',
-                            stream_name, source);
+    PERFORM outbox._notice(format('replication slot "%s" stays where it is, and keeps WAL until it is dropped', source),
+        format('Once outbox.wait_for_delivery(%L) is true, run SELECT pg_drop_replication_slot(%L);',
+               stream_name, source));
 END $$;
 
 -- Whether the relay of `slot` may start from `examined`: ready, in_use, or stop.

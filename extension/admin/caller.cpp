@@ -6,6 +6,7 @@
 
 #include "common/error.hpp"
 #include "pg/run_as.hpp"
+#include "pg/user_context.hpp"
 
 extern "C" {
 #include "access/htup_details.h"
@@ -125,6 +126,7 @@ PG_OUTBOX_FUNCTION(outbox_call_as_owner) {
     const Caller caller = Caller::here();
 
     const CallerScope scope(caller);
+    const pg::UserContext mark;
     return pg::run_trusted_as(owner, [&] {
         pin_language_settings();
         return forward(fcinfo, static_cast<FmgrInfo*>(facade->fn_extra));

@@ -5,6 +5,7 @@
 
 #include "common/spelling.hpp"
 #include "extension/arrays.hpp"
+#include "pg/user_context.hpp"
 
 namespace {
 
@@ -16,16 +17,39 @@ std::vector<std::string_view> without_nulls(std::span<const char*> names) {
     return views;
 }
 
+// Null for a NULL.
+const char* text_argument(FunctionCallInfo fcinfo, int number) {
+    return PG_ARGISNULL(number) ? nullptr : text_to_cstring(PG_GETARG_TEXT_PP(number));
+}
+
+// Unlike RAISE, this leaves the extension's own functions out of the CONTEXT. The caller's pg::entry() puts
+// error_context_stack back.
+void report(int level, const char* code, const char* message, const char* hint, const char* detail) {
+    if (code == nullptr || strlen(code) != 5)
+        code = outbox::sqlstate::internal_error;
+    error_context_stack = outbox::pg::UserContext::callbacks(nullptr);
+    ereport(level, errcode(MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4])),
+            errmsg_internal("%s", message != nullptr ? message : ""),
+            detail != nullptr ? errdetail_internal("%s", detail) : 0,
+            hint != nullptr ? errhint("%s", hint) : 0);
+}
+
 } // namespace
 
 PG_OUTBOX_FUNCTION(outbox_fail) {
-    const auto argument = [&](int i) { return PG_ARGISNULL(i) ? "" : text_to_cstring(PG_GETARG_TEXT_PP(i)); };
-    const char* code = strlen(argument(0)) == 5 ? argument(0) : outbox::sqlstate::internal_error;
-    // A user's mistake is not explained by a trace of the extension's own functions.
-    error_context_stack = nullptr;
-    ereport(ERROR, errcode(MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4])),
-            errmsg_internal("%s", argument(1)), PG_ARGISNULL(2) ? 0 : errhint("%s", argument(2)));
+    report(ERROR, text_argument(fcinfo, 0), text_argument(fcinfo, 1), text_argument(fcinfo, 2), nullptr);
     pg_unreachable();
+}
+
+PG_OUTBOX_FUNCTION(outbox_warn) {
+    report(WARNING, text_argument(fcinfo, 3), text_argument(fcinfo, 0), text_argument(fcinfo, 1),
+           text_argument(fcinfo, 2));
+    PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_notice) {
+    report(NOTICE, "00000", text_argument(fcinfo, 0), text_argument(fcinfo, 1), text_argument(fcinfo, 2));
+    PG_RETURN_VOID();
 }
 
 PG_OUTBOX_FUNCTION(outbox_check_names) {

@@ -2,6 +2,7 @@
 #include "extension/admin/caller.hpp"
 
 #include "extension/ddl/follow_ups.hpp"
+#include "extension/ddl/own_sql.hpp"
 #include "extension/hooks.hpp"
 #include "pg/catalog/extension_version.hpp"
 #include "pg/run_as.hpp"
@@ -31,29 +32,13 @@ public:
 
     // Returns the calls for the end of the command. Each row of a call that returns text is one more.
     const List* run_as(Oid role) {
-        if (calls_ == NIL)
-            return follow_ups_;
-        MemoryContext memory = CurrentMemoryContext;
-        pg::run_trusted_as(role, [&] {
-            SPI_connect();
-            for (int i = 0; i < list_length(calls_); ++i) {
-                SPI_execute(psprintf("SELECT outbox.%s", static_cast<const char*>(list_nth(calls_, i))),
-                            false, 0);
-                keep_follow_ups(memory);
-            }
-            SPI_finish();
-        });
+        for (int i = 0; i < list_length(calls_); ++i)
+            follow_ups_ =
+                list_concat(follow_ups_, call_own(role, static_cast<const char*>(list_nth(calls_, i))));
         return follow_ups_;
     }
 
 private:
-    void keep_follow_ups(MemoryContext memory) {
-        MemoryContext outer = MemoryContextSwitchTo(memory);
-        for (uint64 row = 0; SPI_gettypeid(SPI_tuptable->tupdesc, 1) == TEXTOID && row < SPI_processed; ++row)
-            add_for_the_end(SPI_getvalue(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, 1));
-        MemoryContextSwitchTo(outer);
-    }
-
     List* calls_ = NIL;
     List* follow_ups_ = NIL;
 };
@@ -257,16 +242,6 @@ void inspect_after(Calls& calls, const AlterTableStmt& alter) {
     }
 }
 
-// A read-only query, and the STABLE functions that it calls, use the active snapshot.
-void check_latest(const char* call) {
-    CommandCounterIncrement();
-    PushActiveSnapshot(GetLatestSnapshot());
-    SPI_connect();
-    SPI_execute(psprintf("SELECT outbox.%s", call), true, 0);
-    SPI_finish();
-    PopActiveSnapshot();
-}
-
 Node* command_of(FunctionCallInfo fcinfo) {
     if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
         elog(ERROR, "function must be called as an event trigger");
@@ -318,12 +293,6 @@ PG_OUTBOX_FUNCTION(outbox_after_alter) {
 PG_OUTBOX_FUNCTION(outbox_guard_triggers) {
     using namespace outbox;
     const char* call = psprintf("_check_triggers('%u')", GetUserId());
-    pg::run_trusted_as(function_owner(fcinfo->flinfo->fn_oid), [&] { check_latest(call); });
-    PG_RETURN_VOID();
-}
-
-PG_OUTBOX_FUNCTION(outbox_check_latest) {
-    outbox::require_superuser(fcinfo);
-    outbox::check_latest(text_to_cstring(PG_GETARG_TEXT_PP(0)));
+    call_own_with_latest_snapshot(function_owner(fcinfo->flinfo->fn_oid), call);
     PG_RETURN_VOID();
 }

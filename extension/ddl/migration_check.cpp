@@ -1,14 +1,13 @@
 // Judges a migration as a whole, when it commits; see control/ddl/table_swaps.sql. A deferred trigger would
 // not do: SET CONSTRAINTS fires it early, and while it is pending the extension cannot be dropped.
-#include "extension/admin/caller.hpp"
+#include "extension/ddl/own_sql.hpp"
 #include "extension/tables.hpp"
 #include "pg/catalog/extension_version.hpp"
 #include "pg/catalog/registry.hpp"
-#include "pg/run_as.hpp"
+#include "pg/guard.hpp"
 
 extern "C" {
 #include "access/xact.h"
-#include "executor/spi.h"
 #include "utils/snapmgr.h"
 }
 
@@ -21,11 +20,7 @@ void check_migration() {
     if (!pg::extension_is_current())
         return;
     PushActiveSnapshot(GetTransactionSnapshot());
-    pg::run_trusted_as(table_owner(pg::find_registry()), [] {
-        SPI_connect();
-        SPI_execute("SELECT outbox._check_swaps()", false, 0);
-        SPI_finish();
-    });
+    call_own(table_owner(pg::find_registry()), "_check_swaps()");
     PopActiveSnapshot();
 }
 

@@ -1,16 +1,16 @@
 // Commands that fire no event trigger, or none on the table that they name.
 #include "extension/hooks.hpp"
 
+#include "extension/ddl/own_sql.hpp"
 #include "extension/tables.hpp"
 #include "pg/catalog/extension_version.hpp"
 #include "pg/catalog/registry.hpp"
-#include "pg/run_as.hpp"
+#include "pg/guard.hpp"
 
 extern "C" {
 #include "access/xact.h"
 #include "catalog/heap.h"
 #include "catalog/namespace.h"
-#include "executor/spi.h"
 #include "tcop/utility.h"
 }
 
@@ -19,25 +19,29 @@ namespace {
 
 ProcessUtility_hook_type next_hook = nullptr;
 
-// The first value of a query of the extension's own, or null where that is not installed.
-const char* ask_extension(const char* query) {
+// The first value that one of the extension's functions returns. Null where the extension is not installed.
+const char* ask_extension(const char* call) {
     const Oid registry = pg::find_registry();
     if (!OidIsValid(registry))
         return nullptr;
     CommandCounterIncrement();
-    MemoryContext memory = CurrentMemoryContext;
-    return pg::run_trusted_as(table_owner(registry), [&]() -> const char* {
-        SPI_connect();
-        SPI_execute(query, false, 0);
-        const char* value =
-            MemoryContextStrdup(memory, SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1));
-        SPI_finish();
-        return value;
-    });
+    const List* values = call_own(table_owner(registry), call);
+    return values != NIL ? static_cast<const char*>(linitial(values)) : nullptr;
 }
 
-// The tables that the command names, and with CASCADE those that refer to them. The text of an array.
-const char* truncated_tables(const TruncateStmt& truncate) {
+// Until ALTER EXTENSION UPDATE, these two functions have the names that 0.1.0 gave them.
+const char* privilege_gaps() {
+    return ask_extension(pg::extension_version() == "0.1.0" ? "_gaps_in_rights()" : "_privilege_gaps()");
+}
+
+void check_privileges(const char* known_gaps) {
+    ask_extension(psprintf("%s(%s)",
+                           pg::extension_version() == "0.1.0" ? "_check_rights" : "_check_privileges",
+                           quote_literal_cstr(known_gaps)));
+}
+
+// The tables that the command names, and with CASCADE those that refer to them.
+List* truncated_tables(const TruncateStmt& truncate) {
     List* tables = NIL;
     for (int i = 0; i < list_length(truncate.relations); ++i)
         if (const Oid table = RangeVarGetRelid(list_nth_node(RangeVar, truncate.relations, i), NoLock, true))
@@ -46,17 +50,14 @@ const char* truncated_tables(const TruncateStmt& truncate) {
         known = list_length(tables);
         tables = list_concat_unique_oid(tables, heap_truncate_find_FKs(tables));
     }
-    StringInfo text = makeStringInfo();
-    for (int i = 0; i < list_length(tables); ++i)
-        appendStringInfo(text, i > 0 ? ",%u" : "%u", list_nth_oid(tables, i));
-    return psprintf("{%s}", text->data);
+    return tables;
 }
 
 // An outbox keeps the rows that a stream may yet have to read.
 void guard_truncate(const TruncateStmt& truncate) {
     if (!XactReadOnly && pg::extension_is_current())
         ask_extension(
-            psprintf("SELECT outbox._before_truncate('%s', '%u')", truncated_tables(truncate), GetUserId()));
+            psprintf("_before_truncate(%s, '%u')", oid_array(truncated_tables(truncate)), GetUserId()));
 }
 
 void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, ProcessUtilityContext context,
@@ -72,15 +73,13 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
     if (IsA(command, TruncateStmt))
         pg::entry([&] { guard_truncate(*castNode(TruncateStmt, command)); });
     if (takes_privileges)
-        pg::entry([&] { known_gaps = ask_extension("SELECT outbox._privilege_gaps()"); });
+        pg::entry([&] { known_gaps = privilege_gaps(); });
     (next_hook != nullptr ? next_hook : standard_ProcessUtility)(
         plan, text, read_only_tree, context, parameters, environment, destination, completion);
     if (known_gaps != nullptr)
-        pg::entry([&] {
-            ask_extension(psprintf("SELECT outbox._check_privileges(%s)", quote_literal_cstr(known_gaps)));
-        });
+        pg::entry([&] { check_privileges(known_gaps); });
     if (reassigns)
-        pg::entry([] { ask_extension("SELECT outbox._review_coverage()"); });
+        pg::entry([] { ask_extension("_review_coverage()"); });
 }
 
 } // namespace
