@@ -6,6 +6,11 @@
 
 namespace outbox {
 
+bool is_topic_name(std::string_view name) {
+    constexpr std::size_t longest = 255;
+    return !name.empty() && name.size() <= longest && name != "." && name != "..";
+}
+
 bool is_kafka_topic_name(std::string_view name) {
     const auto allowed = [](char c) { return ascii::is_alphanumeric(c) || c == '.' || c == '_' || c == '-'; };
     return !name.empty() && name.size() <= longest_kafka_topic && name != "." && name != ".." &&
@@ -24,6 +29,14 @@ bool is_nakadi_event_type(std::string_view name) {
         previous = byte;
     }
     return previous != '.';
+}
+
+bool is_sqs_queue_name(std::string_view name) {
+    constexpr std::size_t longest = 80;
+    constexpr std::string_view fifo = ".fifo";
+    const std::string_view stem = name.ends_with(fifo) ? name.substr(0, name.size() - fifo.size()) : name;
+    const auto allowed = [](char c) { return ascii::is_alphanumeric(c) || c == '_' || c == '-'; };
+    return !stem.empty() && name.size() <= longest && std::ranges::all_of(stem, allowed);
 }
 
 } // namespace outbox

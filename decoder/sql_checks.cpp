@@ -77,7 +77,8 @@ PG_OUTBOX_FUNCTION(outbox_check_topic) {
 }
 
 PG_OUTBOX_FUNCTION(outbox_broken_topic_rule) {
-    const char* rule = broken_topic_rule(text_argument(fcinfo, 0), text_argument(fcinfo, 1));
+    const char* rule = broken_topic_rule(text_argument(fcinfo, 0), find_sink_traits(text_argument(fcinfo, 1)),
+                                         json_argument(fcinfo, 2));
     if (rule == nullptr)
         PG_RETURN_NULL();
     return pg::call([&] { return pg::text_datum(rule); });

@@ -1,44 +1,22 @@
 #include "engine/format.hpp"
 
-#include <array>
-
 #include "common/error.hpp"
+#include "common/sink_traits.hpp"
 #include "common/spelling.hpp"
 #include "engine/formats/formats.hpp"
 
 namespace outbox {
 namespace {
 
+// Whether a delete is followed by a tombstone, where the sink has them.
+enum class Tombstones : std::uint8_t { never, on_request, by_default };
+
 struct KnownFormat {
     std::string_view name;
-    std::unique_ptr<Format> (*make)(const FormatOptions&, const formats::Destination&);
+    std::unique_ptr<Format> (*make)(const FormatOptions&, const SinkTraits&);
     std::vector<std::string_view> options;
+    Tombstones tombstones = Tombstones::on_request;
 };
-
-struct KnownDestination : formats::Destination {
-    std::string_view default_format;
-    bool takes_any_format = true;
-};
-
-constexpr std::array<KnownDestination, 6> destinations = {{
-    {{.name = "plugin"}, "cloudevents"},
-    {{.name = "file"}, "cloudevents"},
-    {{.name = "kafka", .carries_headers = true, .carries_bytes = true}, "payload"},
-    {{.name = "http", .carries_headers = true, .carries_bytes = true}, "cloudevents"},
-    {{.name = "sqs", .carries_headers = true}, "cloudevents"},
-    {{.name = "nakadi"}, "nakadi", false},
-}};
-
-template <typename Table>
-const auto& find_named(const Table& table, std::string_view what, std::string_view name) {
-    std::vector<std::string_view> names;
-    for (const auto& entry : table) {
-        if (entry.name == name)
-            return entry;
-        names.push_back(entry.name);
-    }
-    throw unknown_name(what, name, names);
-}
 
 const KnownFormat& find_format(std::string_view name) {
     static const std::vector<KnownFormat> known = {
@@ -47,30 +25,33 @@ const KnownFormat& find_format(std::string_view name) {
          formats::make_debezium,
          {"schema", "key_schema", "topic_prefix", "topic.prefix", "decimal_handling_mode",
           "decimal.handling.mode", "unavailable_value_placeholder", "unavailable.value.placeholder",
-          "include_unknown_datatypes", "include.unknown.datatypes", "tombstones.on.delete"}},
-        {"nakadi", formats::make_nakadi, {"category", "data_type", "delete_member"}},
+          "include_unknown_datatypes", "include.unknown.datatypes", "tombstones.on.delete"},
+         Tombstones::by_default},
+        {"nakadi", formats::make_nakadi, {"category", "data_type", "delete_member"}, Tombstones::never},
         {"payload", formats::make_payload, formats::payload_option_names()},
         {"protobuf",
          formats::make_protobuf,
          {"descriptor_set", "ignore_unknown_fields", "message", "schema_id"}},
     };
-    return find_named(known, "format", name);
-}
-
-const KnownDestination& find_destination(std::string_view name) {
-    return find_named(destinations, "sink kind", name);
+    std::vector<std::string_view> names;
+    for (const KnownFormat& format : known) {
+        if (format.name == name)
+            return format;
+        names.push_back(format.name);
+    }
+    throw unknown_name("format", name, names);
 }
 
 constexpr std::string_view tombstones_option = "tombstones_on_delete";
 
-bool wants_tombstones(std::string_view format, const FormatOptions& options, std::string_view destination) {
+bool wants_tombstones(const KnownFormat& format, const FormatOptions& options, const SinkTraits& sink) {
     const std::string_view name =
         options.contains(tombstones_option) ? tombstones_option : "tombstones.on.delete";
     const auto choice = formats::find_choice(options, name, {"true", "false"});
-    if (choice == "true" && destination != "kafka")
+    if (choice == "true" && !sink.has_tombstones)
         throw Error(sqlstate::invalid_parameter_value, "only Kafka has tombstones",
                     "Leave out the option " + in_quotes(name) + ".");
-    return choice ? choice == "true" : format == "debezium" && destination == "kafka";
+    return choice ? choice == "true" : format.tombstones == Tombstones::by_default && sink.has_tombstones;
 }
 
 } // namespace
@@ -78,7 +59,7 @@ bool wants_tombstones(std::string_view format, const FormatOptions& options, std
 std::unique_ptr<Format> make_format(std::string_view name, const FormatOptions& options,
                                     std::string_view destination) {
     const KnownFormat& format = find_format(name);
-    const KnownDestination& target = find_destination(destination);
+    const SinkTraits& target = find_sink_traits(destination);
     if (!target.takes_any_format && name != target.default_format)
         throw Error(sqlstate::invalid_parameter_value,
                     "a sink of kind " + in_quotes(destination) + " cannot carry format " + in_quotes(name),
@@ -88,17 +69,18 @@ std::unique_ptr<Format> make_format(std::string_view name, const FormatOptions& 
         if (!formats::is_among(option.first, valid))
             throw unknown_name(std::string(name) + " format option", option.first, valid);
     std::unique_ptr<Format> made = format.make(options, target);
-    made->tombstones_on_delete = wants_tombstones(name, options, destination);
+    made->tombstones_on_delete = wants_tombstones(format, options, target);
     return made;
 }
 
 std::string_view default_format(std::string_view destination) {
-    return find_destination(destination).default_format;
+    return find_sink_traits(destination).default_format;
 }
 
 std::vector<std::string_view> format_option_names(std::string_view name) {
-    std::vector<std::string_view> names = find_format(name).options;
-    if (name != "nakadi")
+    const KnownFormat& format = find_format(name);
+    std::vector<std::string_view> names = format.options;
+    if (format.tombstones != Tombstones::never)
         names.push_back(tombstones_option);
     return names;
 }

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "common/error.hpp"
+#include "common/json/json_text.hpp"
 #include "common/spelling.hpp"
-#include "common/topic_names.hpp"
 
 namespace outbox {
 namespace {
@@ -32,9 +33,30 @@ const Placeholder& find_placeholder(std::string_view name) {
     throw unknown_name("placeholder", name, names);
 }
 
+// The last segment of the URL in `option`, with the topic filled in. Nothing unless it holds {topic}.
+std::optional<std::string> url_segment_for(std::string_view topic, std::string_view option,
+                                           std::string_view sink_options) {
+    constexpr std::string_view placeholder = "{topic}";
+    json::Members members(sink_options);
+    while (const std::optional<json::Member> member = members.next()) {
+        if (json::unescaped(member->name) != option || !member->value.starts_with('"'))
+            continue;
+        const std::string url = json::unescaped(member->value);
+        std::string segment = url.substr(url.rfind('/') + 1);
+        std::size_t at = segment.find(placeholder);
+        if (at == std::string::npos)
+            break;
+        for (; at != std::string::npos; at = segment.find(placeholder, at + topic.size()))
+            segment.replace(at, placeholder.size(), topic);
+        return segment;
+    }
+    return std::nullopt;
+}
+
 } // namespace
 
-TopicTemplate::TopicTemplate(std::string_view text, std::string_view sink_kind) : sink_kind_(sink_kind) {
+TopicTemplate::TopicTemplate(std::string_view text, std::string_view sink_kind)
+    : rule_(find_sink_traits(sink_kind).topic_rule) {
     for (std::string_view rest = text; !rest.empty();) {
         const std::size_t open = std::min(rest.find('{'), rest.size());
         const std::size_t end = std::min(rest.find('}', open), rest.size() - 1) + 1;
@@ -47,15 +69,15 @@ TopicTemplate::TopicTemplate(std::string_view text, std::string_view sink_kind) 
     Event plainest;
     plainest.type = plainest.source.schema = plainest.source.table = "a";
     expand(plainest);
-    if (const char* rule = broken_topic_rule(topic_.view(), sink_kind_))
-        throw Error(sqlstate::invalid_parameter_value, "invalid topic " + in_quotes(text), rule);
+    if (!rule_.accepts(topic_.view()))
+        throw Error(sqlstate::invalid_parameter_value, "invalid topic " + in_quotes(text), rule_.text);
 }
 
 std::string_view TopicTemplate::topic_of(const Event& event) {
     expand(event);
     if (topic_.view() != last_valid_ || last_valid_.empty()) {
-        if (const char* rule = broken_topic_rule(topic_.view(), sink_kind_))
-            throw BadEvent(std::string("the event's topic is not a valid name. ") + rule);
+        if (!rule_.accepts(topic_.view()))
+            throw BadEvent(std::string("the event's topic is not a valid name. ") + rule_.text);
         last_valid_ = topic_.view();
     }
     return last_valid_;
@@ -70,15 +92,11 @@ void TopicTemplate::expand(const Event& event) {
     }
 }
 
-const char* broken_topic_rule(std::string_view name, std::string_view sink_kind) {
-    if (sink_kind == "kafka" && !is_kafka_topic_name(name))
-        return "A Kafka topic has 1 to 249 letters, digits, dots, underscores and hyphens.";
-    if (sink_kind == "nakadi" && !is_nakadi_event_type(name))
-        return "A Nakadi event type has up to 255 letters, digits, dots, underscores and hyphens; "
-               "it starts with a letter, and a letter or digit follows each dot.";
-    if (name.empty() || name.size() > 255 || name == "." || name == "..")
-        return "A topic has 1 to 255 bytes, and is neither \".\" nor \"..\".";
-    return nullptr;
+const char* broken_topic_rule(std::string_view topic, const SinkTraits& sink, std::string_view sink_options) {
+    if (!sink.topic_rule.accepts(topic))
+        return sink.topic_rule.text;
+    const std::optional<std::string> segment = url_segment_for(topic, sink.url_option, sink_options);
+    return segment && !sink.url_segment_rule.accepts(*segment) ? sink.url_segment_rule.text : nullptr;
 }
 
 } // namespace outbox

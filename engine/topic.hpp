@@ -5,12 +5,13 @@
 #include <vector>
 
 #include "common/buffer.hpp"
+#include "common/sink_traits.hpp"
 #include "engine/event.hpp"
 
 namespace outbox {
 
-// The rule by which this kind of sink cannot accept the name, or nullptr.
-const char* broken_topic_rule(std::string_view name, std::string_view sink_kind);
+// The rule by which a sink with these options, a JSON object, cannot accept the topic; or nullptr.
+const char* broken_topic_rule(std::string_view topic, const SinkTraits& sink, std::string_view sink_options);
 
 // A stream's `topic`: text with {event_type}, {schema}, {table} and {op}.
 class TopicTemplate {
@@ -31,7 +32,7 @@ private:
     void expand(const Event& event);
 
     std::vector<Part> parts_;
-    std::string sink_kind_;
+    NameRule rule_;
     Buffer topic_;
     std::string last_valid_;
 };

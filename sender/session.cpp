@@ -136,10 +136,10 @@ void Session::make_sink() {
         frames::Configure configure;
         frames::read(*configuration_, configure);
         const SinkContext context{loop_, std::string(configure.stream), configure.batch_size};
-        const SinkKind& kind = find_sink_kind(configure.kind);
-        const EncryptionKeys keys(kind.name, configure.options);
+        const SinkKind kind = find_sink_kind(configure.kind);
+        const EncryptionKeys keys(configure.kind, configure.options);
         if (!configure.body_options.empty())
-            rewriter_.emplace(configure.body_options, kind.name, keys);
+            rewriter_.emplace(configure.body_options, configure.kind, keys);
         sink_ = kind.make(context, keys.other_options());
         dispatcher_.emplace(*sink_, answers_, Clock::now);
     } catch (const Error& error) {

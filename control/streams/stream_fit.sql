@@ -4,7 +4,7 @@
 CREATE FUNCTION outbox._refuse_undecidable_filter(filter text) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_refuse_undecidable_filter';
 
-CREATE FUNCTION outbox._broken_topic_rule(topic text, sink_kind text) RETURNS text
+CREATE FUNCTION outbox._broken_topic_rule(topic text, sink_kind text, sink_options jsonb) RETURNS text
 LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_broken_topic_rule';
 
 -- {"names_topics": boolean, "columns": [{"option", "name", "use": any, time or integer}]}
@@ -204,10 +204,7 @@ DECLARE
                             THEN outbox._expand_event_type((r).entry.event_type, op) ELSE 'a' END;
     topic text := replace(replace(replace(replace(template, '{op}', op), '{event_type}', event_type COLLATE "default"),
                                   '{schema}', r.schema_name), '{table}', r.table_name);
-    queue text := substring(r.sink_options ->> 'queue_url' FROM '[^/]*[{]topic[}][^/]*$');
-    rule text := coalesce(outbox._broken_topic_rule(topic, r.sink_kind), CASE
-        WHEN replace(queue, '{topic}', topic) COLLATE "C" !~ '^([A-Za-z0-9_-]{1,80}|[A-Za-z0-9_-]{1,75}[.]fifo)$'
-            THEN 'It names an SQS queue, which has up to 80 letters, digits, underscores and hyphens.' END);
+    rule text := outbox._broken_topic_rule(topic, r.sink_kind, coalesce(r.sink_options, '{}'));
 BEGIN
     IF rule IS NOT NULL THEN
         RETURN NEXT (format('its %s would be "%s", which is not a valid name', setting, topic),

@@ -150,7 +150,7 @@ BEGIN
                              'Give, as a string, a name from the sink''s option "encryption_keys".');
     ELSIF sink.options #> ARRAY['encryption_keys', id #>> '{}'] IS NULL THEN
         PERFORM outbox._fail('42704', format('sink "%s" has no encryption key %s', sink.name, id),
-            'A key must be in the option "encryption_keys" of a kafka, http or sqs sink while a stream names it.');
+            'A key must be in the option "encryption_keys" of the sink while a stream names it.');
     END IF;
 END $$;
 

@@ -175,7 +175,7 @@ class StructuredFormat final : public Format {
 public:
     StructuredFormat(const FormatOptions& options, const Destination& destination)
         : attributes_(options), carries_headers_(destination.carries_headers),
-          type_is_header_(destination.name == "kafka") {}
+          type_is_header_(destination.cloudevents_binding == CloudEventsBinding::kafka) {}
 
     void write(const Event& event, MessageBuilder& out) override {
         attributes_.read(event);
@@ -244,7 +244,8 @@ private:
 class BinaryFormat final : public Format {
 public:
     BinaryFormat(const FormatOptions& options, const Destination& destination)
-        : attributes_(options), destination_(destination), over_http_(destination.name == "http") {}
+        : attributes_(options), destination_(destination),
+          over_http_(destination.cloudevents_binding == CloudEventsBinding::http) {}
 
     void write(const Event& event, MessageBuilder& out) override {
         attributes_.read(event);
@@ -293,10 +294,13 @@ private:
 std::unique_ptr<Format> make_cloudevents(const FormatOptions& options, const Destination& destination) {
     if (find_choice(options, "mode", {"structured", "binary"}) != "binary")
         return std::make_unique<StructuredFormat>(options, destination);
-    if (!destination.carries_headers || !destination.carries_bytes)
+    const auto has_binding = [](const SinkTraits& sink) {
+        return sink.cloudevents_binding != CloudEventsBinding::none;
+    };
+    if (!has_binding(destination))
         throw Error(sqlstate::invalid_parameter_value,
                     "CloudEvents mode \"binary\" is not available for " + in_quotes(destination.name),
-                    "Use mode \"structured\", or a sink of kind kafka or http.");
+                    "Use mode \"structured\", or a sink of kind " + sink_kinds_with(has_binding) + ".");
     return std::make_unique<BinaryFormat>(options, destination);
 }
 

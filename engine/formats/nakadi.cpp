@@ -243,7 +243,7 @@ private:
 class NakadiFormat final : public Format {
 public:
     NakadiFormat(const FormatOptions& options, const Destination& destination)
-        : destination_(destination), needs_description_(destination.name == "nakadi"),
+        : destination_(destination), needs_description_(destination.describes_topics),
           data_type_(find_option(options, "data_type")) {
         const std::string_view member = find_option(options, "delete_member").value_or("data_op");
         if (!member.empty())

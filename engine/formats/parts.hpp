@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "common/sink_traits.hpp"
 #include "engine/format.hpp"
 
 // What the formats share.
@@ -14,12 +15,8 @@ namespace outbox::formats {
 inline constexpr std::string_view json_type = "application/json";
 inline constexpr std::string_view bytes_type = "application/octet-stream";
 
-// What a sink's kind, or the plugin, can carry beside a JSON body.
-struct Destination {
-    std::string_view name;
-    bool carries_headers = false;
-    bool carries_bytes = false;
-};
+// What a format writes for: a kind of sink, or the plugin.
+using Destination = SinkTraits;
 
 std::optional<std::string_view> find_option(const FormatOptions& options, std::string_view name);
 // Throws Error if the option is set to anything else.

@@ -133,11 +133,12 @@ std::optional<std::uint32_t> find_schema_id(const FormatOptions& options) {
 } // namespace
 
 std::unique_ptr<Format> make_protobuf(const FormatOptions& options, const Destination& destination) {
-    const bool is_plugin = destination.name == "plugin";
-    if (!destination.carries_bytes && !is_plugin)
+    const auto carries_bytes = [](const SinkTraits& sink) { return sink.carries_bytes; };
+    if (!carries_bytes(destination) && !destination.is_plugin)
         throw Error(sqlstate::invalid_parameter_value,
                     "a sink of kind " + in_quotes(destination.name) + " cannot carry format \"protobuf\"",
-                    "It carries only text. Use a kafka or http sink, or another format.");
+                    "It carries only text. Use a sink of kind " + sink_kinds_with(carries_bytes) +
+                        ", or another format.");
     const std::optional<std::uint32_t> schema_id = find_schema_id(options);
 
     if (!options.contains("message")) {
@@ -148,7 +149,7 @@ std::unique_ptr<Format> make_protobuf(const FormatOptions& options, const Destin
                             "Name your message with its package, such as shop.v1.Order.");
         return std::make_unique<EventFormat>(schema_id, destination);
     }
-    if (is_plugin)
+    if (destination.is_plugin)
         throw Error(sqlstate::feature_not_supported, "the plugin cannot write a message of your own",
                     "Leave out option \"message\" to get outbox.v1.Event, or use a stream.");
     return std::make_unique<OwnMessageFormat>(destination);

@@ -40,8 +40,8 @@ bool is_reserved(std::string_view name) {
 } // namespace
 
 Encryptor::Encryptor(std::string_view sink_kind, std::string key_id, Secret key)
-    : is_for_kafka_(sink_kind == "kafka"), needs_text_(sink_kind == "sqs"), key_id_(std::move(key_id)),
-      key_(std::move(key)), cipher_(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free) {
+    : sink_(find_sink_traits(sink_kind)), key_id_(std::move(key_id)), key_(std::move(key)),
+      cipher_(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free) {
     require(cipher_ != nullptr);
 }
 
@@ -61,11 +61,11 @@ void Encryptor::encrypt(Message& message) {
     // A tombstone has nothing to hide, and compaction must still recognise it.
     if (!message.body)
         return;
-    if (!is_for_kafka_ && !is_uuid(message.id))
+    if (sink_.drops_repeats && !is_uuid(message.id))
         message.id = lasting_id(message);
     message.body = seal(*message.body);
     message.content_type = "application/octet-stream";
-    if (needs_text_) {
+    if (!sink_.carries_bytes) {
         text_.clear();
         write_base64(text_, *message.body);
         message.body = text_.view();
@@ -81,7 +81,8 @@ void Encryptor::add_headers(Message& message) {
         return;
     // First, because SQS has room for only so many.
     message.headers.insert(message.headers.begin(), {key_header, key_id_});
-    if (!is_for_kafka_ && !needs_text_)
+    // The protocol's own field now describes the ciphertext.
+    if (sink_.carries_content_type)
         message.headers.push_back({type_header, message.content_type});
 }
 

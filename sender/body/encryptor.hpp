@@ -9,6 +9,7 @@
 
 #include "common/buffer.hpp"
 #include "common/message.hpp"
+#include "common/sink_traits.hpp"
 #include "sender/config/secret.hpp"
 
 namespace outbox {
@@ -31,8 +32,7 @@ private:
     std::string_view lasting_id(const Message& message);
     void add_headers(Message& message);
 
-    bool is_for_kafka_;
-    bool needs_text_;
+    const SinkTraits& sink_;
     std::string key_id_;
     Secret key_;
     std::string loaded_text_;

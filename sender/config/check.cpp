@@ -5,8 +5,9 @@
 
 #include "common/frames.hpp"
 #include "sender/body/body_rewriter.hpp"
+#include "sender/config/encryption_keys.hpp"
+#include "sender/config/options.hpp"
 #include "sender/descriptor.hpp"
-#include "sender/sinks/connection_tests.hpp"
 #include "sender/sinks/sink_kinds.hpp"
 
 namespace outbox {
@@ -49,11 +50,19 @@ void write_verdict(int socket, std::string_view verdict) {
 }
 
 json check_sink(const frames::Configure& configure) {
-    const SinkKind& kind = find_sink_kind(configure.kind);
-    const EncryptionKeys keys(kind.name, configure.options);
+    const SinkKind kind = find_sink_kind(configure.kind);
+    const EncryptionKeys keys(configure.kind, configure.options);
     json shown = json::parse(kind.check(keys.other_options()));
     keys.show_in(shown);
     return shown;
+}
+
+std::string test_sink(const frames::Configure& configure, std::string_view topic) {
+    const EncryptionKeys keys(configure.kind, configure.options);
+    const json given = parse_options(configure.options).value("encryption_keys", json::object());
+    for (const auto& key : given.items())
+        decode_encryption_key(key.key(), keys.find(key.key()).value());
+    return find_sink_kind(configure.kind).test(keys.other_options(), topic);
 }
 
 } // namespace
@@ -83,8 +92,7 @@ void answer_test(int socket, std::string_view topic) {
     json verdict;
     try {
         frames::read(fields, configure);
-        verdict = {{"ok", true},
-                   {"message", connection_test::try_sink(configure.kind, configure.options, topic)}};
+        verdict = {{"ok", true}, {"message", test_sink(configure, topic)}};
     } catch (const Error& error) {
         verdict = {{"ok", false}, {"message", error.what()}};
     }

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/ascii.hpp"
+#include "common/sink_traits.hpp"
 #include "common/spelling.hpp"
 #include "common/text.hpp"
 #include "sender/body/byte_text.hpp"
@@ -42,10 +43,12 @@ EncryptionKeys::EncryptionKeys(std::string_view kind, std::string_view sink_opti
     json options = parse_options(sink_options);
     if (!options.contains(option))
         return;
-    if (kind != "kafka" && kind != "http" && kind != "sqs")
+    const auto carries_headers = [](const SinkTraits& sink) { return sink.carries_headers; };
+    if (!carries_headers(find_sink_traits(kind)))
         throw Error(sqlstate::feature_not_supported,
                     "a sink of kind " + in_quotes(kind) + " cannot carry encrypted messages",
-                    "It has no header for the key's id. Use a kafka, http or sqs sink.");
+                    "It has no header for the key's id. Use a sink of kind " +
+                        sink_kinds_with(carries_headers) + ".");
     check_ids(options[option]);
     const Options own(json{{option, options[option]}}.dump(),
                       {{.name = option, .type = OptionType::secret_map}});

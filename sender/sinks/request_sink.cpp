@@ -83,6 +83,14 @@ std::size_t RequestSink::batch_size(std::size_t usual, std::size_t most) const {
     return batch_size_ == 0 ? usual : std::min(batch_size_, most);
 }
 
+std::string url_to_test(const HttpUrl& url, std::string_view topic) {
+    if (topic.empty() && url.for_topic(topic) != url.text())
+        throw test_failure("the sink's URL has {topic}: name one with topic => ...");
+    if (!url.can_hold(topic))
+        throw test_failure("a topic that is only dots cannot be part of a URL");
+    return url.for_topic(topic);
+}
+
 std::string json_array(const Batch& batch) {
     std::size_t size = 1;
     for (const Message* message : batch.messages)

@@ -7,6 +7,7 @@
 
 #include "sender/http/http_client.hpp"
 #include "sender/http/http_credentials.hpp"
+#include "sender/http/http_url.hpp"
 #include "sender/sinks/sink_kinds.hpp"
 
 namespace outbox {
@@ -72,6 +73,14 @@ std::string test_request_sink(std::string_view options, std::string_view topic) 
     EventLoop loop;
     return Kind({.loop = loop, .stream = "test_sink"}, Options(options, Kind::option_table())).test(topic);
 }
+
+template <typename Kind>
+SinkKind request_sink_kind() {
+    return {check_request_sink<Kind>, make_request_sink<Kind>, test_request_sink<Kind>};
+}
+
+// For test(). Throws test_failure() if the URL needs a topic, or cannot hold this one.
+std::string url_to_test(const HttpUrl& url, std::string_view topic);
 
 // The bodies, which are JSON, as one array.
 std::string json_array(const Batch& batch);

@@ -3,30 +3,22 @@
 #include <vector>
 
 #include "common/spelling.hpp"
-#include "sender/sinks/connection_tests.hpp"
-#include "sender/sinks/file/file.hpp"
-#include "sender/sinks/http/http.hpp"
-#include "sender/sinks/kafka/kafka.hpp"
-#include "sender/sinks/nakadi/nakadi.hpp"
-#include "sender/sinks/sqs/sqs.hpp"
 
 namespace outbox {
 
-const SinkKind& find_sink_kind(std::string_view name) {
-    static const std::vector<SinkKind> kinds = {
-        {"file", check_file_sink, make_file_sink, connection_test::try_file},
-        http_sink_kind(),
-        {"kafka", check_kafka_sink, make_kafka_sink, connection_test::try_kafka},
-        nakadi_sink_kind(),
-        sqs_sink_kind(),
+SinkKind find_sink_kind(std::string_view name) {
+    struct Row {
+        std::string_view name;
+        SinkKind (*kind)();
     };
-
+#define ROW(kind, ...) Row{#kind, kind##_sink_kind},
     std::vector<std::string_view> names;
-    for (const SinkKind& kind : kinds) {
-        if (kind.name == name)
-            return kind;
-        names.push_back(kind.name);
+    for (const Row& row : {PG_OUTBOX_SINKS(ROW)}) {
+        if (row.name == name)
+            return row.kind();
+        names.push_back(row.name);
     }
+#undef ROW
     throw unknown_name("sink kind", name, names);
 }
 

@@ -52,5 +52,30 @@ TEST(Topic, ANameFromARowIsCheckedForItsSink) {
     EXPECT_THROW(TopicTemplate("{event_type}", "http").topic_of(event), BadEvent);
 }
 
+TEST(Topic, ANameInASinksUrlIsCheckedByThatSinksRule) {
+    const auto is_refused = [](const std::string& topic, const std::string& queue) {
+        return broken_topic_rule(topic, find_sink_traits("sqs"),
+                                 R"({"region": "r", "queue_url": "http://127.0.0.1/1/)" + queue + "\"}") !=
+               nullptr;
+    };
+    EXPECT_FALSE(is_refused("a.b", "fixed"));
+    EXPECT_FALSE(is_refused("a.b", "{topic}/fixed"));
+    EXPECT_TRUE(is_refused("a.b", "{topic}"));
+    EXPECT_TRUE(is_refused("{topic}", "{topic}"));
+    EXPECT_FALSE(is_refused("a", "{topic}-{topic}.fifo"));
+    EXPECT_FALSE(is_refused(std::string(75, 'a'), "{topic}.fifo"));
+    EXPECT_TRUE(is_refused(std::string(76, 'a'), "{topic}.fifo"));
+    EXPECT_TRUE(is_refused("..", "fixed"));
+}
+
+TEST(SinkTraits, HintsNameTheKindsThatHaveATrait) {
+    EXPECT_EQ(sink_kinds_with([](const SinkTraits& sink) { return sink.name == "kafka"; }), "kafka");
+    EXPECT_EQ(sink_kinds_with([](const SinkTraits& sink) {
+                  return sink.name == "file" || sink.name == "http" || sink.name == "sqs";
+              }),
+              "file, http or sqs");
+    EXPECT_THROW(find_sink_traits("kafak"), Error);
+}
+
 } // namespace
 } // namespace outbox

@@ -352,7 +352,7 @@ private:
         if (!destination_.carries_headers)
             return true;
         const bool has_key = change.key && !table.key_fields.empty();
-        if (has_key && destination_.name == "kafka") {
+        if (has_key && destination_.has_record_keys) {
             Buffer& key = headers_.scratch();
             key.append(table.key_opening);
             if (!write_key(key, table, *change.key, settings_.decimals))

@@ -218,9 +218,8 @@ private:
         out.message.content_type = json_type;
         if ((options_.has_tombstones && has_empty_payload(event)) ||
             (is_unconverted && event.payload_kind == PayloadKind::null)) {
-            // SQS takes no message without a body.
             out.message.body =
-                destination_.name == "sqs" ? std::optional<std::string_view>("null") : std::nullopt;
+                destination_.needs_body ? std::optional<std::string_view>("null") : std::nullopt;
         } else if (is_unconverted) {
             write_unconverted(event, out);
         } else if (converter == Converter::plain && event.payload_kind == PayloadKind::text) {

@@ -1,4 +1,5 @@
-#include "sender/sinks/file/file.hpp"
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <limits>
@@ -7,7 +8,9 @@
 #include "common/json/json_text.hpp"
 #include "common/spelling.hpp"
 #include "sender/config/options.hpp"
+#include "sender/descriptor.hpp"
 #include "sender/sinks/file/line_file.hpp"
+#include "sender/sinks/sink_kinds.hpp"
 
 namespace outbox {
 namespace {
@@ -120,8 +123,6 @@ private:
     Buffer lines_;
 };
 
-} // namespace
-
 std::string check_file_sink(std::string_view options) {
     const Options checked = file_options(options);
     const std::filesystem::path path = checked.text("path");
@@ -137,6 +138,30 @@ std::string check_file_sink(std::string_view options) {
 
 std::unique_ptr<Sink> make_file_sink(const SinkContext& context, std::string_view options) {
     return std::make_unique<FileSink>(context, file_options(options));
+}
+
+std::string test_file_sink(std::string_view options, std::string_view /*topic*/) {
+    const std::filesystem::path path = file_options(options).text("path");
+    const std::string name = in_quotes(path.native());
+    refuse_data_directory(path);
+
+    std::error_code unknown;
+    if (!exists(symlink_status(path, unknown))) {
+        if (faccessat(AT_FDCWD, path.parent_path().c_str(), R_OK | W_OK | X_OK, AT_EACCESS) != 0)
+            throw system_failure("create file " + name);
+        return "file " + name + " can be created";
+    }
+    if (faccessat(AT_FDCWD, path.c_str(), R_OK | W_OK, AT_EACCESS) != 0)
+        throw system_failure("open file " + name);
+    if (!is_regular_file(path, unknown))
+        throw test_failure(name + " is not a regular file");
+    return "file " + name + " can be written";
+}
+
+} // namespace
+
+SinkKind file_sink_kind() {
+    return {check_file_sink, make_file_sink, test_file_sink};
 }
 
 } // namespace outbox

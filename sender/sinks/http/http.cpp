@@ -1,5 +1,3 @@
-#include "sender/sinks/http/http.hpp"
-
 #include <algorithm>
 #include <array>
 #include <ctime>
@@ -7,7 +5,6 @@
 #include "common/limits.hpp"
 #include "sender/http/http_headers.hpp"
 #include "sender/http/http_url.hpp"
-#include "sender/sinks/connection_tests.hpp"
 #include "sender/sinks/http/webhook_signature.hpp"
 #include "sender/sinks/request_sink.hpp"
 
@@ -39,6 +36,21 @@ bool is_about_tls(const HttpReply& reply) {
            std::ranges::any_of(phrases, [&](std::string_view phrase) {
                return reply.body.find(phrase) != std::string::npos;
            });
+}
+
+// The reply to OPTIONS.
+std::string judge_test(const HttpReply& reply) {
+    constexpr int method_not_allowed = 405;
+    constexpr int not_implemented = 501;
+    if (reply.is_success() || reply.status == http_status::bad_request ||
+        reply.status == method_not_allowed || reply.status == not_implemented)
+        return reply_summary(peer, reply) + " to OPTIONS; only an event can show that it accepts one";
+    const bool is_ambiguous =
+        reply.status == http_status::forbidden || reply.status == http_status::not_found;
+    throw test_failure(
+        outage(peer, reply,
+               is_ambiguous ? "check the path and the credentials, unless it answers so to all but POST" : "")
+            .cause);
 }
 
 class HttpSink final : public RequestSink {
@@ -74,8 +86,7 @@ public:
     std::string test(std::string_view topic) override {
         if (signing_secret_)
             webhook_signature(signing_secret_->value(), {}, {}, {});
-        return connection_test::judge_http(
-            await_reply({.url = connection_test::url_for(url_, topic), .method = "OPTIONS"}));
+        return judge_test(await_reply({.url = url_to_test(url_, topic), .method = "OPTIONS"}));
     }
 
 private:
@@ -164,7 +175,7 @@ private:
 } // namespace
 
 SinkKind http_sink_kind() {
-    return {"http", check_request_sink<HttpSink>, make_request_sink<HttpSink>, test_request_sink<HttpSink>};
+    return request_sink_kind<HttpSink>();
 }
 
 } // namespace outbox

@@ -111,6 +111,10 @@ private:
     Role single_;
 };
 
+std::unique_ptr<Sink> make_kafka_sink(const SinkContext& context, std::string_view options) {
+    return std::make_unique<KafkaSink>(context, options);
+}
+
 } // namespace
 
 std::string check_kafka_sink(std::string_view options) {
@@ -119,8 +123,8 @@ std::string check_kafka_sink(std::string_view options) {
     return properties.public_json();
 }
 
-std::unique_ptr<Sink> make_kafka_sink(const SinkContext& context, std::string_view options) {
-    return std::make_unique<KafkaSink>(context, options);
+SinkKind kafka_sink_kind() {
+    return {check_kafka_sink, make_kafka_sink, test_kafka_sink};
 }
 
 } // namespace outbox

@@ -5,6 +5,6 @@
 namespace outbox {
 
 std::string check_kafka_sink(std::string_view options);
-std::unique_ptr<Sink> make_kafka_sink(const SinkContext& context, std::string_view options);
+std::string test_kafka_sink(std::string_view options, std::string_view topic);
 
 } // namespace outbox

@@ -1,5 +1,3 @@
-#include "sender/sinks/nakadi/nakadi.hpp"
-
 #include <algorithm>
 #include <map>
 #include <random>
@@ -10,7 +8,6 @@
 #include "common/spelling.hpp"
 #include "common/topic_names.hpp"
 #include "sender/http/http_url.hpp"
-#include "sender/sinks/connection_tests.hpp"
 #include "sender/sinks/nakadi/nakadi_replies.hpp"
 #include "sender/sinks/request_sink.hpp"
 
@@ -104,7 +101,7 @@ public:
                         "the topic is not a valid name for a Nakadi event type");
         const HttpRequest request =
             topic.empty() ? HttpRequest{url_ + "/event-types"} : request_for(topic, "");
-        return connection_test::judge_nakadi(topic, await_reply(request));
+        return nakadi::judge_test(topic, await_reply(request));
     }
 
 private:
@@ -196,8 +193,7 @@ private:
 } // namespace
 
 SinkKind nakadi_sink_kind() {
-    return {"nakadi", check_request_sink<NakadiSink>, make_request_sink<NakadiSink>,
-            test_request_sink<NakadiSink>};
+    return request_sink_kind<NakadiSink>();
 }
 
 } // namespace outbox

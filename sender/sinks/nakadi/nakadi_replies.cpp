@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/spelling.hpp"
+#include "sender/sinks/sink_kinds.hpp"
 
 namespace outbox::nakadi {
 namespace {
@@ -132,6 +133,19 @@ TopicDescription failed_description(std::string_view event_type, const HttpReply
     const Outcome failure = request_failure(event_type, reply);
     return {
         .failure = failure.cause, .retry_after = failure.after, .may_be_specific = failure.may_be_specific};
+}
+
+std::string judge_test(std::string_view event_type, const HttpReply& reply) {
+    if (!event_type.empty()) {
+        if (!read_event_type(reply))
+            throw test_failure(failed_description(event_type, reply).failure);
+        return "Nakadi answered, and has event type " + in_quotes(event_type);
+    }
+    if (!reply.is_success())
+        throw test_failure(outage(peer, reply).cause);
+    if (!(reply.truncated ? reply.body.starts_with('[') : parse_body(reply).is_array()))
+        throw test_failure(outage(peer, reply, "the reply is not what Nakadi sends").cause);
+    return "Nakadi answered, and listed its event types";
 }
 
 } // namespace outbox::nakadi

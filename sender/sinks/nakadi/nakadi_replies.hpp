@@ -27,4 +27,7 @@ std::optional<std::size_t> read_partition_count(const HttpReply& reply);
 TopicDescription description(const EventType& type);
 TopicDescription failed_description(std::string_view event_type, const HttpReply& reply);
 
+// For SinkKind::test: the reply to a GET of one event type, or of all if `event_type` is empty.
+std::string judge_test(std::string_view event_type, const HttpReply& reply);
+
 } // namespace outbox::nakadi

@@ -1,5 +1,3 @@
-#include "sender/sinks/sqs/sqs.hpp"
-
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
@@ -12,7 +10,6 @@
 #include "common/text.hpp"
 #include "sender/http/http_headers.hpp"
 #include "sender/http/http_url.hpp"
-#include "sender/sinks/connection_tests.hpp"
 #include "sender/sinks/request_sink.hpp"
 #include "sender/sinks/sqs/sqs_entries.hpp"
 #include "sender/sinks/sqs/sqs_replies.hpp"
@@ -129,9 +126,9 @@ public:
     std::size_t weight(const Message& message) const override { return sqs::message_size(message); }
 
     std::string test(std::string_view topic) override {
-        const std::string queue = connection_test::url_for(queue_, topic);
-        return connection_test::judge_sqs(
-            await_reply(request_for("GetQueueAttributes", connection_test::sqs_attributes_request(queue))));
+        const nlohmann::json body{{"QueueUrl", url_to_test(queue_, topic)},
+                                  {"AttributeNames", nlohmann::json::array({"QueueArn"})}};
+        return sqs::judge_test(await_reply(request_for("GetQueueAttributes", body.dump())));
     }
 
 private:
@@ -170,7 +167,7 @@ private:
 } // namespace
 
 SinkKind sqs_sink_kind() {
-    return {"sqs", check_request_sink<SqsSink>, make_request_sink<SqsSink>, test_request_sink<SqsSink>};
+    return request_sink_kind<SqsSink>();
 }
 
 } // namespace outbox

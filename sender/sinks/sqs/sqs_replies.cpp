@@ -125,4 +125,16 @@ std::vector<Outcome> classify(const Batch& batch, const HttpReply& reply) {
     return outcomes;
 }
 
+std::string judge_test(const HttpReply& reply) {
+    if (reply.is_success() && member(parse_body(reply), "Attributes").is_object())
+        return "SQS answered, and has the queue";
+    if (reply.is_success())
+        throw test_failure(outage(peer, reply, "the reply is not what SQS sends").cause);
+    const std::string cause = classify_error(reply).cause;
+    // Sending needs no more than sqs:SendMessage.
+    if (cause.find("AccessDenied") == std::string::npos)
+        throw test_failure(cause);
+    return "SQS answered, but the credentials lack sqs:GetQueueAttributes, so the queue was not checked";
+}
+
 } // namespace outbox::sqs

@@ -10,5 +10,7 @@ namespace outbox::sqs {
 std::vector<Outcome> classify(const Batch& batch, const HttpReply& reply);
 // A reply that refuses a whole request.
 Outcome classify_error(const HttpReply& reply);
+// For SinkKind::test: the reply to GetQueueAttributes.
+std::string judge_test(const HttpReply& reply);
 
 } // namespace outbox::sqs
