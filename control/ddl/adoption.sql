@@ -129,9 +129,10 @@ DECLARE
     tables regclass[] := capture.relation || ARRAY(SELECT child FROM unnest(children));
 BEGIN
     IF array_position(tables, NULL) IS NOT NULL OR capture.query IN (SELECT name FROM outbox._queries) THEN
-        RAISE WARNING 'outbox % is restored without its capture "%"', capture.outbox, capture.event_type
-            USING DETAIL = 'One of its tables is missing, or has another outbox.',
-                  HINT = 'Dump them together, or create the capture again.';
+        PERFORM outbox._warn(
+            format('outbox %s is restored without its capture "%s"', capture.outbox, capture.event_type),
+            'Dump them together, or create the capture again.',
+            detail => 'One of its tables is missing, or has another outbox.');
         RETURN;
     END IF;
     PERFORM outbox._check_user_table(member, 'be captured') FROM unnest(tables) member;
@@ -174,8 +175,9 @@ BEGIN
     capture := label.capture;
     IF EXISTS (SELECT FROM unnest(role || label.authors) declarer
                WHERE NOT outbox._may_declare(declarer, entry, label.children)) THEN
-        RAISE WARNING 'table % does not become an outbox, because the role that gave its label may not declare it', labelled
-            USING HINT = 'Restore as a superuser, or as a role of outbox.grant_admin() that owns all its tables.';
+        PERFORM outbox._warn(
+            format('table %s does not become an outbox, because the role that gave its label may not declare it', labelled),
+            'Restore as a superuser, or as a role of outbox.grant_admin() that owns all its tables.');
         PERFORM outbox._write_label(labelled);
     ELSIF entry.cdc OR EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (labelled, outbox._keeping_trigger())) THEN
         -- A copy of an outbox does not take the place of the original.

@@ -78,9 +78,9 @@ BEGIN
        AND (SELECT count(*) FROM outbox._captures c WHERE c.outbox = $1)
            + (SELECT count(*) FROM outbox._publishers p WHERE p.outbox = $1) = 1 THEN
         PERFORM outbox._run_as(outbox._caller(), format('REVOKE SELECT ON %s FROM %s CASCADE', $1, roles));
-        RAISE WARNING 'revoked SELECT on outbox % from %', $1, roles USING
-            DETAIL = 'Default privileges give it, and the outbox now gets the rows of other tables.',
-            HINT = format('If that is wanted: GRANT SELECT ON %s TO %s;', $1, roles);
+        PERFORM outbox._warn(format('revoked SELECT on outbox %s from %s', $1, roles),
+            format('If that is wanted: GRANT SELECT ON %s TO %s;', $1, roles),
+            detail => 'Default privileges give it, and the outbox now gets the rows of other tables.');
     END IF;
 END $$;
 

@@ -39,8 +39,9 @@ CREATE FUNCTION outbox._announce_job(what text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF outbox._job_obstacle() IS NOT NULL THEN
-        RAISE WARNING '% cannot run yet: %', what, outbox._job_obstacle()
-            USING ERRCODE = '55000', HINT = 'It starts by itself when it can.';
+        PERFORM outbox._warn(format('%s cannot run yet: %s', what, outbox._job_obstacle()),
+            'It starts by itself when it can.',
+            sqlstate => '55000');
     END IF;
     PERFORM outbox._announce_change();
 END $$;
@@ -58,7 +59,7 @@ BEGIN
         chunk_rows = job.chunk_rows, due_at = coalesce(next_due_at, due_at)
     WHERE id = job.id AND worker_pid = pg_backend_pid() AND claimed_at = job.claimed_at;
     IF NOT FOUND THEN
-        RAISE 'the job was changed while it ran' USING ERRCODE = 'serialization_failure';
+        PERFORM outbox._fail('40001', 'the job was changed while it ran', NULL);
     ELSIF next_due_at IS NULL THEN
         DELETE FROM outbox._jobs WHERE id = job.id;
     END IF;

@@ -196,7 +196,7 @@ BEGIN
     ELSIF cardinality(chosen) = 1 THEN
         PERFORM outbox._require_owner(chosen[1].relation);
     ELSIF if_exists THEN
-        RAISE NOTICE 'event type "%" does not exist, skipping', event_type;
+        PERFORM outbox._notice(format('event type "%s" does not exist, skipping', event_type));
     ELSE
         PERFORM outbox._fail('42704', format('event type "%s" does not exist%s', event_type, ' for ' || relation),
             'The view outbox.event_types lists them. For a registered table, use alter_table() or unregister().');
