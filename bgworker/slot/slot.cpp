@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bgworker/injection_point.hpp"
 #include "bgworker/slot/inherited_slot.hpp"
 #include "bgworker/slot/slot_origin.hpp"
 #include "bgworker/slot/slot_start.hpp"
@@ -71,6 +72,7 @@ void replace(const std::string& name, const HoldUp& report) {
     // A table that a commit before the slot's start has registered must be seen below.
     while (!start.is_visible())
         worker::wait(worker::Milliseconds(10));
+    worker::injection_point("slot-created");
     worker::transaction([&] {
         pg::query("SELECT outbox._slot_created($1, outbox._keep_boundary($2))", {name, start.text()});
     });
@@ -121,6 +123,7 @@ void take_over(const pg::Row& takeover, const StreamConfig& config, Delivery& de
     delivery.hold_up.clear();
 
     copy(source, name.c_str(), takeover["confirmed"].number());
+    worker::injection_point("slot-copied");
     if (!query_value("SELECT outbox._finish_takeover($1, $2)", {name, source}).flag()) {
         drop(name);
         throw worker::Stop();

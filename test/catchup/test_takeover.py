@@ -7,6 +7,7 @@ import pytest
 from psycopg import errors
 
 from harness.cluster import server_version
+from harness.races import held_at
 from harness.streams import FileStream, call
 from harness.waiting import wait_until
 
@@ -200,11 +201,12 @@ def test_a_crash_before_the_copy_counts_and_an_invalidated_slot(make_cluster, fo
     db = cluster.create_database()
     prepare(db)
     stream = paused_takeover(db, folder)
-    with db.connect() as blocker:
-        blocker.execute("BEGIN; LOCK outbox._takeovers IN SHARE MODE")
+    with held_at(db, "slot-copied") as point:
         stream.resume()
-        wait_until(lambda: db.value("SELECT count(*) FROM pg_replication_slots") == 2)
-        cluster.restart("immediate")
+        point.wait()
+        assert db.value("SELECT count(*) FROM pg_replication_slots") == 2
+        cluster.stop("immediate")
+    cluster.start()
     write(db, 3)
     assert stream.numbers() == [2, 3]
 

@@ -10,7 +10,7 @@ import pytest
 
 from harness import machine
 from harness.changes import Slot
-from harness.races import wait_for_blocked_relay
+from harness.races import held_at, wait_for_blocked_relay
 from harness.streams import FileStream, call, emit_numbers
 from harness.waiting import wait_until
 
@@ -217,16 +217,10 @@ def test_rows_moved_into_a_new_partition_follow_their_deletes(db, folder, is_beh
 @contextmanager
 def after_the_new_slots_start(stream):
     """Resumes a stream that has lost its slot. The body runs before the relay has noted the new one."""
-    db = stream.db
-    with db.connect() as writer, db.connect() as gate:
-        writer.execute("BEGIN; SELECT pg_current_xact_id()")
+    with held_at(stream.db, "slot-created") as point:
         stream.resume()
-        wait_for_blocked_relay(db, "transactionid")
-        gate.execute("BEGIN; LOCK outbox._stream_states IN SHARE MODE")
-        writer.execute("COMMIT")
-        wait_for_blocked_relay(db)
+        point.wait()
         yield
-        gate.execute("COMMIT")
 
 
 def test_rows_moved_into_a_new_partition_follow_their_deletes_in_a_new_slot(db, folder):
