@@ -143,19 +143,6 @@ Stop::Stop() : Error(sqlstate::query_canceled, "the relay is stopping") {
     stop_requested = true;
 }
 
-void Backoff::fail() {
-    const auto now = Clock::now();
-    // After long enough without one, a failure starts a new series.
-    if (now - until_ > 3 * longest_)
-        delay_ = first_;
-    until_ = now + delay_;
-    delay_ = std::min(delay_ * 2, longest_);
-}
-
-Milliseconds Backoff::remaining() const {
-    return is_over() ? Milliseconds(0) : std::chrono::ceil<Milliseconds>(until_ - Clock::now());
-}
-
 BackgroundWorker describe(const char* function, const char* type, const std::string& name) {
     BackgroundWorker description{};
     description.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;

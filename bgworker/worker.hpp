@@ -18,23 +18,6 @@ namespace outbox::worker {
 using Clock = std::chrono::steady_clock;
 using Milliseconds = std::chrono::milliseconds;
 
-// A delay that doubles up to a cap.
-class Backoff {
-public:
-    Backoff(Milliseconds first, Milliseconds longest) : first_(first), longest_(longest), delay_(first) {}
-
-    void fail();
-    void reset() { *this = Backoff(first_, longest_); }
-    bool is_over() const { return Clock::now() >= until_; }
-    Milliseconds remaining() const;
-
-private:
-    Milliseconds first_;
-    Milliseconds longest_;
-    Milliseconds delay_;
-    Clock::time_point until_;
-};
-
 BackgroundWorker describe(const char* function, const char* type, const std::string& name);
 
 // A worker that this process has asked the postmaster for. Its start and its exit set our latch.

@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "common/buffer.hpp"
-#include "decoder/stored_event.hpp"
 #include "engine/event.hpp"
+#include "engine/stored_event.hpp"
 
 namespace outbox {
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "decoder/rows/row_layout.hpp"
-#include "decoder/stored_event.hpp"
+#include "engine/stored_event.hpp"
 #include "pg/catalog/registry.hpp"
 #include "pg/memory.hpp"
 #include "pg/values/value_writer.hpp"

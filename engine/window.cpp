@@ -85,10 +85,10 @@ void Window::answer(std::uint64_t number) {
         entries_.pop_front();
     answered_when_compacted_ = 0;
     for (; !marks_.empty() && marks_.front().next_number <= first_number(); marks_.pop_front())
-        settled_ = marks_.front().checkpoint;
+        settled_ = marks_.front().point;
 }
 
-// Of each run of settled events, add_answered() needs only the first. Of the checkpoints between two
+// Of each run of settled events, add_answered() needs only the first. Of the resume points between two
 // unanswered entries, only the last will ever be the settled one.
 void Window::compact() {
     if (entries_.size() - unanswered_ < answered_when_compacted_ + most_entries / 8)
@@ -119,15 +119,15 @@ void Window::compact() {
     marks_ = std::move(marks);
 }
 
-void Window::mark(const Checkpoint& checkpoint) {
+void Window::mark(const ResumePoint& point) {
     if (has_gap_)
         return;
     if (entries_.empty())
-        settled_ = checkpoint;
+        settled_ = point;
     else if (!marks_.empty() && marks_.back().next_number == next_number())
-        marks_.back().checkpoint = checkpoint;
+        marks_.back().point = point;
     else
-        marks_.push_back({next_number(), checkpoint});
+        marks_.push_back({next_number(), point});
 }
 
 void Window::add_answered(Settled& settled, Position last_read) const {

@@ -20,12 +20,13 @@ enum class Origin : std::uint8_t {
     forward, // a dead letter, to dead_letter_topic
 };
 
-// A point in the WAL, and what will be true once every event before it is answered.
-struct Checkpoint {
+// A position in the WAL from which a later relay could resume, once every event before it is answered. The
+// other fields say what will be true then.
+struct ResumePoint {
     std::uint64_t lsn = 0;
     std::uint64_t horizon = 0; // every transaction with a lower id is delivered
-    std::shared_ptr<const std::string> boundary =
-        nullptr; // of that horizon: so is all that committed before it
+    // The snapshot that the horizon came from: all that it sees as committed is delivered too.
+    std::shared_ptr<const std::string> boundary = nullptr;
 };
 
 // The messages that the sender has not answered yet, in the order they were made.
@@ -53,7 +54,7 @@ public:
     // The number that the next entry gets.
     std::uint64_t next_number() const { return next_number_; }
     void push(Entry entry);
-    // Notes an event of the WAL that only a later relay will send. No checkpoint after it is ever settled.
+    // Notes an event of the WAL that only a later relay will send. No resume point after it is ever settled.
     void push_gap(Position position, std::int64_t commit_time);
     // Notes an event of the WAL that is settled without a message, so that add_answered() covers it even
     // between two unanswered entries. A run of them takes one entry.
@@ -87,9 +88,10 @@ public:
     }
     void answer(std::uint64_t number);
 
-    void mark(const Checkpoint& checkpoint);
-    // The last checkpoint with nothing unanswered before it.
-    Checkpoint settled() const { return settled_; }
+    // Every event before the point has been offered here.
+    void mark(const ResumePoint& point);
+    // The last resume point with nothing unanswered before it.
+    ResumePoint settled() const { return settled_; }
 
     // Adds what is answered of the WAL's events, given that all up to `last_read` were offered here.
     void add_answered(Settled& settled, Position last_read) const;
@@ -97,7 +99,7 @@ public:
 private:
     struct Mark {
         std::uint64_t next_number;
-        Checkpoint checkpoint;
+        ResumePoint point;
     };
 
     // The size of `entries_` if there is no such entry.
@@ -113,7 +115,7 @@ private:
     std::size_t scale_ = 1;
     bool has_gap_ = false;
     std::size_t bytes_ = 0;
-    Checkpoint settled_;
+    ResumePoint settled_;
 };
 
 // It views the entry's frame.

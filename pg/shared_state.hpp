@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <span>
 
+#include "common/relay_state.hpp"
+
 extern "C" {
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
@@ -48,14 +50,8 @@ struct Database {
     pid_t suspended_by = 0; // a backend that is dropping, copying or moving it
 };
 
-enum class RelayState : std::uint8_t { starting, catching_up, streaming, retrying, blocked };
-
-struct Counters {
-    std::uint64_t delivered = 0;
-    std::uint64_t filtered = 0;
-    std::uint64_t dead_lettered = 0;
-    std::uint64_t skipped = 0;
-};
+using outbox::Counters;
+using outbox::RelayState;
 
 // As `behind_since` of a stream without a relay, for which 0 would mean that nobody has looked.
 inline constexpr TimestampTz nothing_waits = DT_NOEND;

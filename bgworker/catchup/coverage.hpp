@@ -5,8 +5,8 @@
 
 #include "bgworker/catchup/stored_boundaries.hpp"
 #include "decoder/outbox_table.hpp"
-#include "decoder/stored_event.hpp"
 #include "engine/event_types.hpp"
+#include "engine/stored_event.hpp"
 #include "pg/boundary.hpp"
 #include "pg/query.hpp"
 

@@ -206,8 +206,7 @@ void Relay::run_job(std::unique_ptr<Job> job) {
 
 void Relay::keep_house() {
     delivery_.exchange();
-    if (delivery_.has_unstored_dead_letters() || delivery_.has_unstored_causes() ||
-        delivery_.has_dead_letters_to_forward) {
+    if (delivery_.holds_back_slot()) {
         delivery_.store_dead_letters();
         if (delivery_.has_dead_letters_to_forward)
             run_job(std::make_unique<Redrive>(config_, delivery_));
@@ -238,12 +237,11 @@ void Relay::keep_house() {
 // The slot passes a dead letter only once that is as safe as the events before it: stored, on the
 // standbys that the slot waits for, and at its dead_letter_topic.
 void Relay::confirm() {
-    if (!wal_ || delivery_.has_unstored_dead_letters() || delivery_.has_unstored_causes() ||
-        delivery_.has_dead_letters_to_forward)
+    if (!wal_ || delivery_.holds_back_slot())
         return;
     if (delivery_.dead_letters_lsn() > wal_->readable_end())
         wal_->extend();
-    const Checkpoint settled = delivery_.window().settled();
+    const ResumePoint settled = delivery_.window().settled();
     if (delivery_.dead_letters_lsn() > wal_->readable_end() || settled.lsn <= confirmed_.lsn)
         return;
     slot::confirm(settled.lsn);

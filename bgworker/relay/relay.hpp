@@ -52,8 +52,8 @@ private:
 
     Settled settled_; // stored only after the dead letters that it covers
     Position last_read_;
-    Checkpoint read_; // the last one marked
-    Checkpoint confirmed_;
+    ResumePoint read_; // the last one marked
+    ResumePoint confirmed_;
     pg::FullXid stored_horizon_ = 0;
     pg::FullXid visible_transaction_ = 0;
     pg::FullXid next_xid_ = 0;

@@ -14,7 +14,8 @@ TablePolicy read_policy(const pg::Row& row) {
     policy.filter = row["filter"].optional();
     if (on_error != "retry")
         policy.on_error = on_error == "skip" ? OnError::skip : OnError::dead_letter;
-    policy.dead_letter_topic = row["dead_letter_topic"].optional();
+    if (!row["dead_letter_topic"].is_null())
+        policy.dead_letter_topic = pg::utf8_copy(row["dead_letter_topic"].text());
     return policy;
 }
 
@@ -71,11 +72,6 @@ std::vector<pg::Row> StreamConfig::take_work(const char* query,
         stop_if_outdated();
     });
     return rows;
-}
-
-const TablePolicy& StreamConfig::policy_of(Oid outbox) const {
-    const auto overridden = table_policies.find(outbox);
-    return overridden != table_policies.end() ? overridden->second : policy;
 }
 
 } // namespace outbox

@@ -5,6 +5,7 @@
 
 #include "bgworker/worker.hpp"
 #include "bgworker/workers.hpp"
+#include "engine/restart_delay.hpp"
 #include "pg/cluster_copy.hpp"
 #include "pg/report.hpp"
 #include "pg/shared_state.hpp"
@@ -71,7 +72,7 @@ public:
 private:
     struct Scheduler {
         worker::Child process;
-        worker::Backoff backoff{Milliseconds(200), Milliseconds(5000)};
+        RestartDelay backoff{Milliseconds(200), Milliseconds(5000)};
     };
 
     // Nothing announces that a database takes connections again, so those that do not are watched.

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "bgworker/worker.hpp"
+#include "engine/restart_delay.hpp"
 #include "pg/shared_state.hpp"
 
 namespace outbox {
@@ -30,7 +31,7 @@ public:
 private:
     struct Relay {
         worker::Child process;
-        worker::Backoff backoff{worker::Milliseconds(100), worker::Milliseconds(10'000)};
+        RestartDelay backoff{worker::Milliseconds(100), worker::Milliseconds(10'000)};
         std::uint64_t revision = 0;
         bool repairs = false;
     };

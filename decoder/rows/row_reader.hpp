@@ -1,7 +1,7 @@
 #pragma once
 
 #include "decoder/outbox_table.hpp"
-#include "decoder/stored_event.hpp"
+#include "engine/stored_event.hpp"
 
 namespace outbox {
 

@@ -1,4 +1,4 @@
-#include "bgworker/relay/truncate_order.hpp"
+#include "engine/delivery/truncate_order.hpp"
 
 namespace outbox {
 

@@ -1,97 +1,76 @@
-#include "bgworker/relay/delivery.hpp"
+#include "engine/delivery/delivery_policy.hpp"
 
-#include <algorithm>
+#include <utility>
 
+#include "common/error.hpp"
 #include "common/spelling.hpp"
-#include "pg/catalog/registry.hpp"
-#include "pg/query.hpp"
-#include "pg/report.hpp"
-#include "pg/time.hpp"
-
-extern "C" {
-#include "access/xlog.h"
-#include "utils/timestamp.h"
-}
 
 namespace outbox {
 namespace {
 
-using pg::shared::RelayState;
-using worker::Clock;
-using worker::Milliseconds;
+using LogLevel = DeliveryHost::LogLevel;
+using Microseconds = std::chrono::microseconds;
 
 constexpr std::chrono::seconds bad_event_log_interval{10};
 // A second more than the Kafka sink takes, which can say more about the cause.
-constexpr int longest_silence_ms = 5000;
+constexpr Microseconds longest_silence = std::chrono::seconds(5);
+constexpr Microseconds description_lifetime = std::chrono::seconds(1);
 
 bool is_first_sending(Origin origin) {
     return origin == Origin::wal || origin == Origin::table;
 }
 
-// Empty unless the sink has kept a request for long. Its timeout may be far off.
-std::string describe_silence(TimestampTz since, TimestampTz now) {
-    if (since == 0 || !TimestampDifferenceExceeds(since, now, longest_silence_ms))
-        return {};
-    return "the sink has not answered since " + pg::utc_text(since);
-}
-
 } // namespace
 
-Delivery::Delivery(const StreamConfig& config, RelayStatus status, std::function<void()> on_progress)
-    : config_(config), status_(status), on_progress_(std::move(on_progress)), encoder_(config),
-      courier_(config, *this), spool_(config.slot_name), skip_id_(config.skip_id) {
-    status_.update([&](const pg::shared::Activity& activity) {
-        counters_ = activity.counters;
-        reading_from = activity.behind_since;
-    });
+DeliveryPolicy::DeliveryPolicy(const StreamSettings& settings, DeliveryInterfaces interfaces,
+                               std::function<void()> on_progress)
+    : settings_(settings), host_(interfaces.host), store_(interfaces.store),
+      on_progress_(std::move(on_progress)), encoder_(settings, interfaces.filter),
+      courier_(settings, host_, interfaces.senders, *this), spool_(store_), skip_id_(settings.skip_id) {}
+
+void DeliveryPolicy::start() {
+    const std::map<OnError, std::uint32_t> ongoing = store_.take_over();
+    last_skipped_.resume(ongoing);
+    last_dead_letter_.resume(ongoing);
 }
 
-void Delivery::start() {
-    worker::transaction([&] {
-        config_.stop_if_outdated();
-        pg::query("DELETE FROM outbox._backlogs WHERE stream = outbox._stream_of($1)", {config_.slot_name});
-        last_skipped_.load();
-        last_set_aside_.load();
-    });
-}
-
-std::optional<std::uint64_t> Delivery::push(const StoredEvent& event, const Route& route) {
+std::optional<std::uint64_t> DeliveryPolicy::push(const StoredEvent& event, const Route& route) {
     if (is_exchange_due_)
         exchange();
     if (is_first_sending(route.origin) && !encoder_.carries(event))
         return 0;
     if (route.origin != Origin::forward && skip_id_ == event.id) {
-        set_aside(event, route.origin, config_.skip_reason, {});
+        add_dead_letter(event, route.origin, settings_.skip_reason, {});
         skip_id_.reset();
         return settle_unsent(event, route);
     }
     // The option may have been removed since the letter was stored.
-    if (route.origin == Origin::forward && !config_.policy_of(event.outbox).dead_letter_topic)
+    if (route.origin == Origin::forward && !settings_.policy_of(event.outbox).dead_letter_topic)
         return 0;
     if (window().is_full() && !wait_until([&] { return !window().is_full(); }, route.deadline))
         return std::nullopt;
 
     std::string cause;
     try {
-        const pg::Scratch scratch(memory_);
         return send(event, route);
     } catch (const BadEvent& problem) {
-        cause = pg::printable(problem.what());
+        cause = host_.printable(problem.what());
     }
     return refuse(event, route, cause);
 }
 
-std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Route& route) {
+std::optional<std::uint64_t> DeliveryPolicy::send(const StoredEvent& stored, const Route& route) {
     const Event& event = encoder_.check(stored);
     const bool is_forward = route.origin == Origin::forward;
-    const TablePolicy& policy = config_.policy_of(stored.outbox);
+    const TablePolicy& policy = settings_.policy_of(stored.outbox);
     if (!is_forward && !encoder_.passes_filter(event, policy)) {
         ++counters_.filtered;
-        // Counting it again after a restart is better than a window full of split gaps.
+        // An entry for it would split the gap at the end of the window in two, and many would fill the
+        // window. Without one, the next relay merely filters and counts the event again.
         return window().ends_in_gap() ? 0 : settle_unsent(stored, route);
     }
     const std::string_view topic =
-        is_forward ? encoder_.dead_letter_topic_of(event, policy.dead_letter_topic.value_or(""))
+        is_forward ? encoder_.dead_letter_topic_of(event, policy.dead_letter_topic.value())
                    : encoder_.topic_of(event);
     if (encoder_.format().needs_description() && !courier_.is_described(topic) &&
         !wait_until([&] { return courier_.is_described(topic); }, route.deadline))
@@ -121,7 +100,7 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
     hand_over(stored, *message, route, false);
     if (!is_forward)
         truncates_.note_message(stored.outbox, event.op, message->number);
-    // Nothing waits between the two, so a restart cannot part them.
+    // The tombstone is added without waiting for room, so that no restart can come between it and its delete.
     if (encoder_.format().tombstones_on_delete && event.op == Op::remove && message->key && message->body &&
         !is_forward) {
         message->body.reset();
@@ -130,7 +109,8 @@ std::optional<std::uint64_t> Delivery::send(const StoredEvent& stored, const Rou
     return message->number;
 }
 
-bool Delivery::await_turn(Oid outbox, Op op, Clock::time_point deadline) {
+// Waits until the event may be sent without passing a truncate, or without a truncate passing others.
+bool DeliveryPolicy::await_turn(std::uint32_t outbox, Op op, Instant deadline) {
     for (const std::uint64_t number : truncates_.predecessors(outbox, op, window())) {
         const auto has_passed = [&] { return window().unanswered(number) == nullptr; };
         if (!has_passed() && !wait_until(has_passed, deadline))
@@ -139,26 +119,30 @@ bool Delivery::await_turn(Oid outbox, Op op, Clock::time_point deadline) {
     return true;
 }
 
-// An event that does not fit its topic is bad only if the topic is still as described; if not, the relay
-// restarts. An answer serves for a second, for the events that had committed when it was asked for.
-bool Delivery::confirm_description(std::string_view topic, Clock::time_point deadline) {
-    TimestampTz& asked_at = confirmed_at_[std::string(topic)];
-    const TimestampTz now = GetCurrentTimestamp();
-    if (asked_at < reading_from || TimestampDifferenceExceeds(asked_at, now, 1000)) {
+// An event does not fit its topic as the sink once described it. Someone may have changed the topic since, so
+// ask again before calling the event bad; a different answer restarts the relay. To spare the broker in a
+// flood of bad events, one answer serves for a second, but only for events that had committed when it was
+// asked for.
+bool DeliveryPolicy::confirm_description(std::string_view topic, Instant deadline) {
+    std::int64_t& asked_at = confirmed_at_[std::string(topic)];
+    const std::int64_t now = host_.wall_time();
+    if (asked_at < reading_from || Microseconds(now - asked_at) >= description_lifetime) {
         asked_at = now;
         courier_.doubt_description(topic);
     }
     return wait_until([&] { return courier_.is_described(topic); }, deadline);
 }
 
-void Delivery::hand_over(const StoredEvent& stored, Message& message, const Route& route, bool is_tombstone) {
+void DeliveryPolicy::hand_over(const StoredEvent& stored, Message& message, const Route& route,
+                               bool is_tombstone) {
     const Origin origin = route.origin;
     const OnError on_error = on_error_of(stored.outbox, origin);
     message.number = window().next_number();
     message.hold_if_rejected = on_error == OnError::retry;
     message.is_dead_letter = origin == Origin::forward;
     message.is_resent = origin == Origin::redrive || route.is_replay;
-    // Either may be what the broker refused.
+    // The partition or the timestamp may be what the broker refused, and the letter must not fail the same
+    // way.
     if (message.is_dead_letter) {
         message.partition.reset();
         message.timestamp.reset();
@@ -178,17 +162,19 @@ void Delivery::hand_over(const StoredEvent& stored, Message& message, const Rout
                         .is_tombstone = is_tombstone,
                         .type_hash = hash_of_type(stored.type),
                         .outbox = stored.outbox};
-    // An exchange can be interrupted, so it waits until the caller has noted this number.
+    // An exchange may throw, and the caller would then never learn this message's number. So the next push()
+    // makes it.
     is_exchange_due_ |= courier_.send(std::move(entry));
 }
 
-std::optional<std::uint64_t> Delivery::refuse(const StoredEvent& event, const Route& route,
-                                              const std::string& cause) {
+// Applies on_error to an event of which no message could be made.
+std::optional<std::uint64_t> DeliveryPolicy::refuse(const StoredEvent& event, const Route& route,
+                                                    const std::string& cause) {
     const OnError action = on_error_of(event.outbox, route.origin);
     note_bad_event(action, route.origin, window().next_number(), hash_of_type(event.type), cause);
     switch (action) {
     case OnError::dead_letter:
-        set_aside(event, route.origin, cause, {});
+        add_dead_letter(event, route.origin, cause, {});
         return settle_unsent(event, route);
     case OnError::skip:
         if (route.origin == Origin::forward)
@@ -205,74 +191,76 @@ std::optional<std::uint64_t> Delivery::refuse(const StoredEvent& event, const Ro
     return std::nullopt;
 }
 
-// Keeps the next relay from handling the event again. Returns the result of push() for it.
-std::uint64_t Delivery::settle_unsent(const StoredEvent& event, const Route& route) {
+// For an event that gets no message: notes it in the window, so that the next relay does not count or
+// dead-letter it again. Returns the result of push() for it.
+std::uint64_t DeliveryPolicy::settle_unsent(const StoredEvent& event, const Route& route) {
     if (route.origin == Origin::wal)
         courier_.window().push_settled(event.position);
     return 0;
 }
 
-OnError Delivery::on_error_of(Oid outbox, Origin origin) const {
+OnError DeliveryPolicy::on_error_of(std::uint32_t outbox, Origin origin) const {
     if (is_first_sending(origin))
-        return config_.policy_of(outbox).on_error;
-    // A dead letter that fails again stays one.
+        return settings_.policy_of(outbox).on_error;
+    // A dead letter whose redrive fails is stored again. One that its dead_letter_topic refuses is stored
+    // already.
     return origin == Origin::redrive ? OnError::dead_letter : OnError::skip;
 }
 
-void Delivery::set_aside(const StoredEvent& event, Origin origin, std::string_view cause,
-                         std::string_view detail) {
-    const bool has_topic = config_.policy_of(event.outbox).dead_letter_topic.has_value();
+void DeliveryPolicy::add_dead_letter(const StoredEvent& event, Origin origin, std::string_view cause,
+                                     std::string_view detail) {
+    const bool has_topic = settings_.policy_of(event.outbox).dead_letter_topic.has_value();
     spool_.add({event, cause, detail, has_topic && is_first_sending(origin), is_first_sending(origin)});
 }
 
-void Delivery::note_skipped(std::string_view id, std::string_view cause) {
+void DeliveryPolicy::note_skipped(std::string_view id, std::string_view cause) {
     ++counters_.skipped;
     log_bad_events("skipped event " + in_quotes(id), cause);
 }
 
-void Delivery::note_bad_event(OnError action, Origin origin, std::uint64_t number, std::uint32_t type_hash,
-                              std::string_view cause) {
+void DeliveryPolicy::note_bad_event(OnError action, Origin origin, std::uint64_t number,
+                                    std::uint32_t type_hash, std::string_view cause) {
     if (action != OnError::retry && is_first_sending(origin))
-        (action == OnError::skip ? last_skipped_ : last_set_aside_).note(number, type_hash, cause);
+        (action == OnError::skip ? last_skipped_ : last_dead_letter_).note(number, type_hash, cause);
 }
 
-void Delivery::log_bad_events(const std::string& action, std::string_view cause) {
-    if (Clock::now() < next_bad_event_log_)
+void DeliveryPolicy::log_bad_events(const std::string& action, std::string_view cause) {
+    if (host_.now() < next_bad_event_log_)
         return;
-    next_bad_event_log_ = Clock::now() + bad_event_log_interval;
-    pg::report(WARNING,
-               "pg_outbox stream " + in_quotes(config_.name) + " " + action + ": " + std::string(cause));
+    next_bad_event_log_ = host_.now() + bad_event_log_interval;
+    host_.log(LogLevel::warning,
+              "pg_outbox stream " + in_quotes(settings_.name) + " " + action + ": " + std::string(cause), {});
 }
 
-void Delivery::on_delivered(std::uint64_t number, const Window::Entry& entry) {
+void DeliveryPolicy::on_delivered(std::uint64_t number, const Window::Entry& entry) {
     if (entry.origin != Origin::forward && !entry.is_tombstone) {
         ++counters_.delivered;
         last_skipped_.note_delivery(number, entry.type_hash);
-        last_set_aside_.note_delivery(number, entry.type_hash);
+        last_dead_letter_.note_delivery(number, entry.type_hash);
     }
     if (!blockages_.empty())
         blockages_.erase(number);
     note_answer(entry);
 }
 
-void Delivery::note_answer(const Window::Entry& entry) {
-    if (!named_id_.empty() && pg::printable(message_of(entry).id) == named_id_)
+void DeliveryPolicy::note_answer(const Window::Entry& entry) {
+    if (!named_id_.empty() && host_.printable(message_of(entry).id) == named_id_)
         passed_id_ = std::exchange(named_id_, {});
     failing_.note_answer(entry);
 }
 
-void Delivery::on_failing(const frames::Failing& failing, const Window::Entry& entry) {
-    FailingEvents::Failure failure{std::nullopt, pg::printable(failing.cause), Clock::now()};
+void DeliveryPolicy::on_failing(const frames::Failing& failing, const Window::Entry& entry) {
+    FailingEvents::Failure failure{std::nullopt, host_.printable(failing.cause), host_.now()};
     if (entry.origin != Origin::forward)
-        failure.event_id = pg::printable(message_of(entry).id);
+        failure.event_id = host_.printable(message_of(entry).id);
     failing_.note_failure(entry, std::move(failure), failing.is_topic_wide);
 }
 
-bool Delivery::on_rejected(const frames::Rejected& rejected, const Window::Entry& entry) {
+bool DeliveryPolicy::on_rejected(const frames::Rejected& rejected, const Window::Entry& entry) {
     const Message message = message_of(entry);
-    const std::string cause = pg::printable(rejected.cause);
+    const std::string cause = host_.printable(rejected.cause);
     if (message.hold_if_rejected) {
-        blockages_[rejected.number] = {pg::printable(message.id), cause};
+        blockages_[rejected.number] = {host_.printable(message.id), cause};
         return false;
     }
     note_answer(entry);
@@ -281,57 +269,56 @@ bool Delivery::on_rejected(const frames::Rejected& rejected, const Window::Entry
     if (entry.origin == Origin::forward) {
         refused_forwards_.insert(rejected.number);
     } else if (entry.event.empty()) {
-        note_skipped(pg::printable(message.id), cause);
+        note_skipped(host_.printable(message.id), cause);
     } else {
         StoredEvent event;
         RowChange change;
         fields::Reader in(entry.event);
         read(in, event, change);
-        set_aside(event, entry.origin, cause, pg::printable(rejected.detail));
+        add_dead_letter(event, entry.origin, cause, host_.printable(rejected.detail));
     }
     return true;
 }
 
-void Delivery::on_described(const frames::Description& description) {
+void DeliveryPolicy::on_described(const frames::Description& description) {
     encoder_.format().describe(description.topic, description.properties);
 }
 
-void Delivery::exchange() {
+void DeliveryPolicy::exchange() {
     is_exchange_due_ = false;
     courier_.exchange();
     if (courier_.is_outdated() || failing_.is_restart_due())
-        throw worker::Stop();
-    failing_.make_room(courier_.window(), Clock::now());
+        host_.restart();
+    failing_.make_room(courier_.window(), host_.now());
     publish_status();
     on_progress_();
 }
 
-void Delivery::wait(Milliseconds timeout) {
+void DeliveryPolicy::wait(Milliseconds timeout) {
     courier_.wait(timeout);
     exchange();
 }
 
-bool Delivery::wait_until(const std::function<bool()>& condition, Clock::time_point deadline) {
+bool DeliveryPolicy::wait_until(const std::function<bool()>& condition, Instant deadline) {
     for (exchange(); !condition(); wait(Milliseconds(250)))
-        if (Clock::now() >= deadline)
+        if (host_.now() >= deadline)
             return false;
     return true;
 }
 
-void Delivery::await(const std::function<bool()>& condition) {
+void DeliveryPolicy::await(const std::function<bool()>& condition) {
     wait_until([&] {
         store_dead_letters();
         return condition();
     });
 }
 
-void Delivery::store_dead_letters() {
-    for (LastBadEvent* last : {&last_skipped_, &last_set_aside_})
+void DeliveryPolicy::store_dead_letters() {
+    for (LastBadEvent* last : {&last_skipped_, &last_dead_letter_})
         if (last->is_due())
             last->store();
     while (!spool_.is_empty()) {
         const DeadLetterSpool::Stored stored = spool_.store();
-        dead_letters_lsn_ = XactLastCommitEnd;
         has_dead_letters_to_forward |= stored.any_to_forward;
         counters_.dead_lettered += stored.new_letters;
         publish_status();
@@ -341,23 +328,19 @@ void Delivery::store_dead_letters() {
     }
 }
 
-void Delivery::finish() {
+void DeliveryPolicy::finish() {
     courier_.dismiss();
-    // skip_event() came too late for its event, and must not hit a replay of it.
+    // Someone may have called skip_event() for an event that was delivered before this relay saw the request.
+    // Left standing, the request would dead-letter a later replay of that event.
     if (passed_id_)
-        worker::transaction([&] {
-            if (OidIsValid(pg::find_registry()))
-                pg::query("UPDATE outbox._stream_states SET skip_id = NULL, skip_reason = NULL "
-                          "WHERE slot_name = $1 AND skip_id = $2",
-                          {config_.slot_name, *passed_id_});
-        });
+        store_.withdraw_skip(*passed_id_);
     store_dead_letters();
     last_skipped_.store();
-    last_set_aside_.store();
-    status_.update([&](pg::shared::Activity& activity) { activity.counters = counters_; });
+    last_dead_letter_.store();
+    host_.publish_counters(counters_);
 }
 
-void Delivery::publish_status() {
+void DeliveryPolicy::publish_status() {
     const Blockage* blockage = blockages_.empty() ? nullptr : &blockages_.begin()->second;
     const std::string& outage = courier_.outage();
     RelayState state = outage.empty() ? phase : RelayState::retrying;
@@ -373,47 +356,47 @@ void Delivery::publish_status() {
         event_id = failure->event_id.value();
     }
     named_id_ = event_id;
-    // A receiver that is merely slow would fill the log with its silences.
+    // Before the check for silence, since a receiver that is merely slow would fill the log.
     log_trouble(state, *trouble);
-    const TimestampTz now = GetCurrentTimestamp();
-    const std::string silence = describe_silence(courier_.unanswered_since(), now);
-    if (state == phase && !silence.empty()) {
+    const std::int64_t now = host_.wall_time();
+    // The sink's own timeout may be far off, and until then nothing else would show that it has gone quiet.
+    std::string silence;
+    const std::int64_t since = courier_.unanswered_since();
+    if (state == phase && since != 0 && Microseconds(now - since) >= longest_silence) {
+        silence = "the sink has not answered since " + host_.time_text(since);
         state = RelayState::retrying;
         trouble = &silence;
     }
     const Window::Entry* oldest = window().unanswered(window().first_number());
 
-    status_.update([&](pg::shared::Activity& activity) {
-        if (activity.counters.delivered != counters_.delivered || reading_from == 0 || state != phase)
-            activity.failure.assign("");
-        activity.state = state;
-        activity.sender_pid = courier_.sender_pid();
-        activity.counters = counters_;
-        activity.awaits_sink = oldest != nullptr;
-        activity.behind_since = oldest != nullptr ? oldest->commit_time : reading_from;
-        activity.reported_at = now;
-        activity.trouble.assign(*trouble);
-        activity.blocked_event_id.assign(event_id);
-    });
+    host_.publish({.state = state,
+                   .counters = counters_,
+                   .sender_pid = courier_.sender_pid(),
+                   .awaits_sink = oldest != nullptr,
+                   .behind_since = oldest != nullptr ? oldest->commit_time : reading_from,
+                   .reported_at = now,
+                   .trouble = *trouble,
+                   .event_id = event_id,
+                   .outdates_last_failure = reading_from == 0 || state != phase});
 }
 
-void Delivery::log_trouble(RelayState state, const std::string& trouble) {
+void DeliveryPolicy::log_trouble(RelayState state, const std::string& trouble) {
     const auto is_trouble = [](RelayState each) {
         return each == RelayState::retrying || each == RelayState::blocked;
     };
     const RelayState before = std::exchange(logged_state_, state);
     if (state == before || (!is_trouble(state) && !is_trouble(before)))
         return;
-    const std::string stream = "pg_outbox stream " + in_quotes(config_.name);
+    const std::string stream = "pg_outbox stream " + in_quotes(settings_.name);
     if (state == RelayState::retrying)
-        pg::report(WARNING, stream + " is retrying: " + trouble);
+        host_.log(LogLevel::warning, stream + " is retrying: " + trouble, {});
     else if (state == RelayState::blocked)
-        pg::report(WARNING,
-                   stream + " is blocked by event " + in_quotes(blockages_.begin()->second.event_id) + ": " +
-                       trouble,
-                   "Remove the cause, or set the event aside with outbox.skip_event().");
+        host_.log(LogLevel::warning,
+                  stream + " is blocked by event " + in_quotes(blockages_.begin()->second.event_id) + ": " +
+                      trouble,
+                  "Remove the cause, or set the event aside with outbox.skip_event().");
     else
-        pg::report(LOG, stream + " is delivering again");
+        host_.log(LogLevel::log, stream + " is delivering again", {});
 }
 
 } // namespace outbox

@@ -1,4 +1,4 @@
-#include "decoder/stored_event.hpp"
+#include "engine/stored_event.hpp"
 
 namespace outbox {
 

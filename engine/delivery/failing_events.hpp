@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -8,20 +7,22 @@
 #include <string>
 #include <utility>
 
+#include "engine/delivery/interfaces.hpp"
 #include "engine/window.hpp"
 
 namespace outbox {
 
 // The events that the sink keeps failing on, and how the stream gets past them.
 //
-// The later events of a failing event's key, or of a failing topic, wait in the window. Once they fill it,
-// that key or topic is *closed*: the relay leaves its further events in the WAL, notes a gap for them, and
-// widens the window for the others. When a closed key or topic moves again, the relay restarts. It then
-// reads from the slot, which never passed the failing event, and sends just what is not settled.
+// Say a webhook answers HTTP 500 to one event of key A. The sender keeps trying it, and holds A's later
+// events behind it, while other keys go on. If A is busy, its events fill the window, which would stop all
+// keys. So A is *closed*: the relay leaves its further events in the WAL, notes a gap in the window for them,
+// and raises the window's limits for the other keys. A topic that fails as a whole is closed in the same way.
+//
+// When an event of A is answered at last, the relay restarts. It reads again from the slot, which never
+// passed the failing event, and sends just what is not settled.
 class FailingEvents {
 public:
-    using Instant = std::chrono::steady_clock::time_point;
-
     struct Failure {
         std::optional<std::string> event_id; // none if skip_event() cannot take it
         std::string cause;

@@ -2,16 +2,15 @@
 
 #include <map>
 
-#include "bgworker/relay/sender_link.hpp"
+#include "engine/delivery/sender_link.hpp"
+#include "engine/restart_delay.hpp"
 #include "engine/window.hpp"
-
-extern "C" {
-#include "datatype/timestamp.h"
-}
 
 namespace outbox {
 
-// Gets every message of the window answered, by however many senders that takes.
+// Owns the window and the sender process. It writes each message to the sender, and passes the answers to its
+// listener. If the sender dies or hangs, it starts another and sends it every unanswered message again, in
+// order.
 class Courier {
 public:
     class Listener {
@@ -24,29 +23,30 @@ public:
         virtual void on_described(const frames::Description& description) = 0;
     };
 
-    Courier(const StreamConfig& config, Listener& listener) : config_(config), listener_(listener) {}
+    Courier(const StreamSettings& settings, DeliveryHost& host, SenderLauncher& senders, Listener& listener)
+        : settings_(settings), host_(host), senders_(senders), listener_(listener) {}
 
     Window& window() { return window_; }
     const Window& window() const { return window_; }
 
     // Says whether enough has gathered to be worth an exchange().
     bool send(Window::Entry entry);
-    // Asks for the topic's description the first time.
+    // Whether the sink has said what the topic is like. The first call for a topic asks it.
     bool is_described(std::string_view topic);
-    // Asks for it again. Until it comes the topic is not described, and if it differs, is_outdated().
+    // Asks again. Until the answer comes, is_described() is false. If it differs, is_outdated() becomes true.
     void doubt_description(std::string_view topic);
 
     // Never waits. Starts a sender if there is none, and replaces one that has died or hangs.
     void exchange();
-    void wait(worker::Milliseconds timeout) const;
+    void wait(Milliseconds timeout) const;
     // Gives the sender a moment to answer what it has in flight, and ends it.
     void dismiss();
 
-    pid_t sender_pid() const { return link_ ? link_->pid() : 0; }
+    int sender_pid() const { return link_ ? link_->pid() : 0; }
     // Why nothing is getting through; empty if it is.
     const std::string& outage() const { return outage_; }
-    // Since when answers have been owed, and none has come; 0 if none is owed.
-    TimestampTz unanswered_since() const { return unanswered_since_; }
+    // The wall time since which answers have been owed, and none has come; 0 if none is owed.
+    std::int64_t unanswered_since() const { return unanswered_since_; }
     // Whether a topic is no longer what it was when messages were written for it.
     bool is_outdated() const { return is_outdated_; }
 
@@ -65,15 +65,17 @@ private:
     void handle(const frames::Failing& failing);
     void handle(const frames::Description& description);
 
-    const StreamConfig& config_;
+    const StreamSettings& settings_;
+    DeliveryHost& host_;
+    SenderLauncher& senders_;
     Listener& listener_;
     Window window_;
     std::optional<SenderLink> link_;
-    worker::Backoff restart_{worker::Milliseconds(50), worker::Milliseconds(5000)};
+    RestartDelay restart_{Milliseconds(50), Milliseconds(5000)};
     std::map<std::string, Description, std::less<>> descriptions_;
     std::size_t undescribed_ = 0;
     std::size_t gathered_ = 0;
-    TimestampTz unanswered_since_ = 0;
+    std::int64_t unanswered_since_ = 0;
     std::string outage_;
     bool outage_is_lost_sender_ = false;
     bool is_outdated_ = false;

@@ -1,4 +1,4 @@
-#include "bgworker/relay/failing_events.hpp"
+#include "engine/delivery/failing_events.hpp"
 
 namespace outbox {
 namespace {
@@ -38,6 +38,8 @@ void FailingEvents::note_answer(const Window::Entry& entry) {
         reopen({topic, std::string(*message.key)});
 }
 
+// Once events were left in the WAL, a later one of the scope would overtake them, so only a restart reopens
+// it.
 void FailingEvents::reopen(const Scope& scope) {
     if (has_gap_)
         is_restart_due_ |= closed_.contains(scope);
@@ -81,7 +83,8 @@ void FailingEvents::make_room(Window& window, Instant now) {
             moving_bytes += entry.frame.size() + entry.event.size();
         }
     });
-    // Otherwise the window is full of work, or of an outage.
+    // Close only if stuck keys take most of the window. Otherwise it is full because the sink is slow or
+    // down, and a larger one would only take more memory.
     if (moving_entries < Window::most_entries / 4 && moving_bytes < Window::most_bytes / 4) {
         closed_ = std::move(stuck);
         window.set_scale(window.scale() + 1);

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "bgworker/relay/stream_config.hpp"
-#include "decoder/event_checker.hpp"
-#include "decoder/filter/filter.hpp"
+#include "engine/delivery/interfaces.hpp"
 #include "engine/event_types.hpp"
 #include "engine/topic.hpp"
 
@@ -12,15 +10,17 @@ namespace outbox {
 // next event takes that step.
 class Encoder {
 public:
-    explicit Encoder(const StreamConfig& config);
+    Encoder(const StreamSettings& settings, EventFilter& filter);
 
     bool carries(const StoredEvent& event) const;
-    const Event& check(const StoredEvent& event) { return checker_.check(event); }
-    bool passes_filter(const Event& event, const TablePolicy& policy);
+    const Event& check(const StoredEvent& event) { return filter_.check(event, takes_text_); }
+    bool passes_filter(const Event& event, const TablePolicy& policy) {
+        return !policy.filter || filter_.keeps(event, policy);
+    }
     std::string_view topic_of(const Event& event) {
         return has_format_topics_ ? format_->topic_of(event) : topic_.topic_of(event);
     }
-    std::string_view dead_letter_topic_of(const Event& event, std::string_view topic_template);
+    std::string_view dead_letter_topic_of(const Event& event, const std::string& topic_template);
     Message& encode(const Event& event, std::string_view topic);
 
     Format& format() const { return *format_; }
@@ -28,12 +28,12 @@ public:
 private:
     std::string sink_kind_;
     EventTypePatterns event_types_;
-    EventChecker checker_;
-    std::map<const TablePolicy*, Filter> filters_;
+    EventFilter& filter_;
     TopicTemplate topic_;
     std::map<std::string, TopicTemplate, std::less<>> dead_letter_topics_;
     std::unique_ptr<Format> format_;
     bool has_format_topics_;
+    bool takes_text_;
     MessageBuilder builder_;
 };
 

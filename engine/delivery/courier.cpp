@@ -1,19 +1,10 @@
-#include "bgworker/relay/courier.hpp"
+#include "engine/delivery/courier.hpp"
 
 #include <algorithm>
-
-#include "pg/report.hpp"
-#include "pg/settings.hpp"
-
-extern "C" {
-#include "utils/timestamp.h"
-}
+#include <utility>
 
 namespace outbox {
 namespace {
-
-using worker::Clock;
-using worker::Milliseconds;
 
 constexpr std::size_t bytes_per_exchange = std::size_t{256} * 1024;
 // The sender allows itself two seconds.
@@ -59,13 +50,13 @@ void Courier::doubt_description(std::string_view topic) {
 
 void Courier::exchange() {
     gathered_ = 0;
-    if (!link_ && restart_.is_over())
+    if (!link_ && restart_.is_over(host_.now()))
         start_sender();
     if (!link_)
         return;
     if (!link_->exchange([&](const frames::Frame& frame) { handle(frame); }))
         lose_sender("the sender process ended unexpectedly");
-    else if (is_owed_answers() && link_->silence() > Milliseconds(pg::settings::sender_timeout_ms))
+    else if (is_owed_answers() && link_->silence() > senders_.timeout())
         lose_sender("the sender process stopped responding");
     else if (outage_is_lost_sender_ && !is_owed_answers())
         outage_.clear();
@@ -73,29 +64,29 @@ void Courier::exchange() {
     if (!is_owed_answers())
         unanswered_since_ = 0;
     else if (unanswered_since_ == 0)
-        unanswered_since_ = GetCurrentTimestamp();
+        unanswered_since_ = host_.wall_time();
 }
 
 void Courier::wait(Milliseconds timeout) const {
     if (link_)
         link_->wait(timeout);
     else
-        worker::wait(std::min(timeout, restart_.remaining()));
+        host_.sleep(std::min(timeout, restart_.remaining(host_.now())));
 }
 
 void Courier::dismiss() {
     if (!link_)
         return;
     link_->end_input();
-    const auto deadline = Clock::now() + drain_time;
+    const auto deadline = host_.now() + drain_time;
     while (link_->exchange([&](const frames::Frame& frame) { handle(frame); }) && !window_.is_empty() &&
-           Clock::now() < deadline)
-        link_->wait(std::chrono::ceil<Milliseconds>(deadline - Clock::now()));
+           host_.now() < deadline)
+        link_->wait(std::chrono::ceil<Milliseconds>(deadline - host_.now()));
     link_.reset();
 }
 
 void Courier::start_sender() {
-    link_.emplace(config_);
+    link_.emplace(settings_, host_, senders_);
     for (const auto& [topic, description] : descriptions_) {
         if (description.properties)
             frames::write(link_->output(), frames::Description{topic, *description.properties});
@@ -107,9 +98,9 @@ void Courier::start_sender() {
 
 void Courier::lose_sender(const char* cause) {
     // At shutdown the postmaster's signal may reach the sender first.
-    worker::check_interrupts();
+    host_.check_interrupts();
     link_.reset();
-    restart_.fail();
+    restart_.fail(host_.now());
     outage_ = cause;
     outage_is_lost_sender_ = true;
 }
@@ -127,7 +118,7 @@ void Courier::handle(const frames::Frame& frame) {
     case frames::Type::description:
         return handle(parse<frames::Description>(frame));
     case frames::Type::retrying:
-        outage_ = pg::printable(frame.fields);
+        outage_ = host_.printable(frame.fields);
         return;
     default:
         return;

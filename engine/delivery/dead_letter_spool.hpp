@@ -3,23 +3,15 @@
 #include <deque>
 #include <string>
 
-#include "decoder/stored_event.hpp"
+#include "engine/delivery/interfaces.hpp"
 
 namespace outbox {
-
-struct DeadLetter {
-    StoredEvent event;
-    std::string_view cause;     // never quotes the event
-    std::string_view detail;    // may
-    bool is_to_forward = false; // to the dead_letter_topic
-    bool is_new = false;        // and not a letter whose redrive has failed
-};
 
 // Rejections arrive inside decoding or a table scan, where they cannot be committed. They wait in memory,
 // and neither the slot nor a cursor may pass them until store() has committed them.
 class DeadLetterSpool {
 public:
-    explicit DeadLetterSpool(std::string slot_name) : slot_name_(std::move(slot_name)) {}
+    explicit DeadLetterSpool(PolicyStore& store) : store_(store) {}
 
     void add(const DeadLetter& letter);
     bool is_empty() const { return records_.empty(); }
@@ -38,7 +30,7 @@ public:
     Stored store();
 
 private:
-    std::string slot_name_;
+    PolicyStore& store_;
     std::deque<std::string> records_;
     std::size_t bytes_ = 0;
 };

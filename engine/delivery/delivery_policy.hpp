@@ -1,0 +1,138 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "engine/delivery/courier.hpp"
+#include "engine/delivery/dead_letter_spool.hpp"
+#include "engine/delivery/encoder.hpp"
+#include "engine/delivery/failing_events.hpp"
+#include "engine/delivery/interfaces.hpp"
+#include "engine/delivery/last_bad_event.hpp"
+#include "engine/delivery/truncate_order.hpp"
+
+namespace outbox {
+
+// Where the relay's loops put events. It filters and formats them, has them sent, applies on_error and keeps
+// the stream's status. An event is *settled* once it needs no more sending: delivered, filtered, skipped or
+// dead-lettered.
+class DeliveryPolicy : private Courier::Listener {
+public:
+    // `on_progress` runs after each exchange with the sender, which may be inside decoding.
+    DeliveryPolicy(const StreamSettings& settings, DeliveryInterfaces interfaces,
+                   std::function<void()> on_progress);
+
+    struct Route {
+        Origin origin;
+        Instant deadline = Instant::max();
+        bool is_replay = false;
+    };
+    // Waits for room. Returns the message's number; 0 if the event was settled without one; nothing if
+    // the deadline passed first, and the event was not taken.
+    std::optional<std::uint64_t> push(const StoredEvent& event, const Route& route);
+    bool is_answered(std::uint64_t number) const { return window().is_settled(number); }
+    // For a dead letter that was pushed with Origin::forward, given push()'s result: whether its
+    // dead_letter_topic refused it. True only once.
+    bool take_refusal(std::uint64_t number) { return refused_forwards_.erase(number) > 0; }
+
+    bool needs_rows() const { return encoder_.format().needs_rows(); }
+
+    const Window& window() const { return courier_.window(); }
+    void mark(const ResumePoint& point) { courier_.window().mark(point); }
+
+    // The window counts a rejected event as answered at once, while its dead letter is still only in memory.
+    // So the slot may be confirmed up to window().settled() only while this is false.
+    bool holds_back_slot() const {
+        return !spool_.is_empty() || has_unstored_causes() || has_dead_letters_to_forward;
+    }
+
+    // Writes to the sender, takes its answers and publishes the status, without waiting.
+    void exchange();
+    // Until the sender has something to say, then exchange().
+    void wait(Milliseconds timeout);
+    // False if the deadline passed first.
+    bool wait_until(const std::function<bool()>& condition, Instant deadline = Instant::max());
+
+    // These four commit transactions of their own, so they run outside any.
+    void start();
+    // Also stores the last bad events, for outbox.diagnose().
+    void store_dead_letters();
+    // Like wait_until(), but it stores dead letters as they come.
+    void await(const std::function<bool()>& condition);
+    // Collects the sender's last answers, ends it, and stores what is left.
+    void finish();
+
+    const DeadLetterSpool& dead_letters() const { return spool_; }
+    bool has_unstored_causes() const { return last_skipped_.is_due() || last_dead_letter_.is_due(); }
+    // Set when letters for a dead_letter_topic are stored. Whoever has pushed them all clears it.
+    bool has_dead_letters_to_forward = false;
+
+    // For the status.
+    const Counters& counters() const { return counters_; }
+    RelayState phase = RelayState::starting; // the state, unless the sink has trouble
+    std::string hold_up;                     // what the relay itself is waiting for
+    std::int64_t reading_from = 0;           // the commit time of what is being read; 0 once all is read
+
+protected:
+    // Goes on from the status that the previous relay left.
+    void resume(const Counters& counters, std::int64_t behind_since) {
+        counters_ = counters;
+        reading_from = behind_since;
+    }
+
+private:
+    // An event that was refused under on_error = retry.
+    struct Blockage {
+        std::string event_id;
+        std::string cause;
+    };
+
+    std::optional<std::uint64_t> send(const StoredEvent& stored, const Route& route);
+    bool await_turn(std::uint32_t outbox, Op op, Instant deadline);
+    bool confirm_description(std::string_view topic, Instant deadline);
+    void hand_over(const StoredEvent& stored, Message& message, const Route& route, bool is_tombstone);
+    std::optional<std::uint64_t> refuse(const StoredEvent& event, const Route& route,
+                                        const std::string& cause);
+    std::uint64_t settle_unsent(const StoredEvent& event, const Route& route);
+    OnError on_error_of(std::uint32_t outbox, Origin origin) const;
+    void add_dead_letter(const StoredEvent& event, Origin origin, std::string_view cause,
+                         std::string_view detail);
+    void note_skipped(std::string_view id, std::string_view cause);
+    void note_bad_event(OnError action, Origin origin, std::uint64_t number, std::uint32_t type_hash,
+                        std::string_view cause);
+    void log_bad_events(const std::string& action, std::string_view cause);
+    void note_answer(const Window::Entry& entry);
+    void publish_status();
+    void log_trouble(RelayState state, const std::string& trouble);
+
+    void on_delivered(std::uint64_t number, const Window::Entry& entry) override;
+    bool on_rejected(const frames::Rejected& rejected, const Window::Entry& entry) override;
+    void on_failing(const frames::Failing& failing, const Window::Entry& entry) override;
+    void on_described(const frames::Description& description) override;
+
+    const StreamSettings& settings_;
+    DeliveryHost& host_;
+    PolicyStore& store_;
+    std::function<void()> on_progress_;
+    Encoder encoder_;
+    Courier courier_;
+    DeadLetterSpool spool_;
+    Buffer scratch_;
+    std::optional<std::string> skip_id_;
+    std::map<std::uint64_t, Blockage> blockages_; // by message number
+    FailingEvents failing_;
+    TruncateOrder truncates_;
+    LastBadEvent last_skipped_{OnError::skip, host_, store_};
+    LastBadEvent last_dead_letter_{OnError::dead_letter, host_, store_};
+    std::string named_id_; // the event that the status blames, and so the one that skip_event() takes
+    std::optional<std::string> passed_id_; // the last such event that was then answered after all
+    // By topic, the wall time at which confirm_description() last asked.
+    std::map<std::string, std::int64_t, std::less<>> confirmed_at_;
+    std::set<std::uint64_t> refused_forwards_;
+    bool is_exchange_due_ = false;
+    Counters counters_;
+    RelayState logged_state_ = RelayState::starting;
+    Instant next_bad_event_log_;
+};
+
+} // namespace outbox
