@@ -5,9 +5,10 @@ from collections import defaultdict
 
 from harness.machine import ROOT
 
-LIBRARY = ["common", "engine", "pg", "extension", "decoder", "bgworker"]
+LIBRARY = ["common", "engine", "pg", "extension", "decoder", "bgworker", "library"]
 LINE = re.compile(
-    r"^(?:namespace ?(?P<opens>[\w:]*) \{|(?P<closes>\} // namespace)|(?:struct|class) (?P<type>\w+) [^;]*?\{)",
+    r"^(?:namespace ?(?P<opens>[\w:]*) \{|(?P<closes>\} // namespace)"
+    r"|(?:struct|class) (?P<type>\w+) [^;]*?\{)",
     re.MULTILINE,
 )
 
