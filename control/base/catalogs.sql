@@ -1,27 +1,46 @@
 -- What the server's catalogs say about users' tables and functions.
 
--- The table with its partitions or inheritance children, at any depth. Unlike pg_partition_tree, no locks.
+-- The table with its partitions or inheritance children, at any depth. Unlike pg_partition_tree, no locks. Where one
+-- table has most of the partitions, the planner would read all of pg_inherits at each step, so it is held to the index.
 CREATE FUNCTION outbox._self_and_descendants(relation regclass) RETURNS SETOF regclass
-LANGUAGE sql STABLE ROWS 3
-BEGIN ATOMIC
-    WITH RECURSIVE tree (member) AS (
-        SELECT relation::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = member)
-    SELECT member::regclass FROM tree;
-END;
+LANGUAGE plpgsql STABLE ROWS 3 SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off AS $$
+BEGIN
+    RETURN QUERY
+        WITH RECURSIVE tree (member) AS (
+            SELECT relation::oid
+            UNION
+            SELECT child.* FROM tree, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = member OFFSET 0) child)
+        SELECT member::regclass FROM tree;
+END $$;
 
 -- The table with those that it is a partition or child of, at any depth.
 CREATE FUNCTION outbox._ancestors(relation regclass) RETURNS SETOF regclass
-LANGUAGE sql STABLE ROWS 3
-BEGIN ATOMIC
-    WITH RECURSIVE line (member) AS (
-        SELECT relation::oid UNION SELECT inhparent FROM pg_inherits JOIN line ON inhrelid = member)
-    SELECT member::regclass FROM line;
-END;
+LANGUAGE plpgsql STABLE ROWS 3 SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off AS $$
+BEGIN
+    RETURN QUERY
+        WITH RECURSIVE line (member) AS (
+            SELECT relation::oid
+            UNION
+            SELECT parent.* FROM line, LATERAL (SELECT inhparent FROM pg_inherits WHERE inhrelid = member OFFSET 0) parent)
+        SELECT member::regclass FROM line;
+END $$;
 
 CREATE FUNCTION outbox._ancestors_and_descendants(relation regclass) RETURNS SETOF regclass
 LANGUAGE sql STABLE ROWS 3
 BEGIN ATOMIC
     SELECT * FROM outbox._ancestors(relation) UNION SELECT * FROM outbox._self_and_descendants(relation);
+END;
+
+-- The part of the tree under `root` that DDL on its ancestor or descendant `changed` can have changed.
+CREATE FUNCTION outbox._changed_part(root regclass, changed regclass) RETURNS regclass
+LANGUAGE sql STABLE
+RETURN CASE WHEN root IN (SELECT * FROM outbox._ancestors(changed)) THEN changed ELSE root END;
+
+-- The objects that depend on one. OFFSET keeps a caller's conditions from leading the planner to another index.
+CREATE FUNCTION outbox._dependents(catalog regclass, object oid) RETURNS TABLE (classid oid, objid oid)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT classid, objid FROM pg_depend WHERE refclassid = catalog AND refobjid = object OFFSET 0;
 END;
 
 CREATE FUNCTION outbox._columns(relation regclass) RETURNS SETOF pg_attribute
@@ -65,11 +84,19 @@ BEGIN
 END $$;
 
 CREATE FUNCTION outbox._called_functions(tree pg_node_tree) RETURNS SETOF oid
-LANGUAGE sql IMMUTABLE ROWS 3
-BEGIN ATOMIC
-    SELECT DISTINCT found[1]::oid
-    FROM regexp_matches(tree::text COLLATE "C", ':(?:funcid|opfuncid|aggfnoid|winfnoid) ([0-9]+)', 'g') found;
-END;
+LANGUAGE c STRICT IMMUTABLE ROWS 3 AS 'MODULE_PATHNAME', 'outbox_called_functions';
+
+CREATE FUNCTION outbox._uses_parameter(tree pg_node_tree, number int) RETURNS boolean
+LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_uses_parameter';
+
+-- Whether an expression has both a whole row, and = or <> between rows.
+CREATE FUNCTION outbox._compares_whole_rows(tree pg_node_tree) RETURNS boolean
+LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_compares_whole_rows';
+
+-- The predicate that a capture's trigger holds, under today's names; see extension/capture/predicate.hpp. It shows
+-- no more than pg_get_triggerdef() shows everyone, so that views can call it.
+CREATE FUNCTION outbox._predicate_text(relation regclass, trigger_name name) RETURNS text
+LANGUAGE c STRICT STABLE AS 'MODULE_PATHNAME', 'outbox_predicate_text';
 
 CREATE FUNCTION outbox._role_name(role oid) RETURNS text
 LANGUAGE sql STABLE RETURN CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END;

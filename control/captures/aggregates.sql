@@ -169,7 +169,7 @@ BEGIN
     PERFORM outbox._fail('42P02', format('invalid query of %s: it does not use $%s', title, place),
                          format('That parameter is the root''s "%s".', name))
     FROM unnest(capture.key_columns) WITH ORDINALITY key (name, place), pg_proc
-    WHERE oid = outbox._query_function(stored) AND prosqlbody::text !~ format(':paramkind 0 :paramid %s ', place);
+    WHERE oid = outbox._query_function(stored) AND NOT outbox._uses_parameter(prosqlbody, place::int);
     -- Such a function takes the transaction's snapshot, which at REPEATABLE READ hides what others have committed.
     PERFORM outbox._fail('42P13', format('invalid query of %s: function %s is VOLATILE', title, f.oid::regprocedure),
                          format('It could read outdated rows. Run: ALTER FUNCTION %s STABLE;', f.oid::regprocedure))

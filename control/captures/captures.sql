@@ -98,9 +98,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (
         SELECT FROM pg_trigger
-        WHERE tgrelid = capture.relation AND tgname = ANY (outbox._vital_triggers(capture)) AND tgqual ~ ':varattno 0 '
-          AND tgqual ~ format(':opno (%s|%s) ', '=(record,record)'::regoperator::oid,
-                                                 '<>(record,record)'::regoperator::oid))
+        WHERE tgrelid = capture.relation AND tgname = ANY (outbox._vital_triggers(capture))
+          AND outbox._compares_whole_rows(tgqual))
     THEN
         PERFORM outbox._fail('42883',
             format('%s compares whole rows, but the type of a column has no equality', outbox._capture_name(capture)),

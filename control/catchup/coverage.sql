@@ -143,36 +143,19 @@ BEGIN
     PERFORM outbox._keep_deleted_rows(o) FROM outbox._outboxes o JOIN unnest(joined) leaf ON leaf = o.relation;
 END $$;
 
--- Takes the lock only if something has changed.
-CREATE FUNCTION outbox._review_coverage() RETURNS void
+-- Takes the lock only if something has changed. `tables` are those of a command, and NULL is all.
+CREATE FUNCTION outbox._review_coverage(tables oid[] DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF tables IS NOT NULL AND NOT EXISTS (
+        SELECT FROM outbox._outboxes
+        WHERE relation = ANY (ARRAY(SELECT outbox._ancestors_and_descendants(changed) FROM unnest(tables) changed)))
+    THEN
+        RETURN;
+    END IF;
     IF EXISTS ((TABLE outbox._current_leaves EXCEPT TABLE outbox._leaves) UNION ALL TABLE outbox._gone_leaves)
        OR EXISTS (TABLE outbox._coverage_changes) THEN
         PERFORM outbox._lock_configuration();
         PERFORM outbox._outboxes_changed();
     END IF;
 END $$;
-
-CREATE FUNCTION outbox._follow_coverage() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    matters boolean;
-BEGIN
-    IF to_regclass('outbox._outboxes') IS NULL THEN
-        RETURN; -- outbox._keep_schema_name() refuses the command
-    ELSIF tg_tag IN ('GRANT', 'REVOKE', 'DROP OWNED', 'ALTER SCHEMA') THEN
-        matters := EXISTS (TABLE outbox._live_states);
-    ELSE
-        matters := EXISTS (SELECT FROM pg_event_trigger_ddl_commands(), outbox._ancestors_and_descendants(objid) related_table
-                           JOIN outbox._outboxes ON relation = related_table WHERE classid = 'pg_class'::regclass);
-    END IF;
-    IF matters THEN
-        PERFORM outbox._review_coverage();
-    END IF;
-END $$;
-
-CREATE EVENT TRIGGER outbox_watch_coverage ON ddl_command_end
-    WHEN TAG IN ('CREATE TABLE', 'CREATE SCHEMA', 'ALTER TABLE', 'GRANT', 'REVOKE', 'DROP OWNED', 'ALTER SCHEMA')
-    EXECUTE FUNCTION outbox._follow_coverage();
-ALTER EVENT TRIGGER outbox_watch_coverage ENABLE ALWAYS;

@@ -108,8 +108,8 @@ END $$;
 
 -- A copy can only be read with the column types that it was made with. A change of type that needs no rewrite
 -- leaves the bytes valid.
-CREATE FUNCTION outbox._before_rewrite() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION outbox._before_rewrite() RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
     converts_column CONSTANT int := 4; -- the server's AT_REWRITE_COLUMN_REWRITE
     rewritten oid := pg_event_trigger_table_rewrite_oid();
@@ -125,6 +125,3 @@ BEGIN
     DELETE FROM outbox._deleted_rows WHERE leaf = rewritten;
     PERFORM outbox._check_latest(format('_refuse_unseen_copies(%L)', rewritten)) WHERE outbox._has_old_snapshot();
 END $$;
-
-CREATE EVENT TRIGGER outbox_before_rewrite ON table_rewrite EXECUTE FUNCTION outbox._before_rewrite();
-ALTER EVENT TRIGGER outbox_before_rewrite ENABLE ALWAYS;

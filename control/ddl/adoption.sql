@@ -199,11 +199,13 @@ LANGUAGE plpgsql AS $$
 DECLARE
     after_truncate CONSTANT int := 32; -- as pg_trigger.tgtype
 BEGIN
-    PERFORM outbox._run_as(role, regexp_replace(pg_get_triggerdef(oid), '^CREATE (.*?) AFTER TRUNCATE ON ',
-                                                $re$CREATE OR REPLACE \1 BEFORE TRUNCATE ON $re$))
+    -- Its one argument is the event type, which tgargs ends with a zero byte.
+    PERFORM outbox._run_as(role, format(
+        'CREATE OR REPLACE TRIGGER %I BEFORE TRUNCATE ON %s EXECUTE FUNCTION outbox.capture_change(%L)',
+        tgname, tgrelid::regclass, convert_from(rtrim(tgargs, decode('00', 'hex')), getdatabaseencoding())))
     FROM pg_trigger
     WHERE oid = created AND tgtype = after_truncate AND tgfoid = 'outbox.capture_change'::regproc AND tgqual IS NULL
-      AND tgname ~ '^!outbox:[^ ]+:truncate$';
+      AND tgnargs = 1 AND tgname LIKE outbox._trigger_prefix() || '%:truncate';
 END $$;
 
 -- Gives an outbox its trigger if it is registered without one, as when a dump of 0.1.0 loads the registry's rows.

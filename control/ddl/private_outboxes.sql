@@ -164,18 +164,6 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION outbox._before_row_security() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF current_query() LIKE '% ENABLE ROW LEVEL SECURITY%' THEN
-        PERFORM outbox._take_turn_in_restore();
-    END IF;
-END $$;
-
-CREATE EVENT TRIGGER outbox_before_row_security ON ddl_command_start
-    WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION outbox._before_row_security();
-ALTER EVENT TRIGGER outbox_before_row_security ENABLE ALWAYS;
-
 CREATE FUNCTION outbox._follow_sources() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -208,9 +196,9 @@ CREATE TRIGGER follow_changed_sources AFTER UPDATE ON outbox._publishers
     FOR EACH ROW WHEN ((OLD.outbox, OLD.stored_query) <> (NEW.outbox, NEW.stored_query))
     EXECUTE FUNCTION outbox._follow_sources();
 
-CREATE FUNCTION outbox._follow_row_security() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+-- After ALTER TABLE. `is_enabling` says that it had ENABLE ROW LEVEL SECURITY.
+CREATE FUNCTION outbox._follow_row_security(is_enabling boolean) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     secured regclass[] := ARRAY(
         SELECT c.oid FROM pg_event_trigger_ddl_commands() JOIN pg_class c ON (classid, objid) = (c.tableoid, c.oid)
@@ -220,38 +208,31 @@ BEGIN
         RETURN;
     END IF;
     PERFORM outbox._hide_quoted_rows() FROM outbox._outboxes WHERE relation = ANY (secured);
-    PERFORM outbox._take_back_policies(secured)
-    WHERE outbox._is_loading_dump() AND current_query() LIKE '% ENABLE ROW LEVEL SECURITY%';
+    PERFORM outbox._take_back_policies(secured) WHERE is_enabling AND outbox._is_loading_dump();
     PERFORM outbox._give_row_security(s.outbox) FROM outbox._outbox_sources s
     WHERE s.source = ANY (secured) AND is_owners
       AND (NOT outbox._is_loading_dump() OR s.outbox IN (SELECT relation FROM outbox._loaded_outboxes))
     ORDER BY s.outbox;
 END $$;
 
-CREATE EVENT TRIGGER outbox_watch_row_security ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION outbox._follow_row_security();
-ALTER EVENT TRIGGER outbox_watch_row_security ENABLE ALWAYS;
-
--- A policy of the user's takes an outbox from the streams of the roles that it applies to. Streams know the
--- extension's policy by its name, so they would pass a condition that was put into that one.
-CREATE FUNCTION outbox._follow_policies() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
-DECLARE
-    policy record;
+-- Streams know the extension's policy by its name, so they would pass a condition that was put into that one.
+CREATE FUNCTION outbox._keep_own_policy() RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT polname, relation INTO policy
+    PERFORM outbox._fail('42501', format('policy "%s" of outbox %s belongs to pg_outbox', polname, relation),
+                         format('Create your own, which then decides: CREATE POLICY name ON %s USING (...);', relation))
     FROM pg_event_trigger_ddl_commands() JOIN pg_policy p ON (classid, objid) = (p.tableoid, p.oid)
-    JOIN outbox._outboxes ON relation = polrelid;
-    IF tg_tag = 'ALTER POLICY' AND policy.polname = outbox._policy_name() THEN
-        PERFORM outbox._fail('42501', format('policy "%s" of outbox %s belongs to pg_outbox', policy.polname, policy.relation),
-                             format('Create your own, which then decides: CREATE POLICY name ON %s USING (...);',
-                                    policy.relation));
-    ELSIF (policy.relation IS NOT NULL OR tg_tag = 'DROP POLICY') AND EXISTS (TABLE outbox._live_states) THEN
-        PERFORM outbox._review_coverage();
-    END IF;
+    JOIN outbox._outboxes ON relation = polrelid
+    WHERE polname = outbox._policy_name();
 END $$;
 
-CREATE EVENT TRIGGER outbox_watch_policies ON ddl_command_end
-    WHEN TAG IN ('CREATE POLICY', 'ALTER POLICY', 'DROP POLICY') EXECUTE FUNCTION outbox._follow_policies();
-ALTER EVENT TRIGGER outbox_watch_policies ENABLE ALWAYS;
+-- A policy of the user's takes an outbox from the streams of the roles that it applies to, and they get it back when
+-- the policy is dropped. That of a dropped table has no table left to name.
+CREATE FUNCTION outbox._after_policy_drop() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox._after_readers_change(array_agg(secured::oid))
+    FROM (SELECT to_regclass(format('%I.%I', address_names[1], address_names[2]))
+          FROM pg_event_trigger_dropped_objects() WHERE object_type = 'policy' OFFSET 0) tables (secured)
+    WHERE secured IS NOT NULL HAVING count(*) > 0;
+END $$;

@@ -30,8 +30,7 @@ CREATE FUNCTION outbox._take_out_predicate(holder oid) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     t pg_trigger := (SELECT t FROM pg_trigger t WHERE oid = holder);
-    predicate text := substring(pg_get_triggerdef(holder)
-                                FROM 'WHEN [(][(]false AND [(](.*) IS TRUE[)][)][)] EXECUTE FUNCTION');
+    predicate text := outbox._predicate_text(t.tgrelid, t.tgname);
 BEGIN
     PERFORM outbox._store_predicate(t.tgrelid, t.tgname, 'true', false);
     RETURN format('_store_predicate(%L, %L, %L, false)', t.tgrelid, t.tgname, predicate);

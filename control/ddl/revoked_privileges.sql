@@ -1,29 +1,24 @@
--- Predicates, transforms and queries run long after they were registered. A command that takes away a
--- privilege which one of them needs is refused.
+-- What a change of privileges means. Predicates, transforms and queries run long after they were registered, so a
+-- command that takes away a privilege which one of them needs is refused. A restore is exempt: a dump revokes before
+-- it grants.
 
--- A dump revokes before it grants.
-CREATE FUNCTION outbox._verify_privileges() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    note CONSTANT text := 'outbox_internal.missing_privileges';
+CREATE FUNCTION outbox._privilege_gaps_before_ddl() RETURNS text[]
+LANGUAGE sql
+RETURN CASE WHEN outbox._is_restoring() THEN '{}' ELSE outbox._privilege_gaps() END;
+
+CREATE FUNCTION outbox._check_privileges_after_ddl(known_gaps text[]) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    IF outbox._is_restoring() THEN
-        RETURN;
-    ELSIF TG_EVENT = 'ddl_command_start' THEN
-        PERFORM set_config(note, outbox._privilege_gaps()::text, true);
-    ELSE
-        PERFORM outbox._check_privileges(coalesce(nullif(current_setting(note, true), ''), '{}')::text[]);
+    IF NOT outbox._is_restoring() THEN
+        PERFORM outbox._check_privileges(known_gaps);
     END IF;
 END $$;
 
-CREATE EVENT TRIGGER outbox_note_privileges ON ddl_command_start
-    WHEN TAG IN ('REVOKE', 'DROP OWNED', 'ALTER TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE',
-                 'ALTER FUNCTION', 'ALTER ROUTINE', 'ALTER AGGREGATE', 'ALTER SCHEMA')
-    EXECUTE FUNCTION outbox._verify_privileges();
-ALTER EVENT TRIGGER outbox_note_privileges ENABLE ALWAYS;
-
-CREATE EVENT TRIGGER outbox_verify_privileges ON ddl_command_end
-    WHEN TAG IN ('REVOKE', 'DROP OWNED', 'ALTER TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE',
-                 'ALTER FUNCTION', 'ALTER ROUTINE', 'ALTER AGGREGATE', 'ALTER SCHEMA')
-    EXECUTE FUNCTION outbox._verify_privileges();
-ALTER EVENT TRIGGER outbox_verify_privileges ENABLE ALWAYS;
+-- A stream carries only what its owner may read. NULL is every table.
+CREATE FUNCTION outbox._after_readers_change(tables oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (TABLE outbox._live_states) THEN
+        PERFORM outbox._review_coverage(tables);
+    END IF;
+END $$;

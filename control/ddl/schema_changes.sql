@@ -2,9 +2,8 @@
 -- as a failure of the application's writes. A restore runs DDL too, with the configuration loaded and some
 -- triggers still to come.
 --
--- A function for the start of a command may return calls, which are made at its end (extension/ddl/ddl_events.cpp).
---
--- These functions run for everyone's DDL, so they keep their plans: planning would be most of their cost.
+-- extension/ddl/event_triggers.cpp calls these functions, for commands that concern the extension. One for the start of
+-- a command may return calls, which are made at its end.
 
 -- Whether a stream has yet to send an outbox's rows can only be asked while the table is there.
 -- `kind` is table, schema or owner. Nothing is locked for a role that the command itself will refuse.
@@ -72,16 +71,6 @@ BEGIN
     FROM outbox._aggregate_children c WHERE child = changed AND name IN (trigger_name, trigger_name || ':truncate');
 END $$;
 
-CREATE FUNCTION outbox._before_ddl() RETURNS event_trigger
-LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_before_ddl';
-
--- It has each tag of outbox_after_alter. For SECURITY LABEL it loads the library, which provides the label.
-CREATE EVENT TRIGGER outbox_before_ddl ON ddl_command_start
-    WHEN TAG IN ('ALTER TABLE', 'ALTER TRIGGER', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED', 'DROP FUNCTION',
-                 'DROP ROUTINE', 'DROP EXTENSION', 'ALTER SCHEMA', 'ALTER INDEX', 'ALTER TYPE', 'SECURITY LABEL',
-                 'CREATE TRIGGER', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE')
-    EXECUTE FUNCTION outbox._before_ddl();
-
 CREATE FUNCTION outbox._used_columns(entry outbox._outboxes) RETURNS name[]
 LANGUAGE sql IMMUTABLE
 RETURN ARRAY[(entry).id_column, (entry).payload_column, (entry).key_column, (entry).type_column, (entry).time_column,
@@ -135,15 +124,6 @@ EXCEPTION WHEN insufficient_privilege THEN
                outbox._owner(changed), changed, SQLERRM),
         'They run as the table''s owner. Grant that privilege first, or change them with outbox.alter_capture().');
 END $$;
-
-CREATE FUNCTION outbox._after_alter() RETURNS event_trigger
-LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_after_alter';
-
--- ALTER of any kind of relation can rename a table's column. Triggers fire by name: this one before outbox_validate.
-CREATE EVENT TRIGGER outbox_after_alter ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW', 'ALTER FOREIGN TABLE',
-                 'ALTER SCHEMA', 'ALTER INDEX', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED', 'SECURITY LABEL', 'CREATE TRIGGER')
-    EXECUTE FUNCTION outbox._after_alter();
 
 CREATE FUNCTION outbox._tables_dropped(tables oid[]) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -227,9 +207,8 @@ BEGIN
     PERFORM outbox._remove_capture(capture);
 END $$;
 
-CREATE FUNCTION outbox._after_drop() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+CREATE FUNCTION outbox._after_drop() RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     dropped record;
 BEGIN
@@ -252,8 +231,6 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE EVENT TRIGGER outbox_after_drop ON sql_drop EXECUTE FUNCTION outbox._after_drop();
-
 CREATE FUNCTION outbox._table_changed(changed regclass, created boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -269,7 +246,7 @@ BEGIN
                 AND (SELECT relreplident FROM pg_class WHERE oid = entry.relation) = 'f') THEN
             PERFORM outbox._run_as(outbox._owner(changed), format('ALTER TABLE %s REPLICA IDENTITY FULL', changed));
         END IF;
-        PERFORM outbox._check_outbox(entry);
+        PERFORM outbox._check_outbox(entry, outbox._changed_part(entry.relation, changed));
     END LOOP;
     PERFORM outbox._check_user_table(relation, 'be captured') FROM outbox._captures
     WHERE relation = ANY (related) AND NOT aggregate;
@@ -281,38 +258,10 @@ BEGIN
     PERFORM outbox._check_streams_after_ddl(related);
 END $$;
 
-CREATE FUNCTION outbox._validate() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+CREATE FUNCTION outbox._check_changed_tables(attached oid) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     IF EXISTS (SELECT FROM outbox._outboxes) THEN
-        PERFORM outbox._table_changed(changed, created)
-        FROM (SELECT DISTINCT coalesce(tgrelid, objid) AS changed, command_tag = 'CREATE TABLE' AS created
-              FROM pg_event_trigger_ddl_commands()
-              LEFT JOIN pg_trigger t ON object_type = 'trigger' AND t.oid = objid
-              WHERE object_type IN ('table', 'foreign table', 'trigger') ORDER BY created DESC) commands;
+        PERFORM outbox._table_changed(changed, created) FROM outbox._changed_tables(attached);
     END IF;
 END $$;
-
-CREATE EVENT TRIGGER outbox_validate ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'CREATE TABLE', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA',
-                 'CREATE TRIGGER')
-    EXECUTE FUNCTION outbox._validate();
-
-ALTER EVENT TRIGGER outbox_before_ddl ENABLE ALWAYS;
-ALTER EVENT TRIGGER outbox_after_alter ENABLE ALWAYS;
-ALTER EVENT TRIGGER outbox_after_drop ENABLE ALWAYS;
-ALTER EVENT TRIGGER outbox_validate ENABLE ALWAYS;
-
--- Decoding and every function find the registry by name.
-CREATE FUNCTION outbox._keep_schema_name() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF to_regclass('outbox._outboxes') IS NULL THEN
-        PERFORM outbox._fail('2BP01', 'cannot rename schema "outbox"', 'Extension pg_outbox needs it under that name.');
-    END IF;
-END $$;
-
-CREATE EVENT TRIGGER outbox_keep_schema_name ON ddl_command_end WHEN TAG IN ('ALTER SCHEMA')
-    EXECUTE FUNCTION outbox._keep_schema_name();
-ALTER EVENT TRIGGER outbox_keep_schema_name ENABLE ALWAYS;

@@ -6,7 +6,8 @@
 
 -- Refuses an outbox on which our inserts or retention's deletes would fire another role's code. A trigger does not
 -- record who made it, and may be older than the outbox, so it is judged by the owner of what it runs.
-CREATE FUNCTION outbox._check_fired_triggers(checked regclass) RETURNS void
+-- `part` narrows the check to one partition, with its own.
+CREATE FUNCTION outbox._check_fired_triggers(checked regclass, part regclass DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     on_insert CONSTANT int := 4; -- bits in pg_trigger.tgtype
@@ -19,7 +20,7 @@ BEGIN
                coalesce(outbox._owner(k.conrelid), p.proowner::regrole) AS author,
                t.tgqual IS NOT NULL AND (NOT o.generated OR t.tgparentid <> 0) AS has_unknown_condition
         FROM outbox._outboxes o
-        CROSS JOIN outbox._self_and_descendants(o.relation) member
+        CROSS JOIN outbox._self_and_descendants(coalesce(part, checked)) member
         JOIN pg_trigger t ON t.tgrelid = member
         JOIN pg_proc p ON p.oid = t.tgfoid
         -- Before PostgreSQL 18, the AFTER triggers of a table that a delete cascades to run as the deleter.
@@ -70,32 +71,17 @@ BEGIN
 END $$;
 
 -- After the command, when its tables are locked and no name has to be looked up again. `role` ran it.
-CREATE FUNCTION outbox._check_triggers(role oid) RETURNS void
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
-DECLARE
-    command record;
+CREATE FUNCTION outbox._check_triggers(role oid, attached oid) RETURNS void
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 BEGIN
-    FOR command IN
-        SELECT DISTINCT coalesce(tgrelid, objid) AS changed, tgname
-        FROM pg_event_trigger_ddl_commands() LEFT JOIN pg_trigger t ON object_type = 'trigger' AND t.oid = objid
-        WHERE object_type IN ('table', 'foreign table', 'trigger')
-    LOOP
-        IF command.tgname IS NOT NULL THEN
-            PERFORM outbox._check_new_trigger(command.changed, command.tgname, role);
-        END IF;
-        PERFORM outbox._check_fired_triggers(relation) FROM outbox._outboxes
-        WHERE relation = ANY (ARRAY(
-            SELECT outbox._ancestors_and_descendants(reached)
-            FROM (SELECT command.changed
-                  UNION SELECT confrelid FROM pg_constraint WHERE conrelid = command.changed AND contype = 'f'
-                 ) tables (reached)));
-    END LOOP;
+    PERFORM outbox._check_new_trigger(tgrelid, tgname, role)
+    FROM pg_event_trigger_ddl_commands() JOIN pg_trigger t ON object_type = 'trigger' AND t.oid = objid;
+    PERFORM outbox._check_fired_triggers(relation, outbox._changed_part(relation, reached))
+    FROM outbox._changed_tables(attached),
+         LATERAL (SELECT changed
+                  UNION SELECT confrelid::regclass FROM pg_constraint WHERE conrelid = changed AND contype = 'f'
+                 ) tables (reached),
+         outbox._ancestors_and_descendants(reached) related_table
+    JOIN outbox._outboxes ON relation = related_table;
 END $$;
-
-CREATE FUNCTION outbox._guard_triggers() RETURNS event_trigger
-LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_guard_triggers';
-
-CREATE EVENT TRIGGER outbox_guard_triggers ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'CREATE TABLE', 'CREATE SCHEMA', 'CREATE TRIGGER')
-    EXECUTE FUNCTION outbox._guard_triggers();
-ALTER EVENT TRIGGER outbox_guard_triggers ENABLE ALWAYS;

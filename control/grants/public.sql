@@ -10,7 +10,7 @@ TO PUBLIC;
 GRANT USAGE ON TYPE outbox.message TO PUBLIC;
 
 -- Views call it with their reader's privileges.
-GRANT EXECUTE ON FUNCTION outbox._query_text TO PUBLIC;
+GRANT EXECUTE ON FUNCTION outbox._query_text, outbox._predicate_text TO PUBLIC;
 
 GRANT SELECT ON outbox.publishers, outbox.publisher_runs, outbox.backfills TO PUBLIC;
 

@@ -334,8 +334,8 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.drop_publisher IS 'Removes a publisher; its outbox and the undelivered events stay';
 
 -- A publisher that loses both its outbox and its query goes too. pg_restore --clean drops them one by one.
-CREATE FUNCTION outbox._keep_publishers_outboxes() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION outbox._keep_publishers_outboxes() RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
     p outbox._publishers;
 BEGIN
@@ -352,6 +352,3 @@ BEGIN
         PERFORM outbox._remove_publisher(p);
     END LOOP;
 END $$;
-
-CREATE EVENT TRIGGER outbox_keep_publishers_outboxes ON sql_drop EXECUTE FUNCTION outbox._keep_publishers_outboxes();
-ALTER EVENT TRIGGER outbox_keep_publishers_outboxes ENABLE ALWAYS;

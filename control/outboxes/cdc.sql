@@ -12,17 +12,16 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION outbox._after_drop_index() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- The index of table `changed` may have been the replica identity of that table or of its partitions.
+CREATE FUNCTION outbox._after_drop_index(changed regclass) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM outbox._check_cdc(o) FROM outbox._outboxes o
-    WHERE cdc AND pg_has_role(session_user, outbox._owner(relation)::oid, 'MEMBER')
-      AND EXISTS (SELECT FROM outbox._self_and_descendants(relation) member JOIN pg_class ON oid = member WHERE relreplident = 'i');
+    PERFORM outbox._check_cdc(o, part)
+    FROM outbox._outboxes o, outbox._changed_part(relation, changed) part
+    WHERE cdc AND relation = ANY (ARRAY(SELECT outbox._ancestors_and_descendants(changed)))
+      AND EXISTS (SELECT FROM outbox._self_and_descendants(part) member JOIN pg_class ON oid = member
+                  WHERE relreplident = 'i');
 END $$;
-
-CREATE EVENT TRIGGER outbox_after_drop_index ON ddl_command_end WHEN TAG IN ('DROP INDEX')
-    EXECUTE FUNCTION outbox._after_drop_index();
-ALTER EVENT TRIGGER outbox_after_drop_index ENABLE ALWAYS;
 
 CREATE FUNCTION outbox._with_cdc_settings(entry outbox._outboxes, settings jsonb) RETURNS outbox._outboxes
 LANGUAGE plpgsql AS $$

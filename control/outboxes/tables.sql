@@ -42,7 +42,7 @@ BEGIN
     PERFORM outbox._lock_own_table(relation, 'ShareRowExclusiveLock');
 END $$;
 
-CREATE FUNCTION outbox._check_outbox_storage(entry outbox._outboxes) RETURNS void
+CREATE FUNCTION outbox._check_outbox_storage(entry outbox._outboxes, part regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     member record;
@@ -50,7 +50,7 @@ DECLARE
 BEGIN
     PERFORM outbox._check_user_table(entry.relation, 'be an outbox');
     FOR member IN SELECT name, relkind, relpersistence, relreplident
-                  FROM outbox._self_and_descendants(entry.relation) name JOIN pg_class ON oid = name LOOP
+                  FROM outbox._self_and_descendants(part) name JOIN pg_class ON oid = name LOOP
         IF member.relkind = 'f' OR member.relpersistence <> 'p' THEN
             PERFORM outbox._fail('42809',
                 format('%s cannot hold the events of an outbox, because it is %s', member.name,
@@ -64,8 +64,8 @@ BEGIN
         END IF;
     END LOOP;
 
-    SELECT name INTO related_table FROM outbox._ancestors_and_descendants(entry.relation) name JOIN outbox._outboxes ON relation = name
-    WHERE name <> entry.relation;
+    SELECT relation INTO related_table FROM outbox._outboxes
+    WHERE relation = ANY (ARRAY(SELECT outbox._ancestors_and_descendants(part))) AND relation <> entry.relation;
     IF FOUND THEN
         PERFORM outbox._fail('42P16', format('%s and %s cannot both be outboxes', entry.relation, related_table),
                              'One is a partition or child of the other. Register only the parent, or only partitions.');
@@ -159,15 +159,16 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION outbox._check_outbox(entry outbox._outboxes) RETURNS void
+-- `part` is the outbox, or the only partition whose storage is to be checked.
+CREATE FUNCTION outbox._check_outbox(entry outbox._outboxes, part regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM outbox._check_outbox_storage(entry);
+    PERFORM outbox._check_outbox_storage(entry, part);
     IF entry.generated THEN
         PERFORM outbox._check_generated_outbox(entry.relation);
     ELSIF entry.cdc THEN
         -- A dump registers the table before it adds its key.
-        PERFORM outbox._check_cdc(entry)
+        PERFORM outbox._check_cdc(entry, part)
         WHERE NOT outbox._is_restoring() OR outbox._natural_key(entry.relation) IS NOT NULL;
         PERFORM outbox._follow_key(entry);
     ELSE
@@ -195,7 +196,7 @@ RETURN (SELECT CASE
 CREATE FUNCTION outbox._store_outbox(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM outbox._check_outbox(entry);
+    PERFORM outbox._check_outbox(entry, entry.relation);
     PERFORM outbox._check_streams_of(entry);
     -- Creating the trigger would adopt a label that is waiting for it, with the extension's privileges.
     PERFORM outbox._write_label(entry.relation);

@@ -13,8 +13,8 @@ RETURN (SELECT relkind <> 'r' OR relreplident = 'f' OR NOT (entry).operations &&
                                @> coalesce((entry).key_columns, outbox._natural_key((entry).relation)), false)
         FROM pg_class WHERE oid = leaf);
 
--- Nulls if every change gives an event.
-CREATE FUNCTION outbox._key_problem(entry outbox._outboxes, OUT message text, OUT hint text)
+-- Nulls if every change gives an event. `part` narrows the search to one partition, with its own.
+CREATE FUNCTION outbox._key_problem(entry outbox._outboxes, part regclass DEFAULT NULL, OUT message text, OUT hint text)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF entry.key_columns IS NULL AND outbox._natural_key(entry.relation) IS NULL THEN
@@ -26,19 +26,19 @@ BEGIN
            format('Updates and deletes need it: ALTER TABLE %s REPLICA IDENTITY FULL, or USING INDEX with a unique '
                   'index that has the key''s columns.', member)
     INTO message, hint
-    FROM outbox._self_and_descendants(entry.relation) member WHERE NOT outbox._logs_key(entry, member) ORDER BY member LIMIT 1;
+    FROM outbox._self_and_descendants(coalesce(part, entry.relation)) member
+    WHERE NOT outbox._logs_key(entry, member) ORDER BY member LIMIT 1;
 END $$;
 
 -- Also after DDL. That is not refused, because a migration or a restore passes through such states.
-CREATE FUNCTION outbox._check_cdc(entry outbox._outboxes) RETURNS void
+CREATE FUNCTION outbox._check_cdc(entry outbox._outboxes, part regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    problem record := outbox._key_problem(entry);
+    problem record := outbox._key_problem(entry, part);
 BEGIN
     PERFORM outbox._check_columns(entry.relation, 'key_columns', entry.key_columns::text[]);
     IF problem.message IS NOT NULL THEN
-        PERFORM outbox._warn(problem.message,
-            problem.hint,
+        PERFORM outbox._warn(problem.message, problem.hint,
             detail => 'It is registered for CDC. Until this is put right, its changes are bad events.',
             sqlstate => '55000');
     END IF;

@@ -22,10 +22,8 @@ SELECT c.relation, c.event_type, c.outbox, c.operations, coalesce(c.columns, '{*
        coalesce(c.arguments ->> 'on_truncate',
                 CASE WHEN c.aggregate OR 'delete' = ANY (c.operations) THEN 'delete' ELSE 'ignore' END) AS on_truncate
 FROM outbox._captures c,
-     LATERAL (SELECT jsonb_object_agg(kind, substring(pg_get_triggerdef(oid)
-                         FROM 'WHEN [(][(]false AND [(](.*) IS TRUE[)][)][)] EXECUTE FUNCTION')) AS predicates
-              FROM unnest(c.predicates) kind
-              JOIN pg_trigger ON tgrelid = c.relation AND tgname = c.trigger_name || ':' || kind) t;
+     LATERAL (SELECT jsonb_object_agg(kind, outbox._predicate_text(c.relation, c.trigger_name || ':' || kind))
+              FROM unnest(c.predicates) kind) t (predicates);
 
 CREATE VIEW outbox.captures AS
 SELECT relation, event_type, outbox, operations, columns, payload_names, key_columns, condition, update_when,

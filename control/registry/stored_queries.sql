@@ -80,15 +80,10 @@ BEGIN
 END $$;
 
 -- Naming the function, as pg_restore --clean does, takes a superuser. Reaching it by CASCADE is refused.
-CREATE FUNCTION outbox._verify_queries() RETURNS event_trigger
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+CREATE FUNCTION outbox._verify_queries() RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     PERFORM outbox._fail('2BP01', format('cannot drop what the query of %s depends on', used_by), hint)
     FROM pg_event_trigger_dropped_objects() JOIN outbox._queries ON name = address_names[2]
     WHERE object_type = 'function' AND schema_name = 'outbox' AND NOT original;
 END $$;
-
--- Triggers fire by name: this one after those that remove a dropped table's aggregates and publishers.
-CREATE EVENT TRIGGER outbox_verify_queries ON sql_drop EXECUTE FUNCTION outbox._verify_queries();
-ALTER EVENT TRIGGER outbox_verify_queries ENABLE ALWAYS;

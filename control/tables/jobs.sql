@@ -21,6 +21,7 @@ CREATE TABLE outbox._publishers (
     runs            bigint NOT NULL,
     events          bigint NOT NULL
 );
+CREATE INDEX _publishers_outbox ON outbox._publishers (outbox);
 
 CREATE TYPE outbox._failure AS (code text, message text);
 

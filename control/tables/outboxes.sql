@@ -37,6 +37,8 @@ ALTER TABLE outbox._outboxes
     ALTER key_columns SET STORAGE PLAIN,
     ALTER renamed_columns SET STORAGE PLAIN;
 
+CREATE INDEX _outboxes_source ON outbox._outboxes (source);
+
 -- This table and the next two reach a subscriber as rows (control/grants/replication.sql), but a dump as labels (control/registry/labels.sql).
 SELECT pg_extension_config_dump('outbox._outboxes', 'WHERE false');
 
@@ -65,6 +67,7 @@ CREATE TABLE outbox._captures (
     dropped_members jsonb,           -- the last name of each dropped column, with its name in the payload
     PRIMARY KEY (relation, event_type)
 );
+CREATE INDEX _captures_outbox ON outbox._captures (outbox);
 SELECT pg_extension_config_dump('outbox._captures', 'WHERE false');
 
 CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._captures
@@ -88,6 +91,7 @@ CREATE TABLE outbox._aggregate_children (
     dropped_members jsonb,
     PRIMARY KEY (relation, event_type, child)
 );
+CREATE INDEX _aggregate_children_child ON outbox._aggregate_children (child);
 SELECT pg_extension_config_dump('outbox._aggregate_children', 'WHERE false');
 
 CREATE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON outbox._aggregate_children

@@ -106,7 +106,7 @@ void check_predicate(Relation table, const char* trigger_name) {
 
 } // namespace
 
-Node* stored_predicate(Relation table, const char* trigger_name) {
+Node* find_stored_predicate(Relation table, const char* trigger_name) {
     const TriggerDesc* triggers = table->trigdesc;
     for (int i = 0; triggers != nullptr && i < triggers->numtriggers; ++i) {
         const Trigger& trigger = triggers->triggers[i];
@@ -116,6 +116,12 @@ Node* stored_predicate(Relation table, const char* trigger_name) {
         if (is_andclause(clause) && list_length(clause->args) == 2)
             return static_cast<Node*>(lsecond(clause->args));
     }
+    return nullptr;
+}
+
+Node* stored_predicate(Relation table, const char* trigger_name) {
+    if (Node* predicate = find_stored_predicate(table, trigger_name))
+        return predicate;
     ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
             errmsg("trigger \"%s\" on table %s no longer holds its capture's predicate", trigger_name,
                    RelationGetRelationName(table)),

@@ -29,5 +29,7 @@ private:
 
 // The expression that such a trigger holds.
 Node* stored_predicate(Relation table, const char* trigger_name);
+// The same, but null in place of an error.
+Node* find_stored_predicate(Relation table, const char* trigger_name);
 
 } // namespace outbox

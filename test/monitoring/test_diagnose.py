@@ -193,7 +193,7 @@ def test_disabled_triggers(db, stream):
         cure(db, "disabled_trigger")
         db.execute(f"INSERT INTO {ODD_TABLE} VALUES ({number})")
         assert len(stream.events()) == number
-    db.execute("ALTER EVENT TRIGGER outbox_watch_coverage DISABLE")
+    db.execute("ALTER EVENT TRIGGER outbox_ddl_command_end DISABLE")
     cure(db, "disabled_trigger")
 
 
@@ -393,7 +393,7 @@ def test_sql_that_is_older_than_the_library(db):
 def test_who_sees_what(db, stream):
     db.execute("CREATE ROLE watcher LOGIN IN ROLE pg_monitor; CREATE ROLE app LOGIN")
     stream.pause()
-    db.execute("ALTER EVENT TRIGGER outbox_watch_coverage DISABLE")
+    db.execute("ALTER EVENT TRIGGER outbox_ddl_command_end DISABLE")
     watcher, app = db.connect("watcher"), db.connect("app")
     watcher.execute("SET default_transaction_read_only = on")
     assert [row["fix"] for row in problems(watcher)] == [row["fix"] for row in problems(db)] != []

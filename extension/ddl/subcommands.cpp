@@ -1,51 +1,50 @@
-// What only a command's parse tree can tell is handed to the SQL functions that watch over DDL.
-#include "extension/admin/caller.hpp"
+#include "extension/ddl/subcommands.hpp"
 
-#include "extension/ddl/follow_ups.hpp"
 #include "extension/ddl/own_sql.hpp"
+#include "extension/ddl/targets.hpp"
 #include "extension/hooks.hpp"
 #include "pg/catalog/extension_version.hpp"
-#include "pg/run_as.hpp"
 
 extern "C" {
-#include "access/xact.h"
+#include "catalog/index.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_type.h"
-#include "commands/event_trigger.h"
-#include "executor/spi.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_func.h"
 #include "parser/parse_type.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
-#include "utils/snapmgr.h"
 }
 
+// 0.1.0's event triggers come here too, so a function that its SQL lacks is called only if the extension is
+// current.
 namespace outbox {
 namespace {
 
 // The calls to make, with names resolved as the command's user sees them.
 class Calls {
 public:
-    void add(const char* call) { calls_ = lappend(calls_, pstrdup(call)); }
+    explicit Calls(bool concerns_extension) : concerns_extension_(concerns_extension) {}
+
+    void add(const char* call) {
+        if (concerns_extension_)
+            add_for_any_table(call);
+    }
+    void add_for_any_table(const char* call) { calls_ = lappend(calls_, pstrdup(call)); }
     void add_for_the_end(const char* call) { follow_ups_ = lappend(follow_ups_, pstrdup(call)); }
 
     // Returns the calls for the end of the command. Each row of a call that returns text is one more.
-    const List* run_as(Oid role) {
+    List* run_as(Oid owner) {
         for (int i = 0; i < list_length(calls_); ++i)
             follow_ups_ =
-                list_concat(follow_ups_, call_own(role, static_cast<const char*>(list_nth(calls_, i))));
+                list_concat(follow_ups_, call_own(owner, static_cast<const char*>(list_nth(calls_, i))));
         return follow_ups_;
     }
 
 private:
+    bool concerns_extension_;
     List* calls_ = NIL;
     List* follow_ups_ = NIL;
 };
-
-Oid find_table(const RangeVar* name) {
-    return RangeVarGetRelid(name, NoLock, true);
-}
 
 void add_drop(Calls& calls, const char* kind, Oid object) {
     if (OidIsValid(object))
@@ -63,11 +62,18 @@ void add_extension_drop(Calls& calls) {
         calls.add("_remove_labels()");
 }
 
+void add_index_drop(Calls& calls, Oid index) {
+    if (const Oid table = IndexGetRelation(index, true); OidIsValid(table))
+        calls.add_for_the_end(psprintf("_after_drop_index('%u')", table));
+}
+
 void inspect(Calls& calls, const DropStmt& drop) {
     for (int i = 0; i < list_length(drop.objects); ++i) {
         void* name = list_nth(drop.objects, i);
         if (drop.removeType == OBJECT_TABLE)
             add_drop(calls, "table", find_table(makeRangeVarFromNameList(static_cast<List*>(name))));
+        else if (drop.removeType == OBJECT_INDEX)
+            add_index_drop(calls, find_table(makeRangeVarFromNameList(static_cast<List*>(name))));
         else if (drop.removeType == OBJECT_SCHEMA && drop.behavior == DROP_CASCADE)
             add_drop(calls, "schema", get_namespace_oid(strVal(name), true));
         else if (drop.removeType == OBJECT_EXTENSION && strcmp(strVal(name), "pg_outbox") == 0)
@@ -119,8 +125,8 @@ void add_type_change(Calls& calls, Oid table, const char* column, const ColumnDe
     const char* name = quote_literal_cstr(column);
     calls.add(psprintf("_take_out_code('%u', %s, '%u')", table, name, GetUserId()));
     calls.add(psprintf("_before_key_change('%u', %s, '%u')", table, name, GetUserId()));
-    calls.add(psprintf("_before_conversion('%u', %s, '%u', %d, '%s')", table, name, type, modifier,
-                       conversion_of(change, column)));
+    calls.add_for_any_table(psprintf("_before_conversion('%u', %s, '%u', %d, '%s')", table, name, type,
+                                     modifier, conversion_of(change, column)));
 }
 
 void add_new_column(Calls& calls, Oid table, const char* column, bool if_not_exists) {
@@ -182,9 +188,8 @@ void add_label_update(Calls& calls) {
 }
 
 void inspect_after(Calls& calls, const RenameStmt& rename) {
-    // Another event trigger refuses to rename the schema that has these functions.
     if (rename.renameType == OBJECT_TABLE || rename.renameType == OBJECT_INDEX ||
-        (rename.renameType == OBJECT_SCHEMA && strcmp(rename.subname, "outbox") != 0))
+        rename.renameType == OBJECT_SCHEMA)
         add_label_update(calls);
     if (rename.renameType == OBJECT_COLUMN || rename.renameType == OBJECT_ATTRIBUTE)
         calls.add(psprintf("_after_column_rename(%s, %s)", quote_literal_cstr(rename.subname),
@@ -242,19 +247,10 @@ void inspect_after(Calls& calls, const AlterTableStmt& alter) {
     }
 }
 
-Node* command_of(FunctionCallInfo fcinfo) {
-    if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-        elog(ERROR, "function must be called as an event trigger");
-    return reinterpret_cast<EventTriggerData*>(fcinfo->context)->parsetree;
-}
-
 } // namespace
-} // namespace outbox
 
-PG_OUTBOX_FUNCTION(outbox_before_ddl) {
-    using namespace outbox;
-    Node* command = command_of(fcinfo);
-    Calls calls;
+List* check_subcommands_before(Node* command, Oid owner, bool concerns_extension) {
+    Calls calls(concerns_extension);
     if (IsA(command, DropStmt))
         inspect(calls, *castNode(DropStmt, command));
     else if (IsA(command, DropOwnedStmt))
@@ -265,17 +261,11 @@ PG_OUTBOX_FUNCTION(outbox_before_ddl) {
         inspect_before(calls, *castNode(RenameStmt, command));
     else if (IsA(command, AlterObjectSchemaStmt))
         inspect(calls, *castNode(AlterObjectSchemaStmt, command));
-    leave_follow_ups(command, calls.run_as(function_owner(fcinfo->flinfo->fn_oid)));
-    PG_RETURN_VOID();
+    return calls.run_as(owner);
 }
 
-PG_OUTBOX_FUNCTION(outbox_after_alter) {
-    using namespace outbox;
-    Node* command = command_of(fcinfo);
-    Calls calls;
-    const List* follow_ups = take_follow_ups(command);
-    for (int i = 0; i < list_length(follow_ups); ++i)
-        calls.add(static_cast<const char*>(list_nth(follow_ups, i)));
+void check_subcommands_after(Node* command, Oid owner) {
+    Calls calls(true);
     if (may_declare_outbox(command) && pg::extension_is_current())
         calls.add(psprintf("_after_label_or_trigger('%u')", declaring_role()));
     else if (IsA(command, AlterEnumStmt))
@@ -286,13 +276,7 @@ PG_OUTBOX_FUNCTION(outbox_after_alter) {
         inspect_after(calls, *castNode(AlterTableStmt, command));
     else if (IsA(command, AlterObjectSchemaStmt))
         add_label_update(calls);
-    calls.run_as(function_owner(fcinfo->flinfo->fn_oid));
-    PG_RETURN_VOID();
+    calls.run_as(owner);
 }
 
-PG_OUTBOX_FUNCTION(outbox_guard_triggers) {
-    using namespace outbox;
-    const char* call = psprintf("_check_triggers('%u')", GetUserId());
-    call_own_with_latest_snapshot(function_owner(fcinfo->flinfo->fn_oid), call);
-    PG_RETURN_VOID();
-}
+} // namespace outbox

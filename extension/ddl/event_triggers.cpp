@@ -1,0 +1,171 @@
+// The extension's four event triggers, one for each phase of a command. Each first asks whether the command
+// concerns the extension, and then makes its checks in the order in which they stand here.
+#include "common/error.hpp"
+#include "extension/admin/caller.hpp"
+#include "extension/ddl/command_notes.hpp"
+#include "extension/ddl/own_sql.hpp"
+#include "extension/ddl/subcommands.hpp"
+#include "extension/ddl/targets.hpp"
+#include "pg/guard.hpp"
+
+extern "C" {
+#include "commands/event_trigger.h"
+}
+
+namespace outbox {
+namespace {
+
+struct Command {
+    Node* tree;
+    CommandTag tag;
+    Oid owner; // of the extension
+
+    explicit Command(FunctionCallInfo fcinfo) {
+        if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+            elog(ERROR, "function must be called as an event trigger");
+        const auto& trigger = *reinterpret_cast<const EventTriggerData*>(fcinfo->context);
+        tree = trigger.parsetree;
+        tag = trigger.tag;
+        owner = function_owner(fcinfo->flinfo->fn_oid);
+    }
+
+    bool has(AlterTableType subcommand) const { return find_subcommand(tree, subcommand) != nullptr; }
+
+    bool defines_tables() const {
+        return tag == CMDTAG_CREATE_TABLE || tag == CMDTAG_ALTER_TABLE ||
+               tag == CMDTAG_CREATE_FOREIGN_TABLE || tag == CMDTAG_ALTER_FOREIGN_TABLE ||
+               tag == CMDTAG_CREATE_SCHEMA || tag == CMDTAG_CREATE_TRIGGER;
+    }
+
+    // An owner has every privilege, and a table's new schema needs USAGE.
+    bool may_take_privileges() const {
+        return tag == CMDTAG_REVOKE || tag == CMDTAG_DROP_OWNED || IsA(tree, AlterOwnerStmt) ||
+               IsA(tree, AlterObjectSchemaStmt) || has(AT_ChangeOwner) || has(AT_DropColumn);
+    }
+
+    bool may_change_readers() const {
+        return tag == CMDTAG_GRANT || tag == CMDTAG_REVOKE || tag == CMDTAG_DROP_OWNED ||
+               tag == CMDTAG_ALTER_SCHEMA || tag == CMDTAG_CREATE_POLICY || tag == CMDTAG_ALTER_POLICY;
+    }
+
+    bool renames_own_schema() const {
+        return IsA(tree, RenameStmt) && castNode(RenameStmt, tree)->renameType == OBJECT_SCHEMA &&
+               strcmp(castNode(RenameStmt, tree)->subname, "outbox") == 0;
+    }
+};
+
+void at_start(const Command& command) {
+    const Oid owner = command.owner;
+    // For any table: a parallel restore may have yet to load the rows that say which are used.
+    if (command.has(AT_EnableRowSecurity))
+        call_own(owner, "_take_turn_in_restore()");
+
+    CommandNotes notes{.concerns_extension = names_concern_extension(command.tree, owner)};
+    notes.follow_ups = check_subcommands_before(command.tree, owner, notes.concerns_extension);
+    if (notes.concerns_extension && command.may_take_privileges())
+        notes.privilege_gaps =
+            static_cast<const char*>(linitial(call_own(owner, "_privilege_gaps_before_ddl()")));
+    leave_notes(command.tree, notes);
+}
+
+void at_end(const Command& command) {
+    const Oid owner = command.owner;
+    const CommandNotes notes = take_notes(command.tree);
+    // First, because decoding and every function find the extension's objects by that name.
+    if (command.renames_own_schema())
+        throw Error("2BP01", "cannot rename schema \"outbox\"",
+                    "Extension pg_outbox needs it under that name.");
+
+    const char* touched = touched_tables(command.tree, owner);
+    if (touched == nullptr && !notes.concerns_extension)
+        return;
+    const char* tables = command.tag == CMDTAG_DROP_OWNED
+                             ? "NULL" // all
+                             : quote_literal_cstr(touched != nullptr ? touched : "{}");
+    const Oid attached = attached_partition(command.tree);
+
+    // 1. The configuration follows the command: renamed columns, restored labels, predicates that were taken
+    // out.
+    for (int i = 0; i < list_length(notes.follow_ups); ++i)
+        call_own(owner, static_cast<const char*>(list_nth(notes.follow_ups, i)));
+    check_subcommands_after(command.tree, owner);
+
+    // 2. What would now fail a write, lose an event or leak a row is refused.
+    if (command.defines_tables()) {
+        call_own_with_latest_snapshot(owner, psprintf("_check_triggers('%u', '%u')", GetUserId(), attached));
+        call_own(owner, psprintf("_check_changed_tables('%u')", attached));
+    }
+    if (command.may_take_privileges())
+        call_own(owner,
+                 psprintf("_check_privileges_after_ddl(%s)",
+                          quote_literal_cstr(notes.privilege_gaps != nullptr ? notes.privilege_gaps : "{}")));
+    if (command.tag == CMDTAG_ALTER_POLICY)
+        call_own(owner, "_keep_own_policy()");
+
+    // 3. Streams take in new partitions, and gain or lose the outboxes that their owners may read.
+    if (command.may_change_readers())
+        call_own(owner, psprintf("_after_readers_change(%s)", tables));
+    else if (command.defines_tables() && command.tag != CMDTAG_CREATE_TRIGGER)
+        call_own(owner, psprintf("_review_coverage(%s)", tables));
+
+    // 4. An outbox gets row security with its table. Last, because that is DDL and comes here again.
+    if (command.tag == CMDTAG_ALTER_TABLE && !OidIsValid(attached))
+        call_own(owner,
+                 psprintf("_follow_row_security(%s)", command.has(AT_EnableRowSecurity) ? "true" : "false"));
+}
+
+void at_drop(const Command& command) {
+    const Oid owner = command.owner;
+    if (strcmp(static_cast<const char*>(linitial(call_own_with_latest_snapshot(owner, "_uses_dropped()"))),
+               "t") != 0)
+        return;
+    call_own(owner, "_after_drop()");
+    call_own(owner, "_keep_publishers_outboxes()");
+    // After those two, which remove the queries of a dropped table's aggregates and publishers.
+    call_own(owner, "_verify_queries()");
+    call_own(owner, "_after_policy_drop()");
+}
+
+} // namespace
+} // namespace outbox
+
+PG_OUTBOX_FUNCTION(outbox_ddl_command_start) {
+    outbox::at_start(outbox::Command(fcinfo));
+    PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_ddl_command_end) {
+    outbox::at_end(outbox::Command(fcinfo));
+    PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_sql_drop) {
+    outbox::at_drop(outbox::Command(fcinfo));
+    PG_RETURN_VOID();
+}
+
+// Its one check is about the rewritten table alone, which need not be in an outbox any more.
+PG_OUTBOX_FUNCTION(outbox_table_rewrite) {
+    outbox::call_own(outbox::Command(fcinfo).owner, "_before_rewrite()");
+    PG_RETURN_VOID();
+}
+
+// Until ALTER EXTENSION UPDATE, a database has the event triggers of 0.1.0. These are the three that call C.
+
+PG_OUTBOX_FUNCTION(outbox_before_ddl) {
+    const outbox::Command command(fcinfo);
+    outbox::check_subcommands_before(command.tree, command.owner, true);
+    PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_after_alter) {
+    const outbox::Command command(fcinfo);
+    outbox::check_subcommands_after(command.tree, command.owner);
+    PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_guard_triggers) {
+    outbox::call_own_with_latest_snapshot(outbox::Command(fcinfo).owner,
+                                          psprintf("_check_triggers('%u')", GetUserId()));
+    PG_RETURN_VOID();
+}

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "pg/server.hpp"
+
+extern "C" {
+#include "nodes/parsenodes.h"
+}
+
+// What a command is about, and whether the extension uses any of it; see control/ddl/targets.sql. `owner` is
+// the extension's. Used inside pg::call().
+namespace outbox {
+
+// InvalidOid if there is none. It takes no lock.
+Oid find_table(const RangeVar* name);
+
+// The first subcommand of this type, if the command is an ALTER TABLE that has one. Otherwise null.
+const AlterTableCmd* find_subcommand(Node* command, AlterTableType type);
+
+// Before a command, by the names in its parse tree.
+bool names_concern_extension(Node* command, Oid owner);
+
+// After ATTACH PARTITION, that partition. Otherwise InvalidOid.
+Oid attached_partition(Node* command);
+
+// After a command, the text of an array of its tables. Null if the extension uses none of them.
+const char* touched_tables(Node* command, Oid owner);
+
+} // namespace outbox
