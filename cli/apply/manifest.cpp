@@ -1,7 +1,10 @@
 // Tells a file's documents apart.
 #include "cli/apply/manifest.hpp"
 
-#include "cli/apply/file_text.hpp"
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
 #include "cli/apply/yaml.hpp"
 #include "common/ascii.hpp"
 #include "common/spelling.hpp"
@@ -11,6 +14,24 @@ namespace {
 
 constexpr const char* expected = "Give a postgres-operator manifest, its \"streams\" section, or a Dataphos "
                                  "Publisher instance. To declare nothing, write \"streams: []\".";
+
+constexpr std::size_t largest_file = 16 << 20;
+
+// "-" is standard input.
+std::string read_file(const std::string& path) {
+    const std::unique_ptr<FILE, int (*)(FILE*)> file(path == "-" ? stdin : std::fopen(path.c_str(), "rb"),
+                                                     std::fclose);
+    std::string bytes;
+    char block[8192];
+    while (file && !std::feof(file.get()) && !std::ferror(file.get())) {
+        bytes.append(block, std::fread(block, 1, sizeof block, file.get()));
+        if (bytes.size() > largest_file)
+            throw Mistake(0, "the file is larger than 16 MiB");
+    }
+    if (!file || std::ferror(file.get()))
+        throw Mistake(0, std::string("cannot read the file: ") + std::strerror(errno));
+    return bytes;
+}
 
 // The rest of a cluster's manifest is the operator's, but a slip here must not read as "no streams".
 void refuse_stray_streams(const Node& map) {
@@ -63,7 +84,7 @@ bool read_document(const Node& document, Manifest& manifest, Warnings& warnings)
 Manifest read_manifest(const std::string& path, Warnings& warnings) {
     Manifest manifest;
     bool is_manifest = false;
-    for (const Node& document : parse_yaml(read_text_file(path))) {
+    for (const Node& document : parse_yaml(read_file(path))) {
         // As kubectl prints several resources.
         const bool is_list = document.has("items") && document.has("kind");
         for (const Node& item : (is_list ? document["items"] : document).items())

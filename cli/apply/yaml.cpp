@@ -1,27 +1,30 @@
-// Builds nodes from yaml-cpp's events. Its own nodes know no merge keys, let a key appear twice, and can
-// contain themselves.
+// Builds nodes from libyaml's events. The library decodes the bytes, and knows the line endings. Its own
+// nodes know no merge keys, let a key appear twice, and can contain themselves.
 #include "cli/apply/yaml.hpp"
 
 #include <algorithm>
 #include <map>
 #include <sstream>
 
-#include <yaml-cpp/eventhandler.h>
-#include <yaml-cpp/exceptions.h>
-#include <yaml-cpp/parser.h>
+#include <yaml.h>
 
 #include "common/spelling.hpp"
-#include "common/text.hpp"
 
 namespace outbox::cli {
 namespace {
 
-using YAML::anchor_t;
-using YAML::Mark;
-using Style = YAML::EmitterStyle::value;
+constexpr std::size_t deepest_nesting = 1000;
 
-int line_of(const Mark& mark) {
-    return mark.line + 1;
+int line_of(const yaml_mark_t& mark) {
+    return static_cast<int>(mark.line) + 1;
+}
+
+int line_at(std::string_view bytes, std::size_t offset) {
+    return 1 + static_cast<int>(std::ranges::count(bytes.substr(0, offset), '\n'));
+}
+
+std::string text_of(const yaml_char_t* text) {
+    return text != nullptr ? reinterpret_cast<const char*>(text) : "";
 }
 
 // A map's own keys win over merged ones, and earlier merges over later ones.
@@ -56,73 +59,83 @@ std::vector<Node> members_of(const std::vector<Node>& keys_and_values) {
     return members;
 }
 
-class Builder : public YAML::EventHandler {
+class Builder {
 public:
     std::vector<Node> documents;
-    int last_scalar_line = 0;
 
-    void read(const std::string& text) {
-        // yaml-cpp lets a quote stay open if the file ends with a line break.
-        std::istringstream input(text + "#");
-        YAML::Parser parser(input);
-        while (parser.HandleNextDocument(*this)) {
+    void take(const yaml_event_t& event) {
+        const int line = line_of(event.start_mark);
+        switch (event.type) {
+        case YAML_DOCUMENT_START_EVENT:
+            return anchors_.clear();
+        case YAML_ALIAS_EVENT:
+            return add_alias(line, text_of(event.data.alias.anchor));
+        case YAML_SCALAR_EVENT:
+            return add_scalar(line, event);
+        case YAML_SEQUENCE_START_EVENT:
+            return open(start(Node::Kind::list, line, text_of(event.data.sequence_start.tag)),
+                        text_of(event.data.sequence_start.anchor));
+        case YAML_MAPPING_START_EVENT:
+            return open(start(Node::Kind::map, line, text_of(event.data.mapping_start.tag)),
+                        text_of(event.data.mapping_start.anchor));
+        case YAML_SEQUENCE_END_EVENT:
+        case YAML_MAPPING_END_EVENT:
+            return close();
+        default:
+            return;
         }
     }
 
 private:
     struct Open {
         Node node;
-        anchor_t anchor;
+        std::string anchor;
         std::vector<Node> children;
     };
 
-    void OnDocumentStart(const Mark& mark) override {
-        // At a stray comma, yaml-cpp finds empty documents for ever.
-        if (std::exchange(document_start_, mark.pos) == mark.pos)
-            throw Mistake(line_of(mark), "invalid YAML: a document cannot start like this");
-        anchors_.clear();
-    }
-    void OnDocumentEnd() override {}
-
-    void OnNull(const Mark& mark, anchor_t anchor) override {
-        add(start(Node::Kind::null, mark, "?"), anchor);
-    }
-
-    void OnAlias(const Mark& mark, anchor_t anchor) override {
+    void add_alias(int line, const std::string& anchor) {
+        if (std::ranges::find(open_, anchor, &Open::anchor) != open_.end())
+            throw Mistake(line, "an alias refers to the value that contains it");
         if (!anchors_.contains(anchor))
-            throw Mistake(line_of(mark), "an alias refers to the value that contains it");
+            throw Mistake(line, "invalid YAML: there is no anchor " + in_quotes(anchor) + " above",
+                          "If this is text that starts with *, put it in quotes.");
         Node node = anchors_[anchor];
-        node.line = line_of(mark);
-        add(std::move(node), YAML::NullAnchor);
+        node.line = line;
+        add(std::move(node), "");
     }
 
-    void OnScalar(const Mark& mark, const std::string& tag, anchor_t anchor,
-                  const std::string& value) override {
-        if (value.find('\0') != std::string::npos || !is_utf8(value))
-            throw Mistake(line_of(mark), "an escape in this text gives a character that cannot be stored");
-        Node node = start(Node::Kind::scalar, mark, tag);
-        node.scalar = value;
-        node.scalar_line = last_scalar_line = node.line;
-        add(std::move(node), anchor);
+    void add_scalar(int line, const yaml_event_t& event) {
+        const auto& scalar = event.data.scalar;
+        const std::string value(reinterpret_cast<const char*>(scalar.value), scalar.length);
+        const std::string tag = text_of(scalar.tag);
+        if (value.find('\0') != std::string::npos)
+            throw Mistake(line, "an escape in this text gives a character that cannot be stored");
+        const bool is_null =
+            scalar.style == YAML_PLAIN_SCALAR_STYLE && tag.empty() &&
+            (value.empty() || value == "~" || value == "null" || value == "Null" || value == "NULL");
+        Node node = start(is_null ? Node::Kind::null : Node::Kind::scalar, line, tag);
+        if (!is_null) {
+            node.scalar = value;
+            node.scalar_line = line;
+        }
+        add(std::move(node), text_of(scalar.anchor));
     }
 
-    void OnSequenceStart(const Mark& mark, const std::string& tag, anchor_t anchor, Style) override {
-        open_.push_back({start(Node::Kind::list, mark, tag), anchor, {}});
-    }
-    void OnMapStart(const Mark& mark, const std::string& tag, anchor_t anchor, Style) override {
-        open_.push_back({start(Node::Kind::map, mark, tag), anchor, {}});
-    }
-    void OnSequenceEnd() override { close(); }
-    void OnMapEnd() override { close(); }
-
-    static Node start(Node::Kind kind, const Mark& mark, const std::string& tag) {
+    static Node start(Node::Kind kind, int line, const std::string& tag) {
         if (tag.size() > 1 && (!tag.starts_with("tag:yaml.org,2002:") || tag.ends_with(":binary")))
-            throw Mistake(line_of(mark), "the tag " + in_quotes(tag) + " has no meaning here",
+            throw Mistake(line, "the tag " + in_quotes(tag) + " has no meaning here",
                           "Write the value itself.");
         Node node;
         node.kind = kind;
-        node.line = line_of(mark);
+        node.line = line;
         return node;
+    }
+
+    void open(Node node, std::string anchor) {
+        if (open_.size() == deepest_nesting)
+            throw Mistake(node.line,
+                          "values are nested more than " + std::to_string(deepest_nesting) + " deep");
+        open_.push_back({std::move(node), std::move(anchor), {}});
     }
 
     void close() {
@@ -133,8 +146,8 @@ private:
         add(std::move(node), anchor);
     }
 
-    void add(Node node, anchor_t anchor) {
-        if (anchor != YAML::NullAnchor)
+    void add(Node node, const std::string& anchor) {
+        if (!anchor.empty())
             anchors_[anchor] = node;
         if (!open_.empty())
             open_.back().children.push_back(std::move(node));
@@ -143,22 +156,8 @@ private:
     }
 
     std::vector<Open> open_;
-    std::map<anchor_t, Node> anchors_;
-    int document_start_ = -1;
+    std::map<std::string, Node> anchors_;
 };
-
-// The parser notices only at the end. With the quote closed there, the last scalar is the open one.
-int line_of_open_quote(const std::string& text, int fallback) {
-    for (const char* closing : {"\"\n", "'\n"}) {
-        try {
-            Builder builder;
-            builder.read(text + closing);
-            return builder.last_scalar_line;
-        } catch (const std::runtime_error&) {
-        }
-    }
-    return fallback;
-}
 
 // The parser often stumbles some lines after what cannot be seen. Within a query, these are no mistakes.
 void refuse_pasted_text(const std::string& text, int last_line) {
@@ -177,20 +176,44 @@ void refuse_pasted_text(const std::string& text, int last_line) {
     }
 }
 
+[[noreturn]] void explain_failure(const yaml_parser_t& parser, const std::string& bytes) {
+    if (parser.error == YAML_MEMORY_ERROR)
+        throw std::bad_alloc();
+    const std::string problem = parser.problem;
+    if (parser.error == YAML_READER_ERROR)
+        throw Mistake(line_at(bytes, parser.problem_offset), "this line cannot be read as text: " + problem,
+                      "Save the file as UTF-8, without control characters.");
+    // The parser notices these two only further down. The context is where they start.
+    if (problem == "found unexpected end of stream" || problem == "found unexpected document indicator")
+        throw Mistake(line_of(parser.context_mark), "invalid YAML: a quote is never closed");
+    const int line =
+        line_of(problem.starts_with("could not find") ? parser.context_mark : parser.problem_mark);
+    refuse_pasted_text(bytes, line);
+    throw Mistake(line, "invalid YAML: " + problem,
+                  "Check the quotes and the indentation, here and just above.");
+}
+
 } // namespace
 
-std::vector<Node> parse_yaml(const std::string& text) {
-    try {
-        Builder builder;
-        builder.read(text);
-        return std::move(builder.documents);
-    } catch (const YAML::Exception& error) {
-        const int line = std::min(line_of(error.mark), static_cast<int>(std::ranges::count(text, '\n')));
-        if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR)
-            throw Mistake(line_of_open_quote(text, line), "invalid YAML: a quote is never closed");
-        refuse_pasted_text(text, line);
-        throw Mistake(line, "invalid YAML: " + error.msg,
-                      "Check the quotes and the indentation, here and just above.");
+std::vector<Node> parse_yaml(const std::string& bytes) {
+    // The parser would take it for the start of a key, and "kind" or "streams" would go unnoticed.
+    if (const std::size_t mark = bytes.find("\n\xef\xbb\xbf"); mark != std::string::npos)
+        throw Mistake(line_at(bytes, mark + 1), "this line starts with a byte-order mark",
+                      "Remove it. Files that are joined with cat each bring their own.");
+
+    yaml_parser_t parser;
+    if (yaml_parser_initialize(&parser) == 0)
+        throw std::bad_alloc();
+    const std::unique_ptr<yaml_parser_t, void (*)(yaml_parser_t*)> parser_owner(&parser, yaml_parser_delete);
+    yaml_parser_set_input_string(&parser, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    for (Builder builder;;) {
+        yaml_event_t event;
+        if (yaml_parser_parse(&parser, &event) == 0)
+            explain_failure(parser, bytes);
+        const std::unique_ptr<yaml_event_t, void (*)(yaml_event_t*)> event_owner(&event, yaml_event_delete);
+        if (event.type == YAML_STREAM_END_EVENT)
+            return std::move(builder.documents);
+        builder.take(event);
     }
 }
 

@@ -4,7 +4,7 @@
 
 namespace outbox::cli {
 
-// The documents that are not empty. Takes what read_text_file() gives.
-std::vector<Node> parse_yaml(const std::string& text);
+// The documents that are not empty. Takes a file's bytes as they are.
+std::vector<Node> parse_yaml(const std::string& bytes);
 
 } // namespace outbox::cli

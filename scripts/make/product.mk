@@ -50,10 +50,10 @@ SENDER_LIBS := $(ALLOCATOR) -lrdkafka -lcurl -lcrypto -lz $(shell pkg-config --l
 LIBPQ_FOLDERS := $(shell $(PG_CONFIG) --pkglibdir)/libpq $(shell $(PG_CONFIG) --libdir)
 LIBPQ := $(firstword $(wildcard $(LIBPQ_FOLDERS:%=%/libpq.so.5)) -lpq)
 LIBPQ_RPATH := $(filter-out /usr/lib/% /usr/lib64/% ./,$(dir $(LIBPQ)))
-CLIENT_FLAGS := $(shell pkg-config --cflags cpp-httplib yaml-cpp) \
+CLIENT_FLAGS := $(shell pkg-config --cflags cpp-httplib yaml-0.1) \
                 -idirafter $(shell $(PG_CONFIG) --includedir) -idirafter /usr/include/postgresql
 # A libpq in its own prefix may need the newer OpenSSL beside it, which the RPATH finds at run time.
-CLIENT_LIBS := $(LIBPQ) $(LIBPQ_RPATH:%=-Wl,-rpath,%) $(shell pkg-config --libs cpp-httplib yaml-cpp) \
+CLIENT_LIBS := $(LIBPQ) $(LIBPQ_RPATH:%=-Wl,-rpath,%) $(shell pkg-config --libs cpp-httplib yaml-0.1) \
                -lcrypto -pthread -Wl,--allow-shlib-undefined
 
 # PostgreSQL 15 leaves PGDLLEXPORT empty, which would hide the entry points too.

@@ -91,9 +91,10 @@ def test_files_as_people_save_them_mean_the_same(db, file, sample):
         sample.replace("\n", "\r\n").encode("utf-8-sig"),
         sample.replace("\n", "\r"),
         sample.encode("utf-16"),
+        ("\ufeff" + sample.replace("\n", "\r\n")).encode("utf-16-be"),
         sample.rstrip().replace("true", "yes").replace("100", '"100"'),
         anchored.replace(f"  eventType: {SHIPPED}", "  <<: *shipped"),
-        f"---\nkind: Service\nspec: {{}}\n---\n\ufeff{sample}---\n# nothing\n",
+        f"---\nkind: Service\nspec: {{}}\n---\n{sample}---\n# nothing\n",
         f"kind: List\nitems:\n-\n{textwrap.indent(sample, '  ')}",
         fragment,
         fragment.removeprefix("streams:\n"),
@@ -127,7 +128,16 @@ def test_a_mistake_has_its_line_and_changes_nothing(db, file, sample):
     ]:
         error = file.mistake(sample.replace(old, new))
         assert error.startswith(f"{line_of(sample, old)}: ") and message in error, new
-    assert file.mistake(sample.replace("shop-db", "sh\xf6p").encode("latin-1")).startswith("5: ")
+    for saved, line, message in [
+        (sample.replace("shop-db", "sh\xf6p").encode("latin-1"), 5, "Save the file as UTF-8"),
+        (sample.encode("utf-32"), 1, "Save the file as UTF-8"),
+        (sample.replace("shop-db", "shop\x1b"), 5, "control characters"),
+        (f"kind: Service\n---\n\ufeff{sample}", 3, "byte-order mark"),
+        (f"{sample}x-note: 'open\n".encode("utf-16"), sample.count("\n") + 1, "a quote is never closed"),
+        ("[" * 2000, 1, "nested more than"),
+    ]:
+        error = file.mistake(saved)
+        assert error.startswith(f"{line}: ") and message in error, error
     for nothing in ["", "# streams:\n", "kind: Service\n"]:
         assert "holds no manifest" in file.mistake(nothing, "--prune")
     assert "invalid YAML" in file.mistake(",")
