@@ -13,8 +13,6 @@ void install_statement_hooks();
 void install_truncate_hook();
 // TRUNCATE spares undelivered events, and changes of roles leave stored code its privileges.
 void install_utility_hook();
-// The text of a statement that sets a sink's options stays out of the log.
-void install_log_hook();
 // SECURITY LABEL FOR pg_outbox is accepted, as dumps need.
 void install_label_provider();
 inline constexpr const char* label_provider = "pg_outbox";

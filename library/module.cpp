@@ -4,6 +4,7 @@
 #include "extension/hooks.hpp"
 #include "pg/cluster_copy.hpp"
 #include "pg/guard.hpp"
+#include "pg/internals/log_redaction.hpp"
 #include "pg/settings.hpp"
 #include "pg/shared_state.hpp"
 
@@ -23,7 +24,7 @@ PGDLLEXPORT void _PG_init() {
         // A later hook runs first, and the utility hook may wait for a sink before TRUNCATE takes its locks.
         install_statement_hooks();
         install_truncate_hook();
-        install_log_hook();
+        pg::log_redaction::install();
         install_utility_hook();
         install_label_provider();
         // pg_upgrade starts both clusters, and neither may publish or write.

@@ -22,6 +22,14 @@ CREATE TABLE outbox._sinks (
     public_options jsonb NOT NULL
 );
 
+-- The key with which those secrets are encrypted, made with the first. It is not dumped. Row security without a policy
+-- keeps pg_read_all_data out, and so does having no statistics, since that role may read pg_statistic.
+CREATE TABLE outbox._secrets_key (
+    is_only_row boolean PRIMARY KEY DEFAULT true CHECK (is_only_row),
+    key         bytea NOT NULL
+);
+ALTER TABLE outbox._secrets_key ENABLE ROW LEVEL SECURITY, ALTER key SET STATISTICS 0;
+
 CREATE TABLE outbox._sink_grants (
     sink text COLLATE "C",
     role regrole,

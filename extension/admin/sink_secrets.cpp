@@ -2,14 +2,12 @@
 // MAPPING statement would show them to event triggers, and to whatever records statements.
 #include "extension/admin/caller.hpp"
 #include "pg/guard.hpp"
+#include "pg/internals/log_redaction.hpp"
 
 extern "C" {
 #include "access/reloptions.h"
 #include "access/xact.h"
-#include "catalog/dependency.h"
-#include "catalog/pg_foreign_server.h"
 #include "commands/defrem.h"
-#include "foreign/foreign.h"
 }
 
 namespace {
@@ -36,10 +34,7 @@ void create_mapping(List* options) {
     statement->user = everyone();
     statement->servername = pstrdup(server_name);
     statement->options = options;
-    const ObjectAddress mapping = CreateUserMapping(statement);
-    // A mapping cannot be a member of the extension, and DROP EXTENSION would otherwise ask for CASCADE.
-    const ObjectAddress server = {ForeignServerRelationId, get_foreign_server_oid(server_name, false), 0};
-    recordDependencyOn(&mapping, &server, DEPENDENCY_AUTO);
+    CreateUserMapping(statement);
     CommandCounterIncrement();
 }
 
@@ -52,5 +47,11 @@ PG_OUTBOX_FUNCTION(outbox_replace_secrets) {
         drop_mapping();
     if (List* options = untransformRelOptions(PG_GETARG_DATUM(1)))
         create_mapping(options);
+    PG_RETURN_VOID();
+}
+
+PG_OUTBOX_FUNCTION(outbox_hide_statement) {
+    outbox::require_superuser(fcinfo);
+    outbox::pg::log_redaction::hide_current_statement();
     PG_RETURN_VOID();
 }

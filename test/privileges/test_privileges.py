@@ -72,6 +72,7 @@ SERVER_SHOWS_TO_READ_ALL = {"cards", "cards_card_outbox", "recent"}
 
 # Where the server shows what the extension has stored.
 CATALOGS = ["pg_stats", "pg_user_mappings", "information_schema.user_mapping_options", "pg_seclabel"]
+CATALOGS += ["pg_user_mapping"]
 
 # A hook or an event trigger sees these before the server's own check, and has the extension's privileges.
 OWNERS_COMMANDS = [
@@ -194,7 +195,7 @@ def test_the_private_rows_are_there_to_be_found(db):
     holders = relations_that_show(db, PRIVATE, all_relations(db))
     assert holders >= set(db.column(OUTBOXES)) - {"failure_outbox"}
     assert holders >= {f"outbox._{name}" for name in ("dead_letters", "deleted_rows", "jobs")}
-    assert "pg_user_mappings" in relations_that_show(db, SECRET, all_relations(db))
+    assert relations_that_show(db, SECRET, all_relations(db)) == {"outbox._relay_settings"}
     for notes in ("unsent_changes", "former_names", "last_bad_events"):
         assert db.value(f"SELECT EXISTS (TABLE outbox._{notes})"), notes
 

@@ -100,6 +100,28 @@ def test_a_logical_consumer_of_all_tables_sees_no_secret(db):
     db.execute("DROP EXTENSION pg_outbox")
 
 
+def test_pg_read_all_data_cannot_read_a_secret(db, receiver):
+    db.execute("CREATE ROLE analyst LOGIN IN ROLE pg_read_all_data")
+    long_secret = "".join(f"{n}é" for n in range(500))
+    options = {"url": receiver.url, "token": SECRET}
+    call(db, "create_sink", "hook", "http", options)
+    call(db, "create_sink", "twin", "http", options)
+    call(db, "create_sink", "long", "http", {"url": receiver.url, "token": long_secret})
+    analyst = db.connect("analyst")
+    stored = dict(analyst.rows("SELECT o.* FROM pg_user_mapping, pg_options_to_table(umoptions) o"))
+    assert SECRET not in str(stored)
+    assert SECRET.encode().hex() not in str(stored)
+    assert stored["hook"] != stored["twin"]
+
+    db.execute("ANALYZE outbox._secrets_key")
+    assert analyst.rows("TABLE outbox._secrets_key") == []
+    assert analyst.rows("SELECT FROM pg_statistic WHERE starelid = 'outbox._secrets_key'::regclass") == []
+    assert db.value("SELECT outbox._sink_options('long') ->> 'token'") == long_secret
+    call(db, "create_event_type", "e")
+    call(db, "create_stream", "s", "hook", ["e"])
+    assert_sends_the_secret(db, receiver)
+
+
 def restore(source, admin):
     """Returns the dump, and a database that has it."""
     dump = machine.run(machine.program("pg_dump"), "-d", source.dsn)

@@ -73,6 +73,7 @@ def test_upgrade_with_a_backlog_loses_nothing(upgrade, make_cluster, folder):
         db.execute("CREATE TABLE orders (n int PRIMARY KEY); CREATE TABLE mutable (id int, payload jsonb)")
         db.execute("CREATE ROLE shop LOGIN IN ROLE pg_read_all_data")
         call(db, "create_event_type", "e")
+        call(db, "create_sink", "hook", "http", {"url": "http://127.0.0.1:1", "token": "s3cr3t"})
         call(db, "capture", "orders", "order.changed")
         call(db, "register_table", "mutable", "m")
         behind = FileStream(db, folder, "{e,order.*}", name="behind")
@@ -116,4 +117,10 @@ def test_upgrade_with_a_backlog_loses_nothing(upgrade, make_cluster, folder):
             db.connect("shop").execute("SELECT outbox._lock_configuration()")
         with pytest.raises(psycopg.errors.DependentObjectsStillExist):
             db.execute("ALTER TABLE mutable DROP payload")
+
+        assert db.value("SELECT outbox._sink_options('hook') ->> 'token'") == "s3cr3t"
+        db.execute(
+            "SET outbox.allow_data_loss = on; DROP TABLE orders, orders_order_changed_outbox, e_outbox"
+        )
+        db.execute("DROP TABLE mutable; DROP EXTENSION pg_outbox")
     assert not cluster.crashes()

@@ -1,9 +1,7 @@
-// A secret given as a literal is part of the statement's text, which the server logs with any error,
-// and under log_statement or log_min_duration_statement.
+#include "pg/internals/log_redaction.hpp"
+
 #include "common/sink_calls.hpp"
-#include "extension/admin/caller.hpp"
-#include "extension/hooks.hpp"
-#include "pg/guard.hpp"
+#include "pg/server.hpp"
 
 extern "C" {
 #include "access/xact.h"
@@ -12,7 +10,7 @@ extern "C" {
 #include "utils/guc.h"
 }
 
-namespace outbox {
+namespace outbox::pg::log_redaction {
 namespace {
 
 emit_log_hook_type next_hook = nullptr;
@@ -67,16 +65,14 @@ void before_logging(ErrorData* report) {
 
 } // namespace
 
-void install_log_hook() {
+void install() {
     next_hook = std::exchange(emit_log_hook, before_logging);
 }
 
-} // namespace outbox
-
 // pg_monitor can read a session's latest statement for as long as the session then idles.
-PG_OUTBOX_FUNCTION(outbox_hide_statement) {
-    outbox::require_superuser(fcinfo);
-    outbox::setting_options_since = GetCurrentStatementStartTimestamp();
+void hide_current_statement() {
+    setting_options_since = GetCurrentStatementStartTimestamp();
     pgstat_report_activity(STATE_RUNNING, "<a statement that sets the options of a pg_outbox sink>");
-    PG_RETURN_VOID();
 }
+
+} // namespace outbox::pg::log_redaction
