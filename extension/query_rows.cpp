@@ -1,7 +1,7 @@
 #include "extension/query_rows.hpp"
 
-#include "extension/aggregate/foreign_tables.hpp"
 #include "pg/guard.hpp"
+#include "pg/internals/before_commit.hpp"
 
 extern "C" {
 #include "utils/plancache.h"
@@ -81,7 +81,7 @@ void PreparedQuery::lock_tables() const {
     const int outer = apply(row_security_);
     SPI_connect();
     CachedPlan* cached = SPI_plan_get_cached_plan(plan_);
-    refuse_foreign_tables(*linitial_node(PlannedStmt, cached->stmt_list));
+    pg::refuse_foreign_tables(*linitial_node(PlannedStmt, cached->stmt_list));
     ReleaseCachedPlan(cached, CurrentResourceOwner);
     SPI_finish();
     set_security_context(outer);

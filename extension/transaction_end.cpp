@@ -1,13 +1,12 @@
 #include "extension/transaction_end.hpp"
 
-#include "extension/aggregate/foreign_tables.hpp"
 #include "extension/aggregate/pending_changes.hpp"
 #include "extension/capture/waiting_events.hpp"
 #include "pg/guard.hpp"
+#include "pg/internals/before_commit.hpp"
 
 extern "C" {
 #include "access/xact.h"
-#include "utils/portal.h"
 #include "utils/snapmgr.h"
 }
 
@@ -30,21 +29,11 @@ void add_owed_events() {
     }
 }
 
-// Users' code runs here after some of the server's own steps towards a commit.
-void finish_transaction(bool prepares) {
-    // A transaction may turn read-only after it has written. An abort resets this by itself.
-    const bool was_read_only = std::exchange(XactReadOnly, false);
-    without_foreign_tables(add_owed_events);
-    XactReadOnly = was_read_only;
-    // A cursor that a function left open must not outlive its resources.
-    PreCommit_Portals(prepares);
-}
-
 void before_commit(XactEvent event, void* /*argument*/) {
     if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE)
         return;
     if (owes_events())
-        pg::entry([&] { finish_transaction(event == XACT_EVENT_PRE_PREPARE); });
+        pg::entry([&] { pg::run_before_commit(event == XACT_EVENT_PRE_PREPARE, add_owed_events); });
     ChangeLog::close_all();
 }
 

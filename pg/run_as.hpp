@@ -16,6 +16,8 @@ public:
     RoleScope& operator=(const RoleScope&) = delete;
     ~RoleScope();
 
+    void check_result() const;
+
 private:
     Oid user_ = InvalidOid;
     int security_context_ = 0;
@@ -28,13 +30,20 @@ decltype(auto) run_with_role(Oid role, int restrictions, Body& body) {
     const RoleScope scope(role, restrictions);
     return call([&]() -> decltype(auto) {
         override_setting("search_path", "pg_catalog, pg_temp");
-        return body();
+        if constexpr (std::is_void_v<decltype(body())>) {
+            body();
+            scope.check_result();
+        } else {
+            decltype(auto) result = body();
+            scope.check_result();
+            return result;
+        }
     });
 }
 
 } // namespace detail
 
-// Runs code that `role` controls, with that role's rights and no way to leave anything behind in the
+// Runs code that `role` controls, with that role's privileges and no way to leave anything behind in the
 // session: as a security-restricted operation, with search_path pinned and every setting rolled back.
 // The body runs inside call(), and needs a transaction.
 template <typename Body>

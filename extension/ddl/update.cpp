@@ -1,33 +1,14 @@
 // What the update script (control/updates/) cannot do in SQL.
 #include "extension/admin/caller.hpp"
+#include "pg/internals/extension_script.hpp"
 #include "pg/run_as.hpp"
 #include "pg/values/datum.hpp"
 
 extern "C" {
-#include "commands/extension.h"
 #include "executor/spi.h"
 #include "nodes/parsenodes.h"
 #include "parser/parser.h"
 }
-
-namespace outbox {
-namespace {
-
-// While a script runs, the server makes each new object a member of the extension, and takes the result of
-// each GRANT for the extension's own privileges, which pg_dump leaves out.
-class OutsideScript {
-public:
-    OutsideScript() = default;
-    OutsideScript(const OutsideScript&) = delete;
-    OutsideScript& operator=(const OutsideScript&) = delete;
-    ~OutsideScript() { creating_extension = was_inside_; }
-
-private:
-    bool was_inside_ = std::exchange(creating_extension, false);
-};
-
-} // namespace
-} // namespace outbox
 
 // The statements of a script, each with the comments that precede it or without.
 PG_OUTBOX_FUNCTION(outbox_split_script) {
@@ -47,7 +28,7 @@ PG_OUTBOX_FUNCTION(outbox_split_script) {
 PG_OUTBOX_FUNCTION(outbox_run_outside_script) {
     outbox::require_superuser(fcinfo);
     const char* statements = text_to_cstring(PG_GETARG_TEXT_PP(1));
-    const outbox::OutsideScript outside;
+    const outbox::pg::OutsideScript outside;
     outbox::pg::run_trusted_as(PG_GETARG_OID(0), [&] {
         SPI_connect();
         const int result = SPI_execute(statements, false, 0);

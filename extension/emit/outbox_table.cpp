@@ -12,6 +12,7 @@
 #include "extension/configuration.hpp"
 #include "extension/emit/column_defaults.hpp"
 #include "pg/catalog/extension_version.hpp"
+#include "pg/internals/plain_insert.hpp"
 #include "pg/internals/sequence.hpp"
 #include "pg/run_as.hpp"
 #include "pg/values/value_writer.hpp"
@@ -252,12 +253,8 @@ Datum insert_event(Relation outbox, const NewEvent& event, Oid role, CatalogInde
         });
         return row.values[id_column];
     }
-    // Despite their names, these are the server's way to add a tuple to any heap with plain indexes.
     HeapTuple tuple = heap_form_tuple(RelationGetDescr(outbox), row.values.data(), row.nulls.data());
-    if (indexes != nullptr)
-        CatalogTupleInsertWithInfo(outbox, tuple, indexes);
-    else
-        CatalogTupleInsert(outbox, tuple);
+    pg::insert_plainly(outbox, tuple, indexes);
     return row.values[id_column];
 }
 

@@ -20,6 +20,7 @@ namespace outbox::pg::plpgsql {
 namespace {
 
 Oid acting_for = InvalidOid;
+void** installed = nullptr; // PL/pgSQL's plugin
 
 template <typename Function>
 Function library_function(const char* name) {
@@ -121,7 +122,7 @@ Oid declared_type(const PLpgSQL_function& function, int number) {
 }
 
 // A call that the transaction had set up before, such as that of a domain's check, is not intercepted. It is
-// too late to compile that function again, so it may run only if its types bring no stranger's code.
+// too late to compile that function again, so it may run only if its types bring no other role's code.
 void refuse_foreign_types(PLpgSQL_execstate* /*state*/, PLpgSQL_function* function) {
     if (!OidIsValid(acting_for) || !OidIsValid(function->fn_oid) || Approval::covers(*function))
         return;
@@ -142,16 +143,17 @@ void refuse_foreign_types(PLpgSQL_execstate* /*state*/, PLpgSQL_function* functi
 
 } // namespace
 
+void prepare() {
+    installed = call([] { return find_rendezvous_variable("PLpgSQL_plugin"); });
+}
+
 void act_for(Oid role) {
     static PLpgSQL_plugin guard = [] {
         PLpgSQL_plugin plugin{};
         plugin.func_setup = refuse_foreign_types;
         return plugin;
     }();
-    static void** installed = nullptr;
     static void* displaced = nullptr;
-    if (installed == nullptr)
-        installed = call([] { return find_rendezvous_variable("PLpgSQL_plugin"); });
 
     // PL/pgSQL has room for one plugin. A debugger must not step into an owner's code anyway.
     if (OidIsValid(role) && *installed != &guard)

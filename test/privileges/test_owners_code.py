@@ -48,28 +48,95 @@ def test_a_writers_type_does_not_run_as_the_owner(shop):
     shop.execute(SHOP.format(""))
     for use, statement in USES.items():
         shop.execute(statement)
-        for n, schema in enumerate(["pg_temp", "own"]):
-            with shop.connect("writer") as writer:
-                writer.execute(DOMAIN.format(schema))
-                writer.execute(f"SELECT indirectly(1); INSERT INTO orders VALUES ({n})")
-                assert checkers(writer) == {"writer"}, (use, schema)
-                writer.execute(f"DROP DOMAIN {schema}.text; DROP FUNCTION {schema}.tell")
-        assert shop.value("SELECT count(*) FROM orders_order_outbox") == 2, use
+        with shop.connect("writer") as writer:
+            writer.execute(DOMAIN.format("pg_temp"))
+            with pytest.raises(psycopg.errors.InsufficientPrivilege, match=r"type pg_temp\w*\.text"):
+                writer.execute("SELECT indirectly(1); INSERT INTO orders VALUES (1)")
+            assert checkers(writer) == {"writer"}, use
+        with shop.connect("writer") as writer:
+            writer.execute(DOMAIN.format("own"))
+            writer.execute("SELECT indirectly(1); INSERT INTO orders VALUES (1)")
+            assert checkers(writer) == {"writer"}, use
+            writer.execute("DROP DOMAIN own.text; DROP FUNCTION own.tell")
+        assert shop.value("SELECT count(*) FROM orders_order_outbox") == 1, use
         shop.execute("""
             SELECT outbox.drop_capture('orders', 'order'); SELECT outbox.drop_event_type('order');
             DELETE FROM orders""")
 
 
 @pytest.mark.smoke
-@pytest.mark.parametrize("first_call", ["wanted(1)", "plpgsql_validator('wanted'::regproc)"])
-def test_nor_under_the_functions_own_path(shop, first_call):
+def test_nor_does_a_temporary_table_stand_for_a_type_under_the_functions_own_path(shop):
     shop.execute(SHOP.format("SET search_path = public"))
     shop.execute(USES["condition"])
     writer = shop.connect("writer")
-    writer.execute(DOMAIN.format("pg_temp"))
-    writer.execute(f"SELECT {first_call}; INSERT INTO orders VALUES (1), (2)")
-    assert "shop" not in checkers(writer)
+    writer.execute("CREATE TEMP TABLE text (a int, b int); SELECT plpgsql_validator('wanted'::regproc)")
+    with pytest.raises(psycopg.errors.DatatypeMismatch):
+        writer.execute("SELECT wanted(1)")
+    writer.execute("INSERT INTO orders VALUES (1), (2)")
     assert shop.value("SELECT count(*) FROM orders_order_outbox") == 2
+
+
+TELL = """
+    CREATE FUNCTION own.tell(anyelement) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
+        BEGIN RAISE NOTICE 'checked as %', current_user; RETURN true; END $$;
+    CREATE DOMAIN own.told AS int CHECK (own.tell(VALUE));
+    GRANT USAGE ON SCHEMA own TO PUBLIC"""
+VIEW = "CREATE TEMP VIEW rates AS SELECT own.tell({}); GRANT SELECT ON rates TO PUBLIC"
+TABLE = "CREATE TEMP TABLE rates (n {}); GRANT ALL ON rates TO PUBLIC"
+# What the owner's function does with a name that its path lacks, and what a writer makes of that name.
+UNQUALIFIED = [
+    ("PERFORM * FROM rates", VIEW.format("1")),
+    ("PERFORM * FROM rates", VIEW.format("random()") + "; SELECT wanted(1)"),
+    ("EXECUTE 'TABLE rates'", TABLE.format("int")),
+    ("INSERT INTO rates VALUES (1)", TABLE.format("int CHECK (own.tell(n))")),
+    ("BEGIN PERFORM FROM rates; EXCEPTION WHEN OTHERS THEN END", VIEW.format("1")),
+    ("PERFORM nextval('rates')", "CREATE TEMP SEQUENCE rates; GRANT ALL ON rates TO PUBLIC"),
+    ("PERFORM '{1}'::rates[]", "CREATE DOMAIN pg_temp.rates AS int CHECK (own.tell(VALUE))"),
+    ("PERFORM '(1)'::rates", TABLE.format("own.told")),
+    (
+        "PERFORM ROW(1)::rates::boolean",
+        TABLE.format("int")
+        + """; CREATE FUNCTION pg_temp.cast_it(rates) RETURNS boolean LANGUAGE sql RETURN own.tell(1);
+             CREATE CAST (rates AS boolean) WITH FUNCTION pg_temp.cast_it""",
+    ),
+]
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("use", USES)
+def test_a_name_outside_the_path_does_not_find_a_writers_temporary_object(shop, use):
+    shop.execute(SHOP.format(""))
+    shop.execute(USES[use])
+    writer = shop.connect("writer")
+    writer.execute(TELL)
+    for statement, temporary in UNQUALIFIED:
+        shop.execute(f"""
+            CREATE OR REPLACE FUNCTION wanted(n int) RETURNS boolean LANGUAGE plpgsql
+                SET search_path = pg_catalog, pg_temp AS $$ BEGIN {statement}; RETURN true; END $$""")
+        writer.execute(temporary)
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="this session's"):
+            writer.execute("INSERT INTO orders VALUES (1)")
+        assert "shop" not in checkers(writer), statement
+        writer.execute("DISCARD TEMP")
+
+
+def test_temporary_tables_serve_a_writer_and_the_owner_as_before(shop, db):
+    db.execute("CREATE ROLE types; CREATE DOMAIN amount AS int; ALTER DOMAIN amount OWNER TO types")
+    shop.execute(SHOP.format(""))
+    shop.execute(USES["condition"])
+    writer = shop.connect("writer")
+    writer.execute("CREATE TEMP TABLE staged AS SELECT n::amount FROM generate_series(1, 3) n")
+    writer.execute("BEGIN; INSERT INTO orders TABLE staged")
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="temporary objects"):
+        writer.execute("PREPARE TRANSACTION 'staged'")
+    writer.execute("INSERT INTO orders TABLE staged")
+
+    shop.execute("""
+        CREATE TEMP TABLE chosen AS SELECT 5 AS id;
+        CREATE OR REPLACE FUNCTION wanted(n int) RETURNS boolean LANGUAGE plpgsql AS $$
+            BEGIN RETURN n IN (TABLE chosen); END $$;
+        INSERT INTO orders VALUES (4), (5)""")
+    assert shop.column("SELECT key FROM orders_order_outbox ORDER BY seq") == ["1", "2", "3", "5"]
 
 
 def test_a_call_that_was_set_up_earlier_is_refused(shop):
@@ -84,7 +151,7 @@ def test_a_call_that_was_set_up_earlier_is_refused(shop):
     writer.execute("SELECT is_amount(1); INSERT INTO orders VALUES (1)")
 
     writer = shop.connect("writer")
-    writer.execute(DOMAIN.format("pg_temp"))
+    writer.execute(DOMAIN.format("own"))
     with pytest.raises(psycopg.errors.InsufficientPrivilege, match="this session's type"):
         writer.execute("SELECT is_amount(1); INSERT INTO orders VALUES (2)")
     writer.execute("INSERT INTO orders VALUES (2)")

@@ -1,4 +1,4 @@
-#include "extension/aggregate/foreign_tables.hpp"
+#include "pg/internals/before_commit.hpp"
 
 #include <utility>
 #include <vector>
@@ -9,33 +9,45 @@ extern "C" {
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_foreign_table.h"
 #include "catalog/pg_type.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/portal.h"
 #include "utils/relcache.h"
 #include "utils/syscache.h"
 }
 
-namespace outbox {
+namespace outbox::pg {
 namespace {
 
 constexpr const char* too_late = "Its events are built during the commit. Read a local copy.";
 
-needs_fmgr_hook_type next_hook = nullptr;
+fmgr_hook_type next_hook = nullptr;
+needs_fmgr_hook_type next_needs_hook = nullptr;
 bool refusing = false;
 std::vector<Oid> foreign_tables;
 std::uint64_t catalog_version = 1;
 std::uint64_t listed_version = 0;
 
-// The server asks this before it calls a function that is not built in. Planning, scans, writes and utility
-// commands all get to a wrapper through its handler, and no setting turns this off.
-bool refuse_handler(Oid function) {
-    if (refusing && get_func_rettype(function) == FDW_HANDLEROID)
+// Planning, scans, writes and utility commands all get to a wrapper through its handler function. The setting
+// restrict_nonsystem_relation_kind would refuse that too, but the code in question can change it.
+bool is_refused(Oid function) {
+    return refusing && get_func_rettype(function) == FDW_HANDLEROID;
+}
+
+bool needs_hook(Oid function) {
+    return is_refused(function) || (next_needs_hook != nullptr && next_needs_hook(function));
+}
+
+void around_function(FmgrHookEventType event, FmgrInfo* function, Datum* state) {
+    if (event == FHET_START && is_refused(function->fn_oid))
         ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
                 errmsg("an aggregate cannot use a foreign table or server"), errhint("%s", too_late));
-    return next_hook != nullptr && next_hook(function);
+    if (next_hook != nullptr)
+        next_hook(event, function, state);
 }
 
 void list_foreign_tables() {
@@ -64,11 +76,12 @@ public:
     Refusal() {
         static bool installed = false;
         if (!installed) {
-            pg::call([] {
+            call([] {
                 CacheRegisterSyscacheCallback(
                     FOREIGNTABLEREL, [](Datum, int, uint32) { ++catalog_version; }, 0);
             });
-            next_hook = std::exchange(needs_fmgr_hook, refuse_handler);
+            next_hook = std::exchange(fmgr_hook, around_function);
+            next_needs_hook = std::exchange(needs_fmgr_hook, needs_hook);
             installed = true;
         }
         refusing = true;
@@ -92,12 +105,19 @@ void refuse_foreign_tables(const PlannedStmt& plan) {
     }
 }
 
-void without_foreign_tables(void (*body)()) {
-    const Refusal refusal;
-    pg::run_trusted_as(GetUserId(), [&] {
-        forget_handlers();
-        body();
-    });
+void run_before_commit(bool prepares, void (*body)()) {
+    // A transaction may turn read-only after it has written. An abort resets this by itself.
+    const bool was_read_only = std::exchange(XactReadOnly, false);
+    {
+        const Refusal refusal;
+        run_trusted_as(GetUserId(), [&] {
+            forget_handlers();
+            body();
+        });
+    }
+    XactReadOnly = was_read_only;
+    // The server has closed its cursors. One that a function has opened since must not outlive its resources.
+    PreCommit_Portals(prepares);
 }
 
-} // namespace outbox
+} // namespace outbox::pg
