@@ -58,8 +58,10 @@ void add_detach(Calls& calls, Oid parent, const PartitionCmd& detach) {
 
 void add_extension_drop(Calls& calls) {
     calls.add(psprintf("_before_extension_drop('%u')", GetUserId()));
-    if (pg::extension_is_current())
+    if (pg::extension_is_current()) {
         calls.add("_remove_labels()");
+        calls.add("_remove_secrets()");
+    }
 }
 
 void add_index_drop(Calls& calls, Oid index) {

@@ -23,6 +23,9 @@ USES = {
     "trigger": """SELECT outbox.capture('orders', 'order');
                   CREATE TRIGGER t BEFORE INSERT ON orders_order_outbox
                   FOR EACH ROW EXECUTE FUNCTION on_event()""",
+    "default": """SELECT outbox.capture('orders', 'order');
+                  ALTER TABLE orders_order_outbox
+                  ALTER headers SET DEFAULT jsonb_build_object('wanted', wanted(1)::text)""",
 }
 DOMAIN = """
     CREATE FUNCTION {0}.tell() RETURNS boolean LANGUAGE plpgsql AS $$
@@ -102,8 +105,7 @@ UNQUALIFIED = [
 ]
 
 
-@pytest.mark.smoke
-@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("use", [pytest.param("condition", marks=pytest.mark.smoke), *list(USES)[1:]])
 def test_a_name_outside_the_path_does_not_find_a_writers_temporary_object(shop, use):
     shop.execute(SHOP.format(""))
     shop.execute(USES[use])
