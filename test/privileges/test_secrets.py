@@ -115,7 +115,10 @@ def test_pg_read_all_data_cannot_read_a_secret(db, receiver):
 
     db.execute("ANALYZE outbox._secrets_key")
     assert analyst.rows("TABLE outbox._secrets_key") == []
-    assert analyst.rows("SELECT FROM pg_statistic WHERE starelid = 'outbox._secrets_key'::regclass") == []
+    analyzed = """
+        SELECT attname FROM pg_statistic JOIN pg_attribute ON (attrelid, attnum) = (starelid, staattnum)
+        WHERE starelid = 'outbox._secrets_key'::regclass"""
+    assert analyst.column(analyzed) == ["is_only_row"]
     assert db.value("SELECT outbox._sink_options('long') ->> 'token'") == long_secret
     call(db, "create_event_type", "e")
     call(db, "create_stream", "s", "hook", ["e"])
@@ -185,6 +188,7 @@ def test_the_update_moves_secrets_and_names_open_outboxes(receiver):
         db.execute("ALTER EXTENSION pg_outbox UPDATE")
         assert any("rotate the secrets of these sinks: hook" in notice for notice in db.notices)
         assert db.connect("backup").rows("TABLE orders_order_outbox") == []
+        assert db.connect("backup").rows("TABLE outbox._secrets_key") == []
         with restored:
             call(restored, "resume_stream", "s")
             for each in (db, restored):

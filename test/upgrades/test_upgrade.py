@@ -119,6 +119,7 @@ def test_upgrade_with_a_backlog_loses_nothing(upgrade, make_cluster, folder):
             db.execute("ALTER TABLE mutable DROP payload")
 
         assert db.value("SELECT outbox._sink_options('hook') ->> 'token'") == "s3cr3t"
+        assert db.connect("shop").rows("TABLE outbox._secrets_key") == []
         db.execute(
             "SET outbox.allow_data_loss = on; DROP TABLE orders, orders_order_changed_outbox, e_outbox"
         )
