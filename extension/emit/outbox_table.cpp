@@ -110,7 +110,8 @@ bool has_standard_columns(TupleDesc descriptor) {
     return true;
 }
 
-// add_event() makes that check itself.
+// Whether the outbox has no CHECK constraint but the extension's own. A direct write may skip that one,
+// because check_event() does the same.
 bool has_only_standard_check(const TupleConstr* constraints, Oid schema) {
     for (int i = 0; constraints != nullptr && i < constraints->num_check; ++i) {
         const auto* check = static_cast<const FuncExpr*>(stringToNode(constraints->check[i].ccbin));
@@ -225,6 +226,8 @@ void check_event(const NewEvent& event) {
                        R"(Give a member for each header, as in '{"traceparent": "..."}'.)");
 }
 
+// Inserts one event and returns its id. A plain outbox is written directly. If the user has added anything
+// that only the executor honours, such as a trigger or a default, an INSERT statement runs as `role`.
 // `indexes` may be null.
 Datum insert_event(Relation outbox, const NewEvent& event, Oid role, CatalogIndexState indexes) {
     PreventCommandIfReadOnly("INSERT");

@@ -15,8 +15,10 @@ constexpr std::size_t request_bytes = 1 << 20;
 constexpr Duration inspection_interval{500};
 constexpr Duration linger_while_busy{5};
 
-// A broker rejects a whole batch for one record. The suspects then go one at a time through a second
-// producer, which can be replaced, to learn a topic's current state, while the main one is busy.
+// The Kafka sink has two producers. `main_` carries the normal traffic. A broker rejects a whole batch for
+// one bad record, so that batch's messages, the suspects, then go one at a time through `single_`. A producer
+// caches what it knows of a topic, and `single_` can be replaced to learn the current state while `main_` is
+// busy with other topics.
 class KafkaSink final : public Sink {
 public:
     KafkaSink(const SinkContext& context, std::string_view options)
