@@ -15,8 +15,8 @@ from bench.kafka_drain import broker, check_and_delete, create_topic
 from bench.workload import load_orders, order_database
 from harness.database import Database
 from harness.kafka import Kafka
-from harness.kafka_proxy import KafkaProxy
 from harness.machine import program
+from harness.proxies.kafka_proxy import KafkaProxy
 from harness.releases import release_bindir
 from harness.streams import call
 

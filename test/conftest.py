@@ -1,5 +1,6 @@
 """Fixtures for the tests against real processes."""
 
+import gc
 import os
 from contextlib import ExitStack
 
@@ -23,6 +24,11 @@ class FileScheduling(LoadFileScheduling):
 
 def pytest_xdist_make_scheduler(config, log):
     return FileScheduling(config, log) if config.getvalue("dist") == "loadfile" else None
+
+
+def pytest_collection_finish():
+    """Or else each full garbage collection would walk every imported module and every test again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

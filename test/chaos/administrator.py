@@ -8,8 +8,8 @@ from psycopg import errors
 from chaos.schedule import CDC, OUTBOX_STREAMS, Fault, Kind
 from chaos.watch import Watch
 from harness.database import Database
-from harness.repack import repack
 from harness.streams import call
+from harness.tools.repack import repack
 
 ALL_YEAR = ["emitted", "account.changed", "slice.*", "journal", "note.plain", "transient", "order.changed"]
 EVENT_TYPES = {CDC: ["product.changed", "signal"]} | dict.fromkeys(OUTBOX_STREAMS, [*ALL_YEAR, "seasonal.*"])

@@ -14,10 +14,10 @@ from chaos.checker import Arrival, Row
 from chaos.load import MIRRORED
 from chaos.schedule import Kind
 from chaos.servers import PATIENCE
-from harness import http_proxy, kafka_proxy
 from harness.kafka import Kafka
-from harness.kafka_protocol import Produce
 from harness.nakadi import Nakadi
+from harness.proxies import http_proxy, kafka_proxy
+from harness.proxies.kafka_protocol import Produce
 from harness.web import Receiver, Reply, Request
 
 # Whether a fault has met a request yet.

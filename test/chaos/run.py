@@ -25,9 +25,9 @@ from chaos.report import Report
 from chaos.schedule import CDC, KAFKA, KINDS, NAKADI, STREAMS, WEBHOOK, Kind, schedule
 from chaos.servers import PATIENCE, Servers
 from chaos.watch import Watch
-from harness import repack
 from harness.kafka import Kafka
 from harness.streams import call
+from harness.tools import repack
 
 # A broker that has come back leads partitions again before its next turn.
 BROKER_SETTINGS = {"leader.imbalance.check.interval.seconds": 10}

@@ -26,7 +26,8 @@ from chaos.load import carries
 from chaos.report import Report
 from chaos.run import run
 from chaos.schedule import CDC, KAFKA, STREAMS, WEBHOOK, Kind, kinds_named, opening, schedule
-from harness import http_proxy, repack
+from harness.proxies import http_proxy
+from harness.tools import repack
 from harness.waiting import wait_until
 
 LEDGER = [

@@ -13,9 +13,9 @@ import pytest
 
 from harness import machine
 from harness.cluster import server_version
-from harness.patroni import Patroni
 from harness.stalling import slots, wait_for_error
 from harness.streams import FileStream, call, emit_numbers
+from harness.tools.patroni import Patroni
 from harness.waiting import wait_until
 
 pytestmark = [pytest.mark.thorough, pytest.mark.timeout(900)]

@@ -6,10 +6,10 @@ import psycopg
 import pytest
 
 from conftest import require
-from harness import pgbouncer
 from harness.manifests import EXAMPLES, example, run_client
 from harness.monitor import Monitor
 from harness.streams import call
+from harness.tools import pgbouncer
 from harness.waiting import wait_until
 
 SESSION = """

@@ -8,8 +8,8 @@ import pytest
 from harness import machine
 from harness.cluster import server_version
 from harness.releases import ReleasedCluster
-from harness.repack import repack, why_unavailable
 from harness.streams import FileStream, call
+from harness.tools.repack import repack, why_unavailable
 from harness.waiting import wait_until
 
 TABLES = """

@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka import KafkaError
 
 from harness.kafka import Kafka
-from harness.kafka_proxy import (
+from harness.proxies.kafka_proxy import (
     BlackHole,
     DelayReply,
     DropReply,

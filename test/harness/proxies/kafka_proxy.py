@@ -17,9 +17,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from harness import kafka_protocol as protocol
 from harness.kafka import Kafka
-from harness.kafka_protocol import Produce
+from harness.proxies import kafka_protocol as protocol
+from harness.proxies.kafka_protocol import Produce
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What stands between a sender and its broker, to lose, delay or falsify what passes."""
