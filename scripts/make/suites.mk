@@ -18,7 +18,7 @@ ifneq ($(SANITIZE),)
 # library whose exceptions it intercepts. The server never frees much of its memory.
 RUNTIMES := $(foreach name,libasan.so libstdc++.so,$(shell $(TOOL_CXX) -print-file-name=$(name)))
 export PG_OUTBOX_PRELOAD = $(RUNTIMES) $(realpath $(STAGE)/asan_first.so)
-export ASAN_OPTIONS := detect_leaks=0:abort_on_error=1:detect_stack_use_after_return=0
+export ASAN_OPTIONS := detect_leaks=0:abort_on_error=1:detect_stack_use_after_return=0:$(ASAN_OPTIONS)
 export UBSAN_OPTIONS := print_stacktrace=1:abort_on_error=1
 endif
 
