@@ -1,6 +1,7 @@
 # The targets that work on a new machine: each installs what is missing, then finds or fetches a server.
 
-COMMANDS := demo test sanitize test-versions test-cassert compile-versions bench fuzz lint format setup deb dist test-packages
+COMMANDS := demo test test-quick sanitize test-versions test-cassert compile-versions bench fuzz lint format setup \
+            deb dist test-packages
 .PHONY: $(COMMANDS)
 
 SINK ?= kafka
@@ -32,6 +33,12 @@ demo:
 test:
 	@scripts/setup build test kafka browser
 	+@$(with_server) $(call run_suites)
+
+# Each topic's smoke tests, the checks of the docs and the SQL's layers, and one comparison with Debezium.
+QUICK_TESTS := smoke or (project and not test_chaos.py) or test_debezium_cut_over.py
+
+test-quick:
+	+@$(MAKE) --no-print-directory test PYTEST_ARGS="-k '$(QUICK_TESTS) $(foreach topic,$(TOPIC),or $(topic))' $$PYTEST_ARGS"
 
 sanitize:
 	@scripts/setup build test kafka
@@ -80,7 +87,7 @@ fuzz:
 
 lint:
 	@scripts/setup build test lint
-	+@$(with_server) $(AGAIN) --keep-going lint-format lint-python lint-shell lint-tidy
+	+@$(call with_server,$(MAJOR)) $(AGAIN) --keep-going lint-format lint-python lint-shell lint-tidy
 
 format:
 	@scripts/setup lint
