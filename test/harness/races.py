@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -56,20 +57,39 @@ def held_at(db: Database, name: str) -> Iterator[InjectionPoint]:
         path.unlink()
 
 
-@contextmanager
-def frozen(db: Database, kind: str) -> Iterator[int]:
-    """Stop a worker between its transactions, and give its pid."""
-    pid: int = wait_until(lambda: worker_pid(db, kind))
+def freeze(db: Database, pid: int) -> None:
+    """Stop a worker with SIGSTOP while it sleeps between transactions, so that it holds nobody up."""
+    is_asleep = """
+        SELECT wait_event_type = 'Extension' AND NOT EXISTS (SELECT FROM pg_locks WHERE pid = a.pid)
+        FROM pg_stat_activity a WHERE pid = %s"""
+
+    def is_stopped() -> bool:
+        return "State:\tT" in Path(f"/proc/{pid}/status").read_text()
 
     def stop() -> bool:
         os.kill(pid, signal.SIGSTOP)
-        wait_until(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text())
-        if not db.value("SELECT count(*) FROM pg_locks WHERE pid = %s", [pid]):
+        wait_until(is_stopped)
+        # If it was stopped with a lightweight lock, the query may wait for that, and cannot be cancelled.
+        rescue = threading.Timer(1, os.kill, [pid, signal.SIGCONT])
+        rescue.start()
+        try:
+            is_harmless = db.value(is_asleep, [pid])
+        finally:
+            rescue.cancel()
+            rescue.join()
+        if is_harmless and is_stopped():
             return True
         os.kill(pid, signal.SIGCONT)
         return False
 
     wait_until(stop)
+
+
+@contextmanager
+def frozen(db: Database, kind: str) -> Iterator[int]:
+    """Freeze a worker until the block ends, and give its pid. Even a request to stop has to wait."""
+    pid: int = wait_until(lambda: worker_pid(db, kind))
+    freeze(db, pid)
     try:
         yield pid
     finally:

@@ -20,6 +20,7 @@ from harness.cluster import Cluster
 from harness.mock_kafka import MockKafka
 from harness.monitor import Monitor, browse, client_environment, find_chromium, text_of_page
 from harness.nakadi import Nakadi
+from harness.races import freeze
 from harness.sqs import Sqs, error
 from harness.streams import FileStream, call, emit_numbers
 from harness.waiting import wait_until
@@ -305,7 +306,10 @@ def break_streams(db, stack):
     for name, process in [("hung_sender", "sender_pid"), ("hung_relay", "relay_pid")]:
         db.wait_for_delivery(name)
         pid = db.status(name)[process]
-        os.kill(pid, signal.SIGSTOP)
+        if process == "relay_pid":
+            freeze(db, pid)
+        else:
+            os.kill(pid, signal.SIGSTOP)
         stack.callback(os.kill, pid, signal.SIGCONT)
     db.execute("""
         SELECT outbox.emit(name, '{"n": 1}', key => 1) FROM outbox.streams

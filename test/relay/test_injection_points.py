@@ -1,6 +1,6 @@
 """What the race tests rely on."""
 
-from harness.races import held_at, worker_pid
+from harness.races import frozen, held_at, worker_pid
 from harness.streams import FileStream, call, emit_numbers
 
 
@@ -21,3 +21,13 @@ def test_a_point_holds_only_its_own_databases_workers(db, admin, folder):
     emit_numbers(db, "e", 1, 2)
     with held_at(admin, "scan-chosen"):
         assert FileStream(db, folder).numbers() == [1, 2]
+
+
+def test_a_busy_relay_is_frozen_where_it_holds_nobody_up(db, folder):
+    call(db, "create_event_type", "e")
+    stream = FileStream(db, folder).start()
+    for turn in range(10):
+        emit_numbers(db, "e", 500 * turn + 1, 500 * (turn + 1))
+        with frozen(db, "relay") as relay:
+            assert stream.status()["relay_pid"] == relay
+    assert stream.numbers() == list(range(1, 5001))

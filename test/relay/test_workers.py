@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -48,6 +49,16 @@ def is_alive(pid):
         return False
 
 
+def open_files(pid):
+    """Without those that it closes meanwhile, as a relay does when it saves its slot."""
+    targets = set()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if int(link.name) > 2:
+                targets.add(os.readlink(link))
+    return targets
+
+
 @pytest.mark.parametrize(
     ("setting", "lacking"),
     [
@@ -67,7 +78,7 @@ def test_stream_names_the_setting_in_its_way_and_starts_once_it_is_changed(
         wait_for_error(db, "s", setting)
         emit_numbers(db, "e", 2, 2)
         if setting != "shared_preload_libraries":
-            wait_until(lambda: warnings(cluster, setting), 5, cluster.log)
+            wait_until(lambda: warnings(cluster, setting), explain=cluster.log)
             assert not call(db, "wait_for_delivery", "s", "1s")
             messages = warnings(cluster, setting)
             assert len(set(messages)) == len(messages)
@@ -201,10 +212,7 @@ def test_crashed_sender_is_replaced_and_holds_nothing_of_the_server(db, folder):
     assert after["relay_pid"] == before["relay_pid"]
     assert after["sender_pid"] != before["sender_pid"]
     try:
-        of_sender, of_relay = (
-            {os.readlink(link) for link in Path(f"/proc/{after[pid]}/fd").iterdir() if int(link.name) > 2}
-            for pid in ("sender_pid", "relay_pid")
-        )
+        of_sender, of_relay = open_files(after["sender_pid"]), open_files(after["relay_pid"])
     except PermissionError:
         pytest.skip("this user may not list the descriptors of the server's processes")
     assert [target for target in of_relay if "pg_wal" in target]
