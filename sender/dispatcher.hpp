@@ -20,13 +20,17 @@
 
 namespace outbox {
 
-// Owns all retrying of messages: it batches them, backs off, narrows a refused request down to its bad
-// message, and keeps the order of each topic and key throughout.
+// Does all batching and retrying of messages for every kind of sink, and keeps the order of each topic and
+// key throughout. A message that has not been delivered at once can be in these states:
 //
-// A failure does not say whether the sink is down or chokes on one message. So the failed message is parked,
-// and the topic goes on, after its backoff, with one request of other keys. If that succeeds, the topic is
-// back at full speed, and only the parked message's key waits. A pipelining sink keeps order by itself and
-// cannot leave a key behind, so there the topic waits as a whole.
+//   suspect  Its request was refused as a whole. It is sent in smaller requests until the bad one is alone.
+//   held     It was rejected under on_error = retry. It is tried again alone, and nothing passes it.
+//   parked   It failed, as with an HTTP 500. It is retried alone, and only its own key waits.
+//
+// Parking is needed because a failure does not say whether the sink is down or chokes on one message. After
+// its backoff, the topic goes on with one request of other keys. If that succeeds, the topic is back at full
+// speed. A pipelining sink, such as Kafka, keeps order by itself and cannot leave a key behind, so there the
+// topic waits as a whole.
 class Dispatcher {
 public:
     Dispatcher(Sink& sink, Answers& answers, std::function<Instant()> now);

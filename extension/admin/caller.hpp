@@ -9,7 +9,7 @@ const char* caller_search_path();
 
 Oid function_owner(Oid function);
 
-// For functions that would be a way to any role's rights if someone were granted EXECUTE on them.
+// For functions that would be a way to any role's privileges if someone were granted EXECUTE on them.
 void require_superuser(FunctionCallInfo fcinfo);
 
 } // namespace outbox

@@ -14,10 +14,11 @@ struct RootChange {
     enum class Kind : std::uint8_t { write, removal, snapshot };
 
     Kind kind = Kind::write;
-    // 1 if a root that consumers see has come, and -1 if one has gone. The sum does not depend on the order
-    // in which triggers fire, which the first and last operation would.
+    // 1 if the change makes the root appear to consumers, as an insert does, and -1 if it makes it disappear.
+    // A transaction's sum tells a create (1) from an update (0) and a delete (-1). Its first and last
+    // operation would tell that too, but they depend on the order in which triggers fire.
     int presence = 0;
-    // Of a removal whose row meets the condition.
+    // The removed row, which can no longer be read at the commit. It is kept only if it meets the condition.
     NullableDatum old_key = null_value;
     NullableDatum old_payload = null_value;
 };

@@ -11,11 +11,14 @@ extern "C" {
 
 namespace outbox {
 
-// Whoever holds a root's lock sees all that was committed before, and commits before the next holder reads.
-// A few roots are locked one by one, so that a prepared transaction holds up no others. For more, one lock
-// stands for all of their aggregate, so a million fit in the lock table. They are taken in one order and
-// after all of the application's locks, so they are no part of any cycle. Plain data that lives in the
-// current memory context, used inside pg::call().
+// The locks under which a transaction builds its aggregates' events. If two transactions each add a line to
+// order 7, the second waits here until the first has committed, and so its event has both lines.
+//
+// A few roots are locked one by one, so that a prepared transaction holds up no other roots. For more, one
+// lock stands for the whole aggregate, so that a million roots fit in the lock table. The locks are taken in
+// one order and after all of the application's, so they cannot be part of a deadlock.
+//
+// Plain data that lives in the current memory context, used inside pg::call().
 class RootLocks {
 public:
     // An aggregate is known by its outbox. Equal keys must have equal hashes.

@@ -12,7 +12,7 @@ namespace outbox {
 //
 // Each is kept in the WHEN clause of a trigger that never fires: WHEN (false AND (predicate) IS TRUE). So the
 // server follows renames, tracks what it depends on, maps it to partitions and dumps it, but does not run it,
-// which it would do with the writer's rights.
+// which it would do with the writer's privileges.
 //
 // Plain data that lives in the current memory context. Use it inside pg::run_as() of the table's owner.
 class Predicate {

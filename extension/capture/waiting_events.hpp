@@ -4,9 +4,12 @@
 #include "extension/capture/change_order.hpp"
 #include "extension/capture/writing_statements.hpp"
 
-// A capture builds a change's events when its trigger fires, and adds them at once unless a change that
-// belongs before them may be yet to come. Then they wait until none can, and are added in the order of
-// change_order.hpp. Everything here runs inside pg::call().
+// A capture builds a change's events when its trigger fires, and normally adds them at once. But triggers do
+// not always fire in the order of the changes. If a statement updates a row and calls a function that updates
+// it again, the function's statement ends first, and so the later change reaches us first.
+//
+// So where a change that belongs earlier may be yet to come, events wait in a log. When none can come any
+// more, they are added in the order of change_order.hpp. Everything here runs inside pg::call().
 namespace outbox {
 
 enum class Wait : std::uint8_t {
@@ -14,11 +17,12 @@ enum class Wait : std::uint8_t {
     // Until the outermost statement that writes to the table ends. It may have changed the same row earlier,
     // or go on to take the same key from another row.
     for_statement,
-    // A later statement may take the same key from another row.
+    // Until the transaction commits. Under a deferred constraint, a later statement may take the same key
+    // from another row. It is also the answer where we cannot see the statement's end.
     for_commit,
 };
 
-// For the changes of the statement whose trigger is firing on `table`.
+// How long the changes of the statement whose trigger is firing on `table` must wait.
 Wait wait_for(const Capture& capture, Relation table);
 
 // The waiting events of one capture. It lasts until the transaction ends, and follows its savepoints.
@@ -30,16 +34,18 @@ public:
     WaitingEvents(const Capture& capture, Relation table);
 
     void note_event(Oid outbox, const NewEvent& event, Oid role);
-    // Also for one without events. `operation` is what it means to consumers.
+    // Ends the events of one change. Call it also for a change that gave none. `operation` is what the change
+    // means to consumers.
     void note_change(const Capture& capture, Relation table, ChangedRow change, const Operation& operation);
-    // The event says that `table`, the captured one or a partition, is empty.
+    // In place of note_change(), after a truncate event for `table`, which is the captured one or a
+    // partition.
     void note_truncate(const Capture& capture, Relation table);
 
     bool is_due(Wait over) const;
     void add_all();
 
 private:
-    void note(const KeyChange& change, std::string_view file, std::string_view key);
+    void note(const KeyChange& change, std::string_view relfilenode, std::string_view key);
 
     Oid relation_;
     std::string event_type_;

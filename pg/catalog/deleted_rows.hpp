@@ -11,7 +11,7 @@ extern "C" {
 namespace outbox::pg {
 
 // Copies a row that the current transaction has deleted from `leaf`, for the stream with that slot. It runs
-// SQL, so it needs the extension owner's rights and an SPI connection.
+// SQL, so it needs the extension owner's privileges and an SPI connection.
 void store_deleted_row(Relation leaf, HeapTuple row, const char* slot_name);
 
 struct DeletedRow {
