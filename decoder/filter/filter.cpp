@@ -8,7 +8,7 @@
 #include "common/spelling.hpp"
 #include "engine/formats/row_change.hpp"
 #include "pg/guard.hpp"
-#include "pg/memory_limit.hpp"
+#include "pg/internals/memory_limit.hpp"
 #include "pg/values/encoding.hpp"
 
 extern "C" {

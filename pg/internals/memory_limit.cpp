@@ -1,4 +1,4 @@
-#include "pg/memory_limit.hpp"
+#include "pg/internals/memory_limit.hpp"
 
 extern "C" {
 #include "utils/timeout.h"
