@@ -17,14 +17,9 @@ COMMENT ON SERVER pg_outbox IS 'Its user mapping holds the secrets of pg_outbox'
 CREATE FUNCTION outbox._replace_secrets(has_mapping boolean, options text[]) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_replace_secrets';
 
--- Encrypts and decrypts: XOR with SHA-256 of the key, the nonce and a block number. The server has no cipher without
--- pgcrypto. Only a superuser can write the result, so it needs no signature.
-CREATE FUNCTION outbox._apply_keystream(data bytea, nonce bytea) RETURNS bytea
-LANGUAGE sql STABLE STRICT
-RETURN (SELECT string_agg(set_byte('\x00', 0, get_byte(data, i) # get_byte(pad, i % 32)), '' ORDER BY i)
-        FROM outbox._secrets_key, generate_series(0, (length(data) - 1) / 32) block,
-             sha256(key || nonce || int4send(block)) pad,
-             generate_series(block * 32, least(block * 32 + 32, length(data)) - 1) i);
+-- Encrypts and decrypts alike. Only a superuser can write the result, so it needs no authentication tag.
+CREATE FUNCTION outbox._aes_256_ctr(data bytea, key bytea, nonce bytea) RETURNS bytea
+LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'outbox_aes_256_ctr';
 
 -- In hex, a nonce of 16 bytes and then the encrypted JSON.
 CREATE FUNCTION outbox._encrypt_secret(secret jsonb) RETURNS text
@@ -34,12 +29,14 @@ DECLARE
 BEGIN
     INSERT INTO outbox._secrets_key (key) VALUES (uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()))
     ON CONFLICT DO NOTHING;
-    RETURN encode(nonce || outbox._apply_keystream(convert_to(secret::text, getdatabaseencoding()), nonce), 'hex');
+    RETURN encode(nonce || outbox._aes_256_ctr(convert_to(secret::text, getdatabaseencoding()), key, nonce), 'hex')
+           FROM outbox._secrets_key;
 END $$;
 
 CREATE FUNCTION outbox._decrypt_secret(stored text) RETURNS jsonb
 LANGUAGE sql STABLE STRICT
-RETURN convert_from(outbox._apply_keystream(decode(substr(stored, 33), 'hex'), decode(left(stored, 32), 'hex')),
+RETURN convert_from(outbox._aes_256_ctr(decode(substr(stored, 33), 'hex'), (SELECT key FROM outbox._secrets_key),
+                                        decode(left(stored, 32), 'hex')),
                     getdatabaseencoding())::jsonb;
 
 -- The mapping's options, each "sink={"option": "encrypted", ...}". NULL if there is no mapping.
