@@ -19,6 +19,8 @@ using worker::Milliseconds;
 // The scheduler has other work, so it reads for this long and then rests for as long.
 constexpr Milliseconds turn{50};
 constexpr Milliseconds look_interval{500};
+// Each look reads the stream's tables again, so a stream with thousands is looked at less often.
+constexpr std::size_t sources_per_interval = 200;
 
 std::set<EventSearch::Source> read_sources(const std::string& slot_name) {
     using Kind = HeapChange::Kind;
@@ -101,7 +103,8 @@ bool BacklogWatch::Stream::look() {
     publish_behind_since(slot_name_, since.value_or(pg::shared::nothing_waits));
     has_backlog_ = since.has_value();
     searched_to_ = flushed;
-    next_look_ = Clock::now() + look_interval;
+    const std::size_t sources = search_ ? search_->sources().size() : 0;
+    next_look_ = Clock::now() + look_interval * (1 + sources / sources_per_interval);
     return true;
 }
 

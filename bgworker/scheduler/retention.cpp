@@ -35,33 +35,28 @@ std::string note_failure(Oid leaf) {
 } // namespace
 
 void Retention::reload() {
-    std::map<Oid, Pass> passes;
+    std::set<Oid> leaves;
     purges_uncovered_ = false;
     for (const pg::Row& row : pg::query("SELECT * FROM outbox._purgeable")) {
-        const auto leaf = static_cast<Oid>(row["leaf"].number());
-        passes[leaf] = passes_[leaf];
+        leaves.insert(static_cast<Oid>(row["leaf"].number()));
         purges_uncovered_ |= row["purge_uncovered"].flag();
     }
-    passes_ = std::move(passes);
+    std::erase_if(passes_, [&](const auto& pass) { return !leaves.contains(pass.first); });
+    schedule_.set_tables(leaves, Clock::now(), Milliseconds(pg::settings::retention_interval_ms));
 }
 
 Milliseconds Retention::step() {
     const auto end = Clock::now() + step_length;
-    while (!passes_.empty()) {
-        auto& [leaf, pass] =
-            *std::min_element(passes_.begin(), passes_.end(), [](const auto& left, const auto& right) {
-                return left.second.due < right.second.due;
-            });
+    while (const auto turn = schedule_.next()) {
         const auto now = Clock::now();
-        if (pass.due > now || now >= end)
-            return std::chrono::ceil<Milliseconds>(std::max(pass.due, now) - now);
-        purge_batch(leaf, pass);
+        if (turn->due > now || now >= end)
+            return std::chrono::ceil<Milliseconds>(std::max(turn->due, now) - now);
+        purge_batch(turn->table, passes_[turn->table]);
     }
     return Milliseconds::max();
 }
 
 void Retention::purge_batch(Oid leaf, Pass& pass) {
-    const Milliseconds interval(pg::settings::retention_interval_ms);
     const auto start = Clock::now();
     std::optional<pg::Row> result;
     try {
@@ -75,23 +70,33 @@ void Retention::purge_batch(Oid leaf, Pass& pass) {
         const std::string table = note_failure(leaf);
         if (std::exchange(pass.last_failure, failure) != failure)
             pg::report(WARNING, "pg_outbox retention of " + table + " failed: " + failure);
-        pass.due =
-            Clock::now() + std::max<Clock::duration>(interval, (Clock::now() - start) * rest_per_search);
+        pass.cost = Clock::now() - start;
+        end_pass(leaf, pass);
         return;
     }
 
-    const auto now = Clock::now();
+    // A lock was in the way. The next pass goes on from the cursor.
     if (!result) {
-        pass.due = now + interval;
+        pass.cost = {};
+        end_pass(leaf, pass);
         return;
     }
     pass.last_failure.clear();
     pass.cursor = (*result)["next_cursor"].optional();
-    if ((*result)["deleted"].number() == 0)
-        pass.cost += now - start;
-    pass.due = pass.cursor ? now
-                           : now + std::max<Clock::duration>(interval,
-                                                             std::exchange(pass.cost, {}) * rest_per_search);
+    if ((*result)["deleted"].number() > 0)
+        pass.has_deleted = true;
+    else
+        pass.cost += Clock::now() - start;
+    if (pass.cursor)
+        schedule_.continue_pass(leaf, Clock::now());
+    else
+        end_pass(leaf, pass);
+}
+
+void Retention::end_pass(Oid leaf, Pass& pass) {
+    schedule_.end_pass(leaf, std::exchange(pass.has_deleted, false), Clock::now(),
+                       Milliseconds(pg::settings::retention_interval_ms),
+                       std::exchange(pass.cost, {}) * rest_per_search);
 }
 
 } // namespace outbox

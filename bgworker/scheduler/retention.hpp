@@ -3,11 +3,12 @@
 #include <map>
 
 #include "bgworker/worker.hpp"
+#include "engine/retention_schedule.hpp"
 
 namespace outbox {
 
 // Passes over each outbox that has a retention, a small transaction at a time. outbox._purge decides
-// what may go.
+// what may go, and the schedule when to look.
 class Retention {
 public:
     // Inside a transaction.
@@ -20,14 +21,16 @@ public:
 private:
     struct Pass {
         std::optional<std::string> cursor;
-        worker::Clock::duration cost{0};
-        worker::Clock::time_point due;
+        worker::Clock::duration cost{0}; // of its batches that deleted nothing
+        bool has_deleted = false;
         std::string last_failure;
     };
 
-    static void purge_batch(Oid leaf, Pass& pass);
+    void purge_batch(Oid leaf, Pass& pass);
+    void end_pass(Oid leaf, Pass& pass);
 
     std::map<Oid, Pass> passes_; // by leaf table
+    RetentionSchedule schedule_;
     bool purges_uncovered_ = false;
 };
 

@@ -1,6 +1,7 @@
 // One per database with work. It supervises relays and job workers, drops the slots of dropped streams and
 // runs retention.
 #include <algorithm>
+#include <ctime>
 
 #include "bgworker/jobs/job_pool.hpp"
 #include "bgworker/scheduler/backlog_watch.hpp"
@@ -111,11 +112,12 @@ public:
         if (survey.is_installed && pg::settings::enabled)
             maintain(changed);
         else
-            has_needless_rows_ = false;
+            has_needless_rows_ = is_review_wanted_ = false;
 
         const bool has_work = !survey.assignments.empty() || !survey.orphaned_slots.empty() ||
                               !survey.jobs.empty() || supervisor_.has_stragglers() || has_needless_rows_ ||
-                              survey.keeps_slots_for_update || (survey.is_installed && retention_.has_work());
+                              is_review_wanted_ || survey.keeps_slots_for_update ||
+                              (survey.is_installed && retention_.has_work());
         return stays(has_work, survey);
     }
 
@@ -140,20 +142,38 @@ private:
     }
 
     void maintain(bool changed) {
-        // Event triggers keep coverage current. This catches what they cannot see.
-        if (changed || roles_changed || Clock::now() >= next_review_) {
-            roles_changed = false;
-            const bool reviewed = worker::try_transaction([&] {
-                pg::query("SELECT outbox._review_coverage(), outbox._forget_dropped_owners()");
-                pg::query("SELECT outbox._forget_boundaries()");
-                retention_.reload();
-            });
-            next_survey_ = {};
-            next_review_ = Clock::now() + std::chrono::seconds(reviewed ? 30 : 1);
-        }
+        review(changed);
         forget_deleted_rows(changed);
         pause_ = std::min(pause_, retention_.step());
         pause_ = std::min(pause_, backlogs_.step(survey_.assignments));
+    }
+
+    // Event triggers keep coverage current, and this catches what they cannot see. It reads every outbox and
+    // partition, so it rests in proportion to the CPU time that it took: briefly during a run of changes,
+    // such as a migration that adds 1,000 captures, and otherwise for so long that an idle scheduler costs
+    // next to nothing.
+    void review(bool changed) {
+        constexpr int rest_after_change = 10;
+        constexpr int rest_when_idle = 500;
+        is_review_wanted_ |= changed;
+        const auto due = is_review_wanted_ ? earliest_review_ : next_review_;
+        if (const auto now = Clock::now(); !roles_changed && now < due) {
+            pause_ = std::min(pause_, std::chrono::ceil<Milliseconds>(due - now));
+            return;
+        }
+        roles_changed = false;
+        is_review_wanted_ = false;
+        const std::clock_t start = std::clock();
+        const bool reviewed = worker::try_transaction([&] {
+            pg::query("SELECT outbox._review_coverage(), outbox._forget_dropped_owners()");
+            pg::query("SELECT outbox._forget_boundaries()");
+            retention_.reload();
+        });
+        const Milliseconds cost((std::clock() - start) / (CLOCKS_PER_SEC / 1000));
+        next_survey_ = {};
+        earliest_review_ = Clock::now() + cost * rest_after_change;
+        next_review_ = Clock::now() + (reviewed ? std::max(Milliseconds(30'000), cost * rest_when_idle)
+                                                : Milliseconds(1000));
     }
 
     // A batch at a time.
@@ -186,6 +206,8 @@ private:
     Retention retention_;
     BacklogWatch backlogs_;
     Clock::time_point next_review_;
+    Clock::time_point earliest_review_; // after a change
+    bool is_review_wanted_ = false;
     Clock::time_point next_forgetting_;
     bool has_needless_rows_ = false;
     Milliseconds pause_{0};
