@@ -1,1 +1,1 @@
-"""Checks that take minutes: a long outage, and large transactions, backlogs and numbers of outboxes."""
+"""Checks that take minutes: a long outage, large loads, and thousands of captures or partitions."""

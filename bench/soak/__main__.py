@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from bench.contest import describe_machine
-from bench.soak import outage, scale
+from bench.soak import crowds, outage, scale, slow_sink
 from bench.soak.destinations import DESTINATIONS
 
-CHECKS = ["outage", *scale.LOADS]
+CHECKS = ["outage", *scale.LOADS, *crowds.CROWDS, "slow_sink"]
 
 
 def main() -> int:
@@ -17,7 +17,9 @@ def main() -> int:
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"{', '.join(CHECKS)} (default: all)")
     parser.add_argument("--seconds", type=int, default=300, help="of the outage (default: %(default)s)")
     parser.add_argument("--percent", type=int, default=100, help="of the full sizes (default: %(default)s)")
-    parser.add_argument("--sink", choices=DESTINATIONS, default="nakadi", help="for all but the outage")
+    parser.add_argument(
+        "--sink", choices=DESTINATIONS, default="nakadi", help=f"for {', '.join(scale.LOADS)}"
+    )
     parser.add_argument("--receiver", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := set(arguments.checks) - set(CHECKS):
@@ -31,6 +33,10 @@ def main() -> int:
     for name in arguments.checks or CHECKS:
         if name == "outage":
             failures += outage.check(arguments.seconds)
+        elif name in crowds.CROWDS:
+            failures += crowds.check(name, arguments.percent)
+        elif name == "slow_sink":
+            failures += slow_sink.check(arguments.percent)
         else:
             with DESTINATIONS[arguments.sink](arguments.receiver) as destination:
                 failures += scale.check(name, arguments.percent, destination)
