@@ -57,8 +57,8 @@ LANGUAGE sql STABLE
 BEGIN ATOMIC
     WITH RECURSIVE types (type) AS (
         SELECT atttypid FROM pg_attribute WHERE attrelid = relation AND attname = name
-        UNION ALL SELECT typbasetype FROM pg_type JOIN types ON oid = type WHERE typtype = 'd')
-    SELECT type::regtype FROM types JOIN pg_type ON oid = type WHERE typtype <> 'd';
+        UNION ALL SELECT (SELECT typbasetype FROM pg_type WHERE oid = type) FROM types WHERE type <> 0)
+    SELECT type::regtype FROM types WHERE (SELECT typtype FROM pg_type WHERE oid = type) <> 'd';
 END;
 
 CREATE FUNCTION outbox._short_hash(value text) RETURNS text

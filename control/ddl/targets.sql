@@ -5,8 +5,8 @@
 -- A needless yes costs only time, and a wrong no skips every check. So whatever a check looks for must be listed here.
 -- These functions are called with the latest snapshot.
 
--- Whether the configuration, a stored query or a trigger of the extension names one of these very tables.
-CREATE FUNCTION outbox._uses_table(tables oid[]) RETURNS boolean
+-- Whether one of these very tables is an outbox or a part of one, or is captured.
+CREATE FUNCTION outbox._is_configured(tables oid[]) RETURNS boolean
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 BEGIN
@@ -21,18 +21,24 @@ BEGIN
                    WHERE objoid = ANY (tables) AND classoid = 'pg_class'::regclass AND provider = 'pg_outbox')
         OR EXISTS (SELECT FROM pg_trigger
                    WHERE tgrelid = ANY (tables) AND starts_with(tgname::text, outbox._trigger_prefix()))
-        OR EXISTS (SELECT FROM unnest(tables) named, LATERAL (SELECT conname FROM pg_constraint WHERE conrelid = named OFFSET 0) k
-                   WHERE conname = 'outbox_event_check')
-        -- A stored query is a function in this schema, and may read the table through views.
-        OR EXISTS (
-            WITH RECURSIVE readers (relation) AS (
-                SELECT unnest(tables)
-                UNION
-                SELECT (SELECT ev_class FROM pg_rewrite WHERE oid = objid)
-                FROM readers, outbox._dependents('pg_class', relation) WHERE classid = 'pg_rewrite'::regclass)
-            SELECT FROM readers, outbox._dependents('pg_class', relation)
-            WHERE CASE WHEN classid = 'pg_proc'::regclass
-                       THEN (SELECT pronamespace FROM pg_proc WHERE oid = objid) = 'outbox'::regnamespace END);
+        OR EXISTS (SELECT FROM unnest(tables) named,
+                               LATERAL (SELECT conname FROM pg_constraint WHERE conrelid = named OFFSET 0) k
+                   WHERE conname = 'outbox_event_check');
+END $$;
+
+-- The same, or a stored query reads one. That is a function in this schema, and may read the table through views.
+CREATE FUNCTION outbox._uses_table(tables oid[]) RETURNS boolean
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off AS $$
+BEGIN
+    RETURN outbox._is_configured(tables) OR EXISTS (
+        WITH RECURSIVE readers (relation) AS (
+            SELECT unnest(tables)
+            UNION
+            SELECT (SELECT ev_class FROM pg_rewrite WHERE oid = objid)
+            FROM readers, outbox._dependents('pg_class', relation) WHERE classid = 'pg_rewrite'::regclass)
+        SELECT FROM readers, outbox._dependents('pg_class', relation)
+        WHERE CASE WHEN classid = 'pg_proc'::regclass
+                   THEN (SELECT pronamespace FROM pg_proc WHERE oid = objid) = 'outbox'::regnamespace END);
 END $$;
 
 -- Whether a predicate, a transform or a stored query may call one of these functions. pg_depend has nothing on a
@@ -73,13 +79,14 @@ BEGIN
     ELSIF tables = '{}' OR NOT reaches_descendants THEN
         RETURN false;
     END IF;
-    tables := ARRAY(
-        SELECT member::oid
-        FROM (SELECT unnest(tables)
-              UNION SELECT confrelid FROM pg_constraint WHERE conrelid = ANY (tables) AND contype = 'f') reached (relation),
-             outbox._ancestors_and_descendants(relation) member
-        EXCEPT SELECT unnest(tables));
-    RETURN tables <> '{}' AND outbox._uses_table(tables);
+    -- DDL on a partition cannot break a query that reads its ancestor.
+    RETURN outbox._uses_table(ARRAY(SELECT member::oid FROM unnest(tables) named, outbox._self_and_descendants(named) member
+                                    WHERE member <> named))
+        OR outbox._is_configured(ARRAY(
+               SELECT outbox._ancestors(named)::oid FROM unnest(tables) named
+               UNION
+               SELECT outbox._ancestors_and_descendants(confrelid)::oid FROM pg_constraint
+               WHERE conrelid = ANY (tables) AND contype = 'f'));
 END $$;
 
 CREATE FUNCTION outbox._granted_objects(command pg_ddl_command) RETURNS oid[]
@@ -158,6 +165,15 @@ BEGIN
     INTO tables, has_query
     FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary;
     RETURN has_query IS TRUE OR tables IS NOT NULL AND outbox._uses_table(tables);
+END $$;
+
+-- In table_rewrite. A table that has left its outbox may still have copies of deleted rows.
+CREATE FUNCTION outbox._uses_rewritten() RETURNS boolean
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off AS $$
+DECLARE
+    rewritten oid := pg_event_trigger_table_rewrite_oid();
+BEGIN
+    RETURN outbox._uses_table(ARRAY[rewritten]) OR EXISTS (SELECT FROM outbox._deleted_rows WHERE leaf = rewritten);
 END $$;
 
 -- The four event triggers of control/triggers/event_triggers.sql.

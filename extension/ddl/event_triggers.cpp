@@ -116,14 +116,18 @@ void at_end(const Command& command) {
 
 void at_drop(const Command& command) {
     const Oid owner = command.owner;
-    if (strcmp(static_cast<const char*>(linitial(call_own_with_latest_snapshot(owner, "_uses_dropped()"))),
-               "t") != 0)
+    if (!drop_concerns_extension(owner))
         return;
     call_own(owner, "_after_drop()");
     call_own(owner, "_keep_publishers_outboxes()");
     // After those two, which remove the queries of a dropped table's aggregates and publishers.
     call_own(owner, "_verify_queries()");
     call_own(owner, "_after_policy_drop()");
+}
+
+void at_rewrite(const Command& command) {
+    if (rewrite_concerns_extension(command.owner))
+        call_own(command.owner, "_before_rewrite()");
 }
 
 } // namespace
@@ -144,9 +148,8 @@ PG_OUTBOX_FUNCTION(outbox_sql_drop) {
     PG_RETURN_VOID();
 }
 
-// Its one check is about the rewritten table alone, which need not be in an outbox any more.
 PG_OUTBOX_FUNCTION(outbox_table_rewrite) {
-    outbox::call_own(outbox::Command(fcinfo).owner, "_before_rewrite()");
+    outbox::at_rewrite(outbox::Command(fcinfo));
     PG_RETURN_VOID();
 }
 

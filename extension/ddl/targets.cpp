@@ -89,8 +89,12 @@ const char* reaches_descendants(Node* command) {
     return stays ? "false" : "true";
 }
 
-const char* first_value(const List* values) {
-    return static_cast<const char*>(linitial(values));
+const char* ask(Oid owner, const char* call) {
+    return static_cast<const char*>(linitial(call_own_with_latest_snapshot(owner, call)));
+}
+
+bool is_true(const char* answer) {
+    return strcmp(answer, "t") == 0;
 }
 
 } // namespace
@@ -120,7 +124,7 @@ bool names_concern_extension(Node* command, Oid owner) {
     const char* call =
         psprintf("_uses_any(%s, %s, %s, %s)", oid_array(named.tables), oid_array(named.functions),
                  oid_array(named.schemas), reaches_descendants(command));
-    return strcmp(first_value(call_own_with_latest_snapshot(owner, call)), "t") == 0;
+    return is_true(ask(owner, call));
 }
 
 Oid attached_partition(Node* command) {
@@ -140,9 +144,16 @@ const char* touched_tables(Node* command, Oid owner) {
     // What a command drops is for the trigger on sql_drop.
     if (IsA(command, DropStmt) || IsA(command, DropOwnedStmt))
         return nullptr;
-    return first_value(call_own_with_latest_snapshot(
-        owner,
-        psprintf("_touched_tables('%u', %s)", attached_partition(command), reaches_descendants(command))));
+    return ask(owner, psprintf("_touched_tables('%u', %s)", attached_partition(command),
+                               reaches_descendants(command)));
+}
+
+bool drop_concerns_extension(Oid owner) {
+    return is_true(ask(owner, "_uses_dropped()"));
+}
+
+bool rewrite_concerns_extension(Oid owner) {
+    return is_true(ask(owner, "_uses_rewritten()"));
 }
 
 } // namespace outbox

@@ -25,4 +25,8 @@ Oid attached_partition(Node* command);
 // After a command, the text of an array of its tables. Null if the extension uses none of them.
 const char* touched_tables(Node* command, Oid owner);
 
+// In sql_drop and in table_rewrite.
+bool drop_concerns_extension(Oid owner);
+bool rewrite_concerns_extension(Oid owner);
+
 } // namespace outbox
