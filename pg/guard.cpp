@@ -4,7 +4,6 @@
 #include <new>
 
 #include "common/error.hpp"
-#include "pg/user_context.hpp"
 
 extern "C" {
 #include "mb/pg_wchar.h"
@@ -85,7 +84,7 @@ void keep_current_exception() noexcept {
 void raise_kept_exception() {
     if (kept.server_error != nullptr)
         ReThrowError(kept.server_error);
-    error_context_stack = UserContext::callbacks(error_context_stack);
+    UserContext::hide_own_callbacks();
     ereport(ERROR, errcode(kept.code), errmsg_internal("%s", kept.message.data()),
             kept.hint[0] != '\0' ? errhint("%s", kept.hint.data()) : 0);
     pg_unreachable();

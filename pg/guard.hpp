@@ -5,6 +5,8 @@
 #include <exception>
 #include <type_traits>
 
+#include "pg/user_context.hpp"
+
 // A server error jumps over destructors, and an exception must never unwind server code. So:
 //  - C++ that the server calls runs inside entry(), which turns exceptions into server errors;
 //  - server code that C++ calls runs inside call(), which turns server errors into exceptions.
@@ -100,7 +102,10 @@ T* make_in(MemoryContext context, Arguments&&... arguments) {
     PGDLLEXPORT Datum name(PG_FUNCTION_ARGS);                                                                \
     PG_FUNCTION_INFO_V1(name);                                                                               \
     Datum name(PG_FUNCTION_ARGS) {                                                                           \
-        return outbox::pg::entry([&] { return name##_body(fcinfo); });                                       \
+        return outbox::pg::entry([&] {                                                                       \
+            outbox::pg::UserContext::hide_own_callbacks();                                                   \
+            return name##_body(fcinfo);                                                                      \
+        });                                                                                                  \
     }                                                                                                        \
     }                                                                                                        \
     static Datum name##_body([[maybe_unused]] FunctionCallInfo fcinfo)

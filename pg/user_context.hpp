@@ -27,6 +27,10 @@ public:
         return outermost_ != nullptr ? outermost_->callbacks_ : unmarked;
     }
 
+    // Every C function for SQL starts with this, so that under a mark all that it reports has the user's
+    // context, also an error of the server's such as a lock timeout. pg::entry() puts the callbacks back.
+    static void hide_own_callbacks() { error_context_stack = callbacks(error_context_stack); }
+
 private:
     static inline const UserContext* outermost_ = nullptr;
     ErrorContextCallback* callbacks_ = error_context_stack;

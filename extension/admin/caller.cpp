@@ -92,6 +92,38 @@ Datum forward(FunctionCallInfo fcinfo, FmgrInfo* implementation) {
     return result;
 }
 
+// Returns the row count.
+uint64 execute(const char* statement) {
+    SPI_connect();
+    const int result = SPI_execute(statement, false, 0);
+    if (result < 0)
+        elog(ERROR, "could not run statement: %s", SPI_result_code_string(result));
+    const uint64 rows = SPI_processed;
+    SPI_finish();
+    return rows;
+}
+
+// SPI quotes the statement in an error, as its QUERY or in a line of its CONTEXT. The lines around that one
+// are the user's: those of a trigger that the statement fired, and those of the extension's caller.
+void hide_statement(ErrorData& error, const char* statement) {
+    if (error.internalquery != nullptr && strcmp(error.internalquery, statement) == 0) {
+        error.internalquery = nullptr;
+        error.internalpos = 0;
+    }
+    const std::string_view context = error.context != nullptr ? error.context : "";
+    const std::size_t quote = context.find(statement);
+    if (quote == std::string_view::npos)
+        return;
+    const std::size_t line_start = context.substr(0, quote).rfind('\n') + 1; // 0 for the first line
+    const std::size_t line_end = context.find('\n', quote + strlen(statement));
+    if (line_end != std::string_view::npos)
+        memmove(error.context + line_start, error.context + line_end + 1, context.size() - line_end);
+    else if (line_start > 0)
+        error.context[line_start - 1] = '\0';
+    else
+        error.context = nullptr;
+}
+
 } // namespace
 
 const char* caller_search_path() {
@@ -150,14 +182,11 @@ PG_OUTBOX_FUNCTION(outbox_run_as) {
     const char* statement = text_to_cstring(PG_GETARG_TEXT_PP(1));
     GetUserNameFromId(role, false); // fails for a role that is gone
 
-    const uint64 rows = outbox::pg::run_as(role, [&] {
-        SPI_connect();
-        const int result = SPI_execute(statement, false, 0);
-        if (result < 0)
-            elog(ERROR, "could not run statement: %s", SPI_result_code_string(result));
-        const uint64 processed = SPI_processed;
-        SPI_finish();
-        return processed;
-    });
-    PG_RETURN_INT64(static_cast<int64>(rows));
+    try {
+        PG_RETURN_INT64(
+            static_cast<int64>(outbox::pg::run_as(role, [&] { return outbox::execute(statement); })));
+    } catch (const outbox::pg::ServerError& error) {
+        outbox::hide_statement(*error.data(), statement);
+        throw;
+    }
 }
