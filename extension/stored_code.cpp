@@ -4,11 +4,14 @@
 
 extern "C" {
 #include "access/relation.h"
+#include "access/transam.h"
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/plannodes.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 #include "utils/tuplestore.h"
@@ -30,11 +33,16 @@ bool collect_nodes(Node* node, void* nodes) {
                             : expression_tree_walker(node, walker, nodes);
 }
 
-// Every node of a pg_node_tree, those of subqueries too.
-List* all_nodes(Datum tree) {
+// A node and all below it, those of subqueries too. Each comes just before its own descendants.
+List* all_nodes(Node* root) {
     List* nodes = NIL;
-    collect_nodes(static_cast<Node*>(stringToNode(TextDatumGetCString(tree))), static_cast<void*>(&nodes));
+    collect_nodes(root, static_cast<void*>(&nodes));
     return nodes;
+}
+
+// The same of a pg_node_tree.
+List* all_nodes(Datum tree) {
+    return all_nodes(static_cast<Node*>(stringToNode(TextDatumGetCString(tree))));
 }
 
 template <typename Test>
@@ -57,6 +65,83 @@ bool is_whole_row(Node* node) {
 // The functions behind = and <> of two rows, also where IS DISTINCT FROM, NULLIF or IN uses them.
 bool is_row_equality(Oid function, void* /*context*/) {
     return function == F_RECORD_EQ || function == F_RECORD_NE;
+}
+
+bool is_parameter(Node* node) {
+    return IsA(node, Param) && castNode(Param, node)->paramkind == PARAM_EXTERN;
+}
+
+bool calls(Node* node, std::string_view function) {
+    return IsA(node, FuncExpr) && get_func_name(castNode(FuncExpr, node)->funcid) == function;
+}
+
+// Leaves out what stands before AT TIME ZONE.
+template <typename Test>
+bool any_node_without_zone(Node* expression, Test test) {
+    const List* nodes = all_nodes(expression);
+    for (int i = 0; i < list_length(nodes); ++i) {
+        auto* node = static_cast<Node*>(list_nth(nodes, i));
+        if (test(node))
+            return true;
+        if (calls(node, "timezone"))
+            i += list_length(all_nodes(node)) - 1;
+    }
+    return false;
+}
+
+Oid base_type(Node* expression) {
+    return getBaseType(exprType(expression));
+}
+
+bool is_local_time(Node* expression) {
+    return base_type(expression) == TIMESTAMPOID || base_type(expression) == DATEOID;
+}
+
+// Whether an expression has a publisher's $1 or $2 and names no zone for it. A bound that was made text has
+// none, as in the placeholders of pg_outbox apply.
+bool has_bound(Node* expression) {
+    return any_node_without_zone(expression, [](Node* node) {
+        return is_parameter(node) || (calls(node, "to_char") && any_node(all_nodes(node), is_parameter));
+    });
+}
+
+bool has_local_column(Node* expression) {
+    return any_node_without_zone(expression,
+                                 [](Node* node) { return IsA(node, Var) && is_local_time(node); });
+}
+
+// Whether a node is a comparison whose sides pass `test`, in either order.
+template <typename Test>
+bool compares(Node* node, Test test) {
+    if (!IsA(node, OpExpr) || exprType(node) != BOOLOID || list_length(castNode(OpExpr, node)->args) != 2)
+        return false;
+    auto* left = static_cast<Node*>(linitial(castNode(OpExpr, node)->args));
+    auto* right = static_cast<Node*>(lsecond(castNode(OpExpr, node)->args));
+    return test(left, right) || test(right, left);
+}
+
+// As in "paid_at >= $1", or in "payments_since($1::timestamp)".
+bool uses_bound_as_local_time(Node* node) {
+    if (IsA(node, FuncExpr) && castNode(FuncExpr, node)->funcid >= FirstNormalObjectId)
+        return any_node(castNode(FuncExpr, node)->args,
+                        [](Node* argument) { return is_local_time(argument) && has_bound(argument); });
+    return compares(node,
+                    [](Node* column, Node* bound) { return has_local_column(column) && has_bound(bound); });
+}
+
+// As in "WITH w AS (SELECT $1 AS since)".
+bool selects_bound(Node* node) {
+    if (!IsA(node, TargetEntry))
+        return false;
+    auto* value = reinterpret_cast<Node*>(castNode(TargetEntry, node)->expr);
+    return (is_local_time(value) || base_type(value) == TIMESTAMPTZOID) && has_bound(value);
+}
+
+// As in "paid_at >= w.since".
+bool compares_local_column_with_column(Node* node) {
+    return compares(node,
+                    [](Node* local, Node* other) { return has_local_column(local) && IsA(other, Var); }) &&
+           std::string_view(get_opname(castNode(OpExpr, node)->opno)) != "=";
 }
 
 // A trigger's WHEN clause has two rows of its table, OLD and NEW, in this order.
@@ -109,8 +194,24 @@ PG_OUTBOX_FUNCTION(outbox_called_functions) {
 PG_OUTBOX_FUNCTION(outbox_uses_parameter) {
     const int number = PG_GETARG_INT32(1);
     PG_RETURN_BOOL(outbox::any_node(outbox::all_nodes(PG_GETARG_DATUM(0)), [&](Node* node) {
-        return IsA(node, Param) && castNode(Param, node)->paramkind == PARAM_EXTERN &&
-               castNode(Param, node)->paramid == number;
+        return outbox::is_parameter(node) && castNode(Param, node)->paramid == number;
+    }));
+}
+
+PG_OUTBOX_FUNCTION(outbox_compares_local_times) {
+    using namespace outbox;
+    const List* nodes = all_nodes(PG_GETARG_DATUM(0));
+    PG_RETURN_BOOL(any_node(nodes, uses_bound_as_local_time) ||
+                   (any_node(nodes, selects_bound) && any_node(nodes, compares_local_column_with_column)));
+}
+
+PG_OUTBOX_FUNCTION(outbox_compares_date_with_time) {
+    using namespace outbox;
+    PG_RETURN_BOOL(any_node(all_nodes(PG_GETARG_DATUM(0)), [](Node* node) {
+        return compares(node, [](Node* day, Node* bound) {
+            return base_type(day) == DATEOID && !any_node(all_nodes(day), is_parameter) && !IsA(day, Const) &&
+                   base_type(bound) != DATEOID && any_node(all_nodes(bound), is_parameter);
+        });
     }));
 }
 

@@ -9,6 +9,23 @@ RETURN outbox._query_as(outbox._caller(),
 CREATE FUNCTION outbox._job_problems(max_lag interval) RETURNS SETOF outbox._problem
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- A new publisher is refused for these. 0.1.0 accepted them, and a zone can be set later.
+    RETURN QUERY
+        SELECT 'error', 'publisher_misses_rows', p.name::text COLLATE "default",
+               format('publisher "%s" %s', p.name, cause.message), cause.fix, p.owner::oid
+        FROM outbox._publishers p, outbox._zone_of_missed_rows(p, '{}') zone, outbox._unawaited_table(p) remote,
+        LATERAL (VALUES
+            (zone IS NOT NULL,
+             format('reads a column without time zone as UTC, and misses the rows of sessions in time zone "%s"', zone),
+             '-- Name the column''s zone in its query with AT TIME ZONE, or give outbox.alter_publisher() a time_zone.'),
+            (outbox._publishes_days_early(p), 'publishes a date when its day begins, and misses the rows of that day',
+             '-- In its query, cast the bounds to date. For a date that is written in advance, cast the column instead.'),
+            (remote IS NOT NULL, format('misses the rows of table %s that another server commits late', remote),
+             format(E'-- Choose a delay that covers that server''s transactions and any replication lag:\n'
+                    'SELECT outbox.alter_publisher(%L, delay => ''5 minutes'');', p.name))
+        ) cause (applies, message, fix)
+        WHERE cause.applies AND p.name IN (SELECT publisher FROM outbox._live_jobs);
+
     -- What stops all jobs has a row of its own.
     IF outbox._job_obstacle() IS NOT NULL THEN
         RETURN;

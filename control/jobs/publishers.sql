@@ -78,26 +78,6 @@ BEGIN
     RETURN stored;
 END $$;
 
--- A session stamps a column without time zone by its own clock. Read as UTC, rows from the west would arrive in
--- windows that are already published, and those from the east would wait for hours.
-CREATE FUNCTION outbox._refuse_local_times(p outbox._publishers) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF p.time_zone = 'UTC'
-       AND (extract(timezone FROM now()), extract(timezone FROM now() + interval '6 months')) <> (0, 0)
-       AND EXISTS (SELECT FROM pg_proc stored, outbox._called_functions(stored.prosqlbody) called
-                   JOIN pg_proc comparison ON comparison.oid = called
-                   WHERE stored.oid = outbox._query_function(p.stored_query)
-                     AND comparison.proname ~ '^timestamp(_[lg][te]_timestamptz|tz_[lg][te]_timestamp)$')
-    THEN
-        PERFORM outbox._fail('22023',
-            format('%s would read a timestamp without time zone as UTC, but this session''s time zone is "%s"',
-                   outbox._publisher_title(p.name), current_setting('TimeZone')),
-            format('If the column holds local time, add time_zone => %L. If it holds UTC, compare it with '
-                   '$1 AT TIME ZONE ''UTC'' and $2 AT TIME ZONE ''UTC''.', current_setting('TimeZone')));
-    END IF;
-END $$;
-
 -- The event type's only outbox, or the one that stands beside no table, or a new one.
 CREATE FUNCTION outbox._publisher_outbox(wanted text) RETURNS regclass
 LANGUAGE plpgsql AS $$
@@ -173,6 +153,9 @@ BEGIN
     END IF;
     IF changes ?| '{query,time_zone}' THEN
         PERFORM outbox._refuse_local_times(p);
+    END IF;
+    IF changes ?| '{query,time_zone,start_at,step,schedule,end_at,delay,whole_windows}' THEN
+        PERFORM outbox._refuse_late_rows(p);
     END IF;
     IF changes ? 'start_at' THEN
         IF p.start_at > former.published_until THEN

@@ -292,3 +292,40 @@ def test_a_compared_placeholder_is_utc_in_any_time_zone(db, file):
     assert "time_zone is not UTC" in file.warnings
     typed = instance({"query": ROWS.replace("< '", "< timestamp '")} | definition)
     assert "cannot follow the name of a type" in file.mistake(typed)
+
+
+def test_local_times_west_of_utc_need_their_zone(db, file):
+    db.execute("ALTER TABLE payments ADD at timestamp, ADD day date")
+    start, end = "{{ .FetchFrom }}", "{{ .FetchTo }}"
+
+    def endless(column, bound="{}"):
+        window = f"{column} >= {bound.format(start)} AND {column} < {bound.format(end)}"
+        return instance(
+            {"query": ROWS.replace(WINDOW, window)}, {"initialFetchValue": "2999-01-01", "endFetch": None}
+        )
+
+    unzoned = [
+        endless("at"),
+        endless("at", "timestamp {}"),
+        endless("at", "to_timestamp({}, 'YYYY-MM-DD HH24:MI:SS')"),
+        endless("to_char(at, 'YYYY-MM-DD HH24:MI:SS')"),
+        endless("day"),
+    ]
+    for text in unzoned:  # in Tokyo
+        file.apply(text)
+    db.execute(f"ALTER DATABASE {db.name} SET TimeZone = 'America/New_York'")
+    missing = "SELECT count(*) FROM outbox.diagnose() WHERE problem = 'publisher_misses_rows'"
+    assert db.value(missing) == 1
+    for text in [
+        endless("paid_at"),
+        endless("paid_at::date"),
+        endless("day < '2000-01-01' AND paid_at"),
+        endless("at AT TIME ZONE 'America/New_York'"),
+        endless("at", "{}::timestamptz AT TIME ZONE 'UTC'"),
+        endless("day", "({}::timestamptz AT TIME ZONE 'America/New_York')::date"),
+    ]:
+        file.apply(text)
+    assert db.value(missing) == 0
+    for text in unzoned:
+        error = file.mistake(text)
+        assert error.startswith(f"{line_of(text, 'SELECT')}: ") and "AT TIME ZONE 'America/New_York'" in error

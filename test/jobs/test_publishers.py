@@ -170,6 +170,35 @@ def test_local_times_are_not_read_as_utc(db):
         call(db, "alter_publisher", "local", reset=["time_zone"])
 
 
+def test_a_window_is_not_published_before_its_rows_are_written(db):
+    db.execute("""
+        CREATE TABLE rows (n int, at timestamp, day date);
+        CREATE FUNCTION since(timestamp) RETURNS SETOF rows LANGUAGE sql AS 'TABLE public.rows'""")
+
+    def publish(source, step="1 hour", **settings):
+        query = f"SELECT n AS key, '1' AS payload FROM {source}"
+        call(db, "create_publisher", "p", "p", query, "2999-01-01 00:00+00", step, replace=True, **settings)
+
+    by_day = "rows WHERE day >= $1 AND day < $2"
+    with pytest.raises(InvalidParameterValue, match="when its day begins"):
+        publish(by_day)
+    publish(by_day, "1 day", whole_windows=True)
+    publish(by_day, schedule="@daily")
+    publish("rows WHERE day::timestamptz >= $1")
+
+    db.execute(f"CREATE ROLE app; ALTER ROLE app IN DATABASE {db.name} SET TimeZone = -5")
+    for source in [
+        "rows WHERE at >= $1",
+        "rows WHERE day >= $1::date",
+        "rows WHERE tsrange($1::timestamp, $2::timestamp) @> at",
+        "rows, (SELECT $1 AS since) w WHERE at >= w.since",
+        "since($1::timestamp)",
+    ]:
+        with pytest.raises(InvalidParameterValue, match="miss the rows of sessions"):
+            publish(source)
+        publish(source, time_zone="America/Bogota")
+
+
 def test_json_that_jsonb_cannot_hold_is_published(db):
     publish_hours(db, r"""SELECT 'k' AS key, '"\u0000"'::json AS payload""")
     assert finished(db) == ["\0"] * 3

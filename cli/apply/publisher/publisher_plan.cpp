@@ -55,6 +55,7 @@ void plan_publisher(Connection& connection, const PublisherInstance& instance, c
                                             "the placeholders and miss rows"});
     choose_start(connection, instance, stored, publisher, warnings);
     publisher.blame = {{"invalid query", instance.object.query.line},
+                       {"miss the rows", instance.object.query.line},
                        {"schedule", instance.schedule.line},
                        {"step \"", instance.step.line},
                        {"end_at", instance.end_at.line},
