@@ -11,6 +11,7 @@ extern "C" {
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
+#include "utils/timestamp.h"
 }
 
 namespace outbox::pg::shared {
@@ -109,7 +110,7 @@ Database* State::find_or_add_database(Oid oid) const {
         return known;
     Database* added = find_database(InvalidOid);
     if (added != nullptr)
-        added->oid = oid;
+        *added = {.oid = oid, .scheduler = {}, .awaited_since = GetCurrentTimestamp()};
     return added;
 }
 
@@ -162,6 +163,8 @@ void wake_scheduler() {
         database->wanted = true;
         database->changed = true;
         database->requested = true;
+        if (database->awaited_since == 0)
+            database->awaited_since = GetCurrentTimestamp();
     } else {
         shared->must_probe = true;
     }

@@ -47,6 +47,8 @@ struct Database {
     bool has_work = false;  // its scheduler has found some
     bool requested = false; // a backend has changed its configuration, perhaps in a prepared transaction
     bool starved = false;   // no background worker is free for its scheduler
+    TimestampTz awaited_since =
+        0;                  // when it was first wanted or changed since its scheduler last saw to relays
     pid_t suspended_by = 0; // a backend that is dropping, copying or moving it
 };
 

@@ -68,6 +68,7 @@ void Supervisor::supervise(const std::vector<Assignment>& assignments) {
     next_start_ = worker::Milliseconds::max();
     for (const Assignment& assignment : assignments)
         supervise(assignment, relays_[assignment.slot_name]);
+    Locked()->find_database(MyDatabaseId)->awaited_since = 0;
 }
 
 void Supervisor::retire_others(const std::vector<Assignment>& assignments) {

@@ -10,6 +10,10 @@ RETURN CASE
         format('SELECT outbox.grant_sink(%L, %L);', (s).sink, (s).owner)
     ELSE format('SELECT outbox.resume_stream(%L);', (s).name) END;
 
+-- Since when this database's scheduler has been asked to start relays, and has not. NULL if it owes nothing.
+CREATE FUNCTION outbox._scheduler_awaited_since() RETURNS timestamptz
+LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_scheduler_awaited_since';
+
 CREATE FUNCTION outbox._stream_problems(max_lag interval) RETURNS SETOF outbox._problem
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -56,6 +60,13 @@ BEGIN
              AND t.last_error !~ '^no background worker|replication slots are in use|max_replication_slots',
              'error', 'stream_failing', 'cannot start: ' || t.last_error,
              format(E'-- Remove the cause. The stream then starts by itself:\n'
+                    'SELECT outbox.wait_for_delivery(%L);', s.name)),
+            -- Without a relay, nothing measures its lag.
+            (t.state = 'starting' AND t.relay_pid IS NULL AND t.last_error IS NULL
+             AND outbox._scheduler_awaited_since() < clock_timestamp() - greatest(max_lag, interval '1s'),
+             'error', 'stream_failing',
+             'cannot start: no scheduler has answered since ' || outbox._utc_text(outbox._scheduler_awaited_since()),
+             format(E'-- See in pg_stat_activity and the log why the pg_outbox launcher or scheduler hangs. Then:\n'
                     'SELECT outbox.wait_for_delivery(%L);', s.name)),
             -- A catch-up may well take longer, unless something holds it up.
             (t.state IN ('starting', 'catching_up', 'streaming') AND t.lag > max_lag,

@@ -114,6 +114,17 @@ PG_OUTBOX_FUNCTION(outbox_scheduler_is_starved) {
     PG_RETURN_BOOL(database != nullptr && database->starved);
 }
 
+// A database that no launcher has come to has waited since the server started.
+PG_OUTBOX_FUNCTION(outbox_scheduler_awaited_since) {
+    if (!pg::shared::is_available())
+        PG_RETURN_NULL();
+    const Locked shared;
+    const pg::shared::Database* database = shared->find_database(MyDatabaseId);
+    if (database != nullptr && database->awaited_since == 0)
+        PG_RETURN_NULL();
+    PG_RETURN_TIMESTAMPTZ(database != nullptr ? database->awaited_since : PgStartTime);
+}
+
 PG_OUTBOX_FUNCTION(outbox_activity) {
     InitMaterializedSRF(fcinfo, 0);
     // Another version's SQL may declare other columns, and none of its streams runs.

@@ -9,6 +9,7 @@ import pytest
 
 from harness import machine
 from harness.cluster import Cluster
+from harness.races import frozen
 from harness.streams import FileStream, call, emit_numbers
 from harness.waiting import wait_until
 from harness.web import Receiver, Reply
@@ -479,3 +480,13 @@ def test_the_manual_lists_every_problem():
     manual = (machine.ROOT / "docs/monitoring.md").read_text().split("| `problem` |")[1].split("\n\n")[0]
     listed = re.findall(r"`(\w+)`", "".join(line.split("|")[1] for line in manual.splitlines()[2:]))
     assert found == set(listed)
+
+
+def test_a_new_stream_under_a_frozen_scheduler(db, stream, folder):
+    with frozen(db, "scheduler"):
+        call(db, "create_sink", "other", "file", {"path": str(folder / "other")})
+        call(db, "create_stream", "new", "other", "{*}")
+        row = find(db, "stream_failing", "0")
+        assert row["object"] == "new" and "no scheduler has answered" in row["message"]
+    db.wait_for_delivery("new")
+    assert_healthy(db)
