@@ -7,6 +7,7 @@ BEGIN
     DELETE FROM outbox._aggregate_children
     WHERE (relation, event_type, child) = (gone.relation, gone.event_type, gone.child);
     PERFORM outbox._drop_trigger(gone.child, gone.trigger_name || suffix) FROM unnest('{"",:truncate}'::text[]) suffix;
+    PERFORM outbox._update_partition_triggers(gone.child) WHERE NOT outbox._is_restoring();
 END $$;
 
 CREATE FUNCTION outbox._prepare_aggregate(relation regclass, event_type text) RETURNS void

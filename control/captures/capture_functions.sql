@@ -173,6 +173,8 @@ BEGIN
     PERFORM outbox._remove_child(c) FROM outbox._children(capture) c;
     PERFORM outbox._drop_trigger(capture.relation, name)
     FROM unnest(outbox._vital_triggers(capture) || (capture.trigger_name || ':truncate')) name;
+    -- pg_restore --clean drops those itself, and would fail on one that is gone.
+    PERFORM outbox._update_partition_triggers(capture.relation) WHERE NOT outbox._is_restoring();
     PERFORM outbox._drop_query(capture.query);
 END $$;
 

@@ -125,6 +125,11 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Adds or drops the TRUNCATE trigger of a table and each of its partitions, as their row triggers ask for. See
+-- extension/capture/partition_triggers.cpp.
+CREATE FUNCTION outbox._update_partition_triggers(relation regclass, function regproc DEFAULT 'outbox.capture_change')
+RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_update_partition_triggers';
+
 CREATE FUNCTION outbox._create_triggers(relation regclass, name text, operations text[], event_type text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -133,6 +138,7 @@ BEGIN
                array_to_string(outbox._checked_operations(operations), ' OR '), relation, event_type));
     PERFORM outbox._replace_trigger(relation, name || ':truncate',
         format('BEFORE TRUNCATE ON %s EXECUTE FUNCTION outbox.capture_change(%L)', relation, event_type));
+    PERFORM outbox._update_partition_triggers(relation);
 END $$;
 
 -- What to store for an on_truncate. "delete" is the default, so that a repeated call may name it or not.

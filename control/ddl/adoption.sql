@@ -202,7 +202,8 @@ BEGIN
     -- Its one argument is the event type, which tgargs ends with a zero byte.
     PERFORM outbox._run_as(role, format(
         'CREATE OR REPLACE TRIGGER %I BEFORE TRUNCATE ON %s EXECUTE FUNCTION outbox.capture_change(%L)',
-        tgname, tgrelid::regclass, convert_from(rtrim(tgargs, decode('00', 'hex')), getdatabaseencoding())))
+        tgname, tgrelid::regclass, convert_from(rtrim(tgargs, decode('00', 'hex')), getdatabaseencoding()))),
+            outbox._update_partition_triggers(tgrelid)
     FROM pg_trigger
     WHERE oid = created AND tgtype = after_truncate AND tgfoid = 'outbox.capture_change'::regproc AND tgqual IS NULL
       AND tgnargs = 1 AND tgname LIKE outbox._trigger_prefix() || '%:truncate';

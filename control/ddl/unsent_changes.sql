@@ -21,6 +21,8 @@ END $$;
 CREATE FUNCTION outbox._after_partition_change(parent regclass, part regclass, is_attached boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- A dump of a partition creates that trigger itself.
+    PERFORM outbox._update_partition_triggers(part) WHERE NOT outbox._is_loading_dump();
     IF outbox._is_mirrored(parent) THEN
         PERFORM outbox._note_partition(parent, CASE WHEN is_attached THEN 'insert' ELSE 'delete' END,
             format('partition %s was %s %s', part, CASE WHEN is_attached THEN 'attached to' ELSE 'detached from' END, parent))

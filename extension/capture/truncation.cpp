@@ -1,5 +1,8 @@
 #include "extension/capture/truncation.hpp"
 
+#include <algorithm>
+#include <vector>
+
 #include "common/json/json_text.hpp"
 #include "extension/capture/change_handler.hpp"
 #include "extension/hooks.hpp"
@@ -10,6 +13,8 @@
 #include "pg/values/datum.hpp"
 
 extern "C" {
+#include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
@@ -35,17 +40,39 @@ constexpr std::string_view trigger_suffix = ":truncate";
 
 ProcessUtility_hook_type next_hook = nullptr;
 
-// The TRUNCATE that the hook is running.
+struct Command;
+std::vector<Command*> commands;
+
+// A TRUNCATE that is running. The hook knows all its tables from the start. Where no hook runs, they become
+// known as their triggers fire.
 struct Command {
     List* tables = NIL;
-    // Those of them whose rows consumers have been told to forget, and the file that each had then.
+    // Those of them that a trigger has dealt with before the one that fires now.
+    List* earlier_tables = NIL;
+    // The tables whose rows consumers have been told to forget, and the relfilenode that each had then.
     // InvalidOid stands for one that is emptied in place.
     List* announced = NIL;
-    List* files = NIL;
-    bool has_users_before_trigger = false;
+    List* relfilenodes = NIL;
+    MemoryContext trigger_memory; // null for the hook's
+    SubTransactionId subtransaction = GetCurrentSubTransactionId();
+
+    explicit Command(MemoryContext memory = nullptr) : trigger_memory(memory) { commands.push_back(this); }
+    Command(const Command&) = delete;
+    Command& operator=(const Command&) = delete;
+    ~Command() { std::erase(commands, this); }
+
+    // After an error that was caught, its memory may last until the transaction ends.
+    bool is_running() const { return SubTransactionIsActive(subtransaction); }
 };
 
-Command* running = nullptr;
+// The server calls all BEFORE triggers of one TRUNCATE in one memory context, and deletes that when the
+// command ends. Nothing else tells two commands apart when the second empties a table in place.
+Command& command_of_trigger() {
+    for (Command* command : commands)
+        if (command->trigger_memory == CurrentMemoryContext)
+            return *command;
+    return *pg::make_in<Command>(CurrentMemoryContext, CurrentMemoryContext);
+}
 
 SubTransactionId new_file_subtransaction(Relation table) {
 #if PG_VERSION_NUM >= 160000
@@ -185,7 +212,8 @@ private:
         for (int i = 0; i < list_length(members); ++i) {
             Relation leaf = table_open(list_nth_oid(members, i), AccessShareLock);
             if (const Trigger* trigger = enabled_trigger(leaf, trigger_name_);
-                trigger != nullptr && leaf->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
+                trigger != nullptr && leaf->rd_rel->relkind != RELKIND_PARTITIONED_TABLE &&
+                !list_member_oid(command_.earlier_tables, RelationGetRelid(leaf)))
                 visit(leaf, *trigger);
             table_close(leaf, NoLock);
         }
@@ -193,8 +221,8 @@ private:
 
     void note_announced(Relation leaf) const {
         command_.announced = lappend_oid(command_.announced, RelationGetRelid(leaf));
-        command_.files =
-            lappend_oid(command_.files, is_emptied_in_place(leaf) ? InvalidOid : leaf->rd_rel->relfilenode);
+        command_.relfilenodes = lappend_oid(
+            command_.relfilenodes, is_emptied_in_place(leaf) ? InvalidOid : leaf->rd_rel->relfilenode);
     }
 
     void add_truncate_event() const {
@@ -259,16 +287,17 @@ void announce(Relation table, const Trigger& trigger, Command& command, bool row
     finish_writing(&trigger);
 }
 
+bool is_ours(std::string_view trigger_name) {
+    return trigger_name.starts_with("!outbox:");
+}
+
 // A partition whose parent is truncated too is left to that.
 void announce_for_all_captures(Oid oid, Command& command) {
     Relation table = table_open(oid, NoLock);
     const TriggerDesc* triggers = CopyTriggerDesc(table->trigdesc);
     for (int i = 0; triggers != nullptr && i < triggers->numtriggers; ++i) {
         const Trigger& trigger = triggers->triggers[i];
-        const bool is_ours = std::string_view(trigger.tgname).starts_with("!outbox:");
-        command.has_users_before_trigger |=
-            !is_ours && TRIGGER_FOR_TRUNCATE(trigger.tgtype) && TRIGGER_FOR_BEFORE(trigger.tgtype);
-        if (is_ours && TRIGGER_FOR_ROW(trigger.tgtype) && trigger.tgqual == nullptr &&
+        if (is_ours(trigger.tgname) && TRIGGER_FOR_ROW(trigger.tgtype) && trigger.tgqual == nullptr &&
             !(trigger.tgisclone && list_member_oid(command.tables, get_partition_parent(oid, true))))
             announce(table, trigger, command, false);
     }
@@ -309,16 +338,57 @@ List* lock_tables(const TruncateStmt& truncate) {
     return tables;
 }
 
-class Running {
-public:
-    explicit Running(Command& command) : outer_(std::exchange(running, &command)) {}
-    Running(const Running&) = delete;
-    Running& operator=(const Running&) = delete;
-    ~Running() { running = outer_; }
+// TRUNCATE always takes in a table's partitions, so their own triggers will have nothing left to do.
+void announce_with_partitions(Relation table, Command& command) {
+    const Oid oid = RelationGetRelid(table);
+    List* added = table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE
+                      ? list_difference_oid(find_all_inheritors(oid, NoLock, nullptr), command.tables)
+                      : list_make1_oid(oid);
+    command.earlier_tables = command.tables;
+    command.tables = list_concat_copy(command.tables, added);
+    for (int i = 0; i < list_length(added); ++i)
+        announce_for_all_captures(list_nth_oid(added, i), command);
+}
 
-private:
-    Command* outer_;
-};
+// An AFTER trigger of 0.1.0, for the one capture that it is named after.
+void announce_late(Relation table, std::string_view row_trigger) {
+    const TriggerDesc* triggers = CopyTriggerDesc(table->trigdesc);
+    Command& command = command_of_trigger();
+    for (int i = 0; i < triggers->numtriggers; ++i)
+        if (row_trigger == triggers->triggers[i].tgname)
+            announce(table, triggers->triggers[i], command, true);
+}
+
+// Without the hook, the command may have any other table too.
+bool may_fire_users_before_trigger(const Command& command) {
+    Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+    SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, nullptr, 0, nullptr);
+    bool found = false;
+    for (HeapTuple row = nullptr; !found && (row = systable_getnext(scan)) != nullptr;) {
+        const auto* trigger = reinterpret_cast<Form_pg_trigger>(GETSTRUCT(row));
+        found = TRIGGER_FOR_TRUNCATE(trigger->tgtype) && TRIGGER_FOR_BEFORE(trigger->tgtype) &&
+                !is_ours(NameStr(trigger->tgname)) &&
+                (command.trigger_memory != nullptr || list_member_oid(command.tables, trigger->tgrelid));
+    }
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    return found;
+}
+
+bool awaits_truncation(Relation table, const Command& command) {
+    for (int i = 0; i < list_length(command.announced); ++i) {
+        if (list_nth_oid(command.announced, i) != RelationGetRelid(table))
+            continue;
+        if (list_nth_oid(command.relfilenodes, i) == InvalidOid && may_fire_users_before_trigger(command))
+            ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+                    errmsg("a trigger cannot write to captured table %s during this TRUNCATE",
+                           RelationGetRelationName(table)),
+                    errdetail("The transaction has already created or emptied the table."),
+                    errhint("Set a SAVEPOINT just before the TRUNCATE."));
+        return list_nth_oid(command.relfilenodes, i) == table->rd_rel->relfilenode;
+    }
+    return false;
+}
 
 void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, ProcessUtilityContext context,
                      ParamListInfo parameters, QueryEnvironment* environment, DestReceiver* destination,
@@ -333,7 +403,6 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
     }
     pg::entry([&] {
         Command command;
-        const Running scope(command);
         pg::call([&] {
             if (OidIsValid(pg::find_registry()))
                 command.tables = lock_tables(*castNode(TruncateStmt, plan->utilityStmt));
@@ -351,33 +420,22 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
 
 void fire_truncate_trigger(const TriggerData& fired) {
     Relation table = fired.tg_relation;
-    std::string_view name = fired.tg_trigger->tgname;
-    if (!name.ends_with(trigger_suffix) ||
-        (running != nullptr && list_member_oid(running->tables, RelationGetRelid(table))))
+    const std::string_view name = fired.tg_trigger->tgname;
+    const bool is_announced = std::ranges::any_of(commands, [&](const Command* command) {
+        return command->is_running() && list_member_oid(command->tables, RelationGetRelid(table));
+    });
+    if (is_announced || !name.ends_with(trigger_suffix))
         return;
-    name.remove_suffix(trigger_suffix.size());
-    const TriggerDesc* triggers = CopyTriggerDesc(table->trigdesc);
-    Command command;
-    for (int i = 0; i < triggers->numtriggers; ++i)
-        if (name == triggers->triggers[i].tgname)
-            announce(table, triggers->triggers[i], command, TRIGGER_FIRED_AFTER(fired.tg_event));
+    if (TRIGGER_FIRED_BEFORE(fired.tg_event))
+        announce_with_partitions(table, command_of_trigger());
+    else
+        announce_late(table, name.substr(0, name.size() - trigger_suffix.size()));
 }
 
 bool awaits_truncation(Relation table) {
-    if (running == nullptr || !running->has_users_before_trigger)
-        return false;
-    for (int i = 0; i < list_length(running->announced); ++i) {
-        if (list_nth_oid(running->announced, i) != RelationGetRelid(table))
-            continue;
-        if (list_nth_oid(running->files, i) == InvalidOid)
-            ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-                    errmsg("a trigger cannot write to captured table %s during this TRUNCATE",
-                           RelationGetRelationName(table)),
-                    errdetail("The transaction has already created or emptied the table."),
-                    errhint("Set a SAVEPOINT just before the TRUNCATE."));
-        return list_nth_oid(running->files, i) == table->rd_rel->relfilenode;
-    }
-    return false;
+    return std::ranges::any_of(commands, [&](const Command* command) {
+        return command->is_running() && awaits_truncation(table, *command);
+    });
 }
 
 bool is_restoring_partition(Relation table, const Trigger& trigger) {

@@ -8,9 +8,9 @@ extern "C" {
 
 // What TRUNCATE means for captures and aggregates: their on_truncate.
 //
-// A hook reads the rows before the command runs, because a partition does not inherit TRUNCATE triggers. The
-// captured table's own trigger stands in where the hook cannot: in a subscription's worker, and in the
-// statement that loads a library that is not preloaded. Everything here runs inside pg::call().
+// A hook reads the rows before the command runs, and knows all its tables. Triggers stand in where the hook
+// cannot: in a subscription's worker, and in the statement that loads a library that is not preloaded. Each
+// partition has one too (partition_triggers.cpp). Everything here runs inside pg::call().
 namespace outbox {
 
 void fire_truncate_trigger(const TriggerData& fired);

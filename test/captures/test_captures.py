@@ -65,6 +65,62 @@ def test_the_statement_that_loads_the_library_is_captured_like_any_other(make_cl
     assert events(db)[-1] == ("delete", 5, 5)
 
 
+PARTITIONS = """
+    CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+    CREATE TABLE upper (id int NOT NULL, n int) PARTITION BY RANGE (id);
+    CREATE TABLE middle PARTITION OF upper FOR VALUES FROM (10) TO (20);
+    SELECT outbox.capture('t', 't.{op}'), outbox.capture('t', 'whole', on_truncate => 'event');
+    ALTER TABLE t ATTACH PARTITION upper DEFAULT;
+    CREATE TABLE high PARTITION OF upper DEFAULT;
+    CREATE FUNCTION meddle() RETURNS trigger
+    LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.t VALUES (tg_argv[0]::int); RETURN NULL; END'"""
+
+
+def test_without_preloading_a_truncate_deletes_each_row_of_its_partitions_once(make_cluster):
+    db = make_cluster({"shared_preload_libraries": None}).create_database()
+    db.execute(PARTITIONS)
+
+    def truncate(tables):
+        """In the statement that loads the library."""
+        db.execute("DELETE FROM t; INSERT INTO t VALUES (1), (11), (21)")
+        db.execute("DELETE FROM t_t_op_outbox; DELETE FROM t_whole_outbox")
+        with db.connect() as fresh:
+            fresh.execute(f"TRUNCATE {tables}")
+        return [key if op == "delete" else (op, key) for op, key, _ in events(db)]
+
+    for tables, keys, partitions in [
+        ("low", [1], ["low"]),
+        ("middle", [11], ["middle"]),
+        ("high", [21], ["high"]),
+        ("upper", [11, 21], ["upper"]),
+        ("t", [1, 11, 21], [None]),
+        ("high, t", [21, 1, 11], ["high", None]),
+    ]:
+        assert truncate(tables) == keys
+        named = "SELECT payload #>> '{partition,table}' FROM t_whole_outbox ORDER BY seq"
+        assert db.column(named) == partitions
+
+    db.execute("""CREATE TRIGGER early BEFORE TRUNCATE ON high EXECUTE FUNCTION meddle(2);
+                  CREATE TRIGGER late AFTER TRUNCATE ON high EXECUTE FUNCTION meddle(3)""")
+    assert truncate("t") == [1, 11, 21, ("create", 2), 2, ("create", 3)]
+
+    fixes = "SELECT fix FROM outbox.diagnose() WHERE problem = 'missing_trigger'"
+    assert db.column(fixes) == []
+    db.execute(
+        'DROP TRIGGER "!outbox::truncate" ON low; ALTER TABLE middle DISABLE TRIGGER "!outbox::truncate"'
+    )
+    [fix] = db.column(fixes)
+    db.execute(fix)
+    assert (db.column(fixes), truncate("low, middle")) == ([], [1, 11])
+
+    triggered = "SELECT tgrelid::regclass::text FROM pg_trigger WHERE tgname = '!outbox::truncate'"
+    db.execute("ALTER TABLE t DETACH PARTITION upper; SELECT outbox.drop_capture('t', 'whole')")
+    assert db.column(triggered) == ["low"]
+    db.execute("SELECT outbox.drop_capture('t', 't.{op}')")
+    assert db.column(triggered) == []
+
+
 def test_a_subscriber_captures_key_shifts_and_truncates(db, cluster):
     source = cluster.create_database()
     source.execute("CREATE TABLE t (id int PRIMARY KEY, n int); CREATE PUBLICATION p FOR TABLE t")
@@ -106,13 +162,18 @@ def test_a_subscriber_captures_its_first_copy_and_truncated_partitions(db, clust
         wait_until(lambda: len(events(db)) == 3)
         assert events(db) == [("create", 1, 0), ("create", 2, 0), ("update", 2, 1)]
 
-        fixes = "SELECT fix FROM outbox.diagnose() WHERE problem = 'disabled_trigger'"
-        [fix] = db.column(fixes)
-        db.execute(fix)
-        assert db.column(fixes) == []
-        source.execute("TRUNCATE t")
-        wait_until(lambda: len(events(db)) == 5)
-        assert events(db)[3:] == [("delete", 1, 0), ("delete", 2, 1)]
+        assert db.column("SELECT problem FROM outbox.diagnose() WHERE problem LIKE '%trigger'") == []
+        query = "SELECT id AS key, to_json(n) AS payload FROM t"
+        publisher = f"SELECT outbox.create_publisher('p', 'p', '{query}', '2999-01-01', '1 day')"
+        assert "another server commits late" in refusal(db, publisher)
+        # The second and third empty it in place.
+        source.execute(
+            "TRUNCATE t; INSERT INTO t VALUES (3); TRUNCATE t; INSERT INTO t VALUES (4); TRUNCATE t"
+        )
+        wait_until(lambda: len(events(db)) >= 9)
+        assert [f"{op} {key}" for op, key, _ in events(db)][3:] == [
+            *["delete 1", "delete 2", "create 3", "delete 3", "create 4", "delete 4"]
+        ]
     finally:
         db.execute("DROP SUBSCRIPTION to_partition")
         source.drop()

@@ -8,5 +8,6 @@ WITH renewed AS (
     FROM (SELECT relation, trigger_name FROM outbox._captures
           UNION ALL SELECT child, trigger_name FROM outbox._aggregate_children) captured
     WHERE tgrelid = relation AND tgname = trigger_name || ':truncate' AND tgtype = 32 -- AFTER TRUNCATE
+      AND tgfoid = 'outbox.capture_change'::regproc
     RETURNING tgrelid)
 UPDATE pg_class SET relhastriggers = true WHERE oid IN (TABLE renewed);
