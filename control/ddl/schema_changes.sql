@@ -88,6 +88,9 @@ BEGIN
         key_columns = array_replace(key_columns, old_name, new_name)
     WHERE old_name = ANY (columns || key_columns)
       AND NOT outbox._has_column(relation, old_name) AND outbox._has_column(relation, new_name);
+    UPDATE outbox._former_names SET column_name = new_name
+    WHERE column_name = old_name
+      AND NOT outbox._has_column(relation, old_name) AND outbox._has_column(relation, new_name);
     PERFORM outbox._child_column_renamed(old_name, new_name);
     PERFORM outbox._check_generated_outbox(outbox) FROM outbox._captures
     WHERE include_before AND old_name = 'payload_before';
@@ -137,7 +140,9 @@ BEGIN
     PERFORM outbox._lock_configuration();
     PERFORM outbox._give_up_name(objid, schema_name, object_name) FROM pg_event_trigger_dropped_objects()
     WHERE object_type = 'table' AND objid = ANY (tables);
-    DELETE FROM outbox._former_names WHERE relation = ANY (tables) AND column_number > 0;
+    DELETE FROM outbox._former_names WHERE relation = ANY (tables) AND column_name IS NOT NULL;
+    -- A dump would hold the bare OID, which is another table's in another database.
+    UPDATE outbox._former_names SET relation = 0 WHERE relation = ANY (tables);
     DELETE FROM outbox._unsent_changes WHERE relation = ANY (tables);
     DELETE FROM outbox._followed_keys WHERE relation = ANY (tables);
     PERFORM outbox._remove_capture(c) FROM outbox._captures c WHERE relation = ANY (tables);
@@ -237,6 +242,7 @@ DECLARE
     related regclass[] := ARRAY(SELECT * FROM outbox._ancestors_and_descendants(changed));
     entry outbox._outboxes;
 BEGIN
+    PERFORM outbox._update_partition_triggers(changed) WHERE created;
     FOR entry IN SELECT * FROM outbox._outboxes WHERE relation = ANY (related) ORDER BY relation LOOP
         -- A new partition does not inherit this, and CREATE TABLE has no way to say it.
         IF created AND entry.cdc THEN

@@ -124,23 +124,28 @@ BEGIN
         SELECT * FROM outbox._uses_by_code(used);
 END $$;
 
+-- Whether the table or column that gave up a name is still used for that purpose.
+CREATE FUNCTION outbox._serves_purpose(f outbox._former_names) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM outbox._uses((f).relation) u
+               LEFT JOIN pg_attribute ON attrelid = (f).relation AND attnum = u.column_number
+               WHERE u.purpose = (f).purpose AND attname IS NOT DISTINCT FROM (f).column_name);
+
 -- Each former name that a table or a column has again. `successor` is that table, or the column's table.
 CREATE VIEW outbox._swaps AS
     SELECT f.ctid AS location, f.*, s.successor::regclass,
-           CASE column_number WHEN 0 THEN format('table %s', s.successor::regclass)
-                              ELSE format('column %I of table %s', name, s.successor::regclass) END AS title,
+           CASE WHEN column_name IS NULL THEN format('table %s', s.successor::regclass)
+                ELSE format('column %I of table %s', name, s.successor::regclass) END AS title,
            -- The successor is used in the same way, or someone has ended the use of the former one.
            EXISTS (SELECT FROM outbox._ancestors(s.successor) ancestor, outbox._uses(ancestor) u
                    WHERE (u.column_number, u.purpose) = (s.number, f.purpose))
-           OR outbox._owner(relation) IS NOT NULL
-              AND (column_number, purpose) NOT IN (SELECT u.column_number, u.purpose FROM outbox._uses(relation) u)
-               AS is_settled
+           OR outbox._owner(relation) IS NOT NULL AND NOT outbox._serves_purpose(f) AS is_settled
     FROM outbox._former_names f,
          LATERAL (SELECT c.oid, 0 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
                   WHERE (nspname, relname) = (schema_name, name) AND relkind IN ('r', 'p')
                   UNION ALL
                   SELECT attrelid, attnum FROM pg_attribute
-                  WHERE column_number > 0 AND (attrelid, attname) = (relation, name)) s (successor, number);
+                  WHERE column_name IS NOT NULL AND (attrelid, attname) = (relation, name)) s (successor, number);
 
 -- Has outbox._check_swaps() called before this transaction commits or is prepared.
 CREATE FUNCTION outbox._check_swaps_at_commit() RETURNS void
@@ -163,7 +168,8 @@ END $$;
 CREATE FUNCTION outbox._review_swaps() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM outbox._check_swaps_at_commit() WHERE EXISTS (TABLE outbox._former_names);
+    -- A restore loads the names before it adopts the captures, whose use would seem to have ended.
+    PERFORM outbox._check_swaps_at_commit() WHERE EXISTS (TABLE outbox._former_names) AND NOT outbox._is_loading_dump();
     RETURN NULL;
 END $$;
 
@@ -178,10 +184,10 @@ CREATE FUNCTION outbox._give_up_name(changed regclass, schema_name name, table_n
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     DELETE FROM outbox._former_names f
-    WHERE relation = changed AND (f.column_number = 0 AND (f.schema_name, f.name) = ($2, $3)
-        OR (f.column_number, f.purpose) NOT IN (SELECT u.column_number, u.purpose FROM outbox._uses(changed) u));
+    WHERE relation = changed
+      AND (column_name IS NULL AND (f.schema_name, f.name) = ($2, $3) OR NOT outbox._serves_purpose(f));
     INSERT INTO outbox._former_names
-    SELECT changed, 0, $2, $3, purpose, fix FROM outbox._uses(changed, format('%I.%I', $2, $3)) WHERE column_number = 0;
+    SELECT changed, NULL, $2, $3, purpose, fix FROM outbox._uses(changed, format('%I.%I', $2, $3)) WHERE column_number = 0;
     PERFORM outbox._check_swaps_at_commit() WHERE FOUND;
 END $$;
 
@@ -201,8 +207,36 @@ CREATE FUNCTION outbox._before_column_rename(changed regclass, old_name name) RE
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     INSERT INTO outbox._former_names
-    SELECT member, attnum, NULL, old_name, purpose, fix
+    SELECT member, old_name, NULL, old_name, purpose, fix
     FROM outbox._self_and_descendants(changed) member JOIN pg_attribute ON (attrelid, attname) = (member, old_name),
          outbox._uses(member) WHERE column_number = attnum;
     PERFORM outbox._check_swaps_at_commit() WHERE FOUND;
 END $$;
+
+-- See extension/ddl/name_locks.hpp.
+CREATE FUNCTION outbox._hold_schema_name(relation regclass) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_hold_schema_name';
+
+-- A rename of its tables' schemas cannot see a declaration until that commits, so it must wait.
+CREATE FUNCTION outbox._keep_declared_names() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF tg_table_name = '_outboxes' THEN
+        PERFORM outbox._hold_schema_name(NEW.relation), outbox._hold_schema_name(NEW.source);
+    ELSIF tg_table_name = '_captures' THEN
+        PERFORM outbox._hold_schema_name(NEW.relation);
+    ELSE
+        PERFORM outbox._hold_schema_name(NEW.child);
+    END IF;
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER keep_names BEFORE INSERT ON outbox._outboxes
+    FOR EACH ROW EXECUTE FUNCTION outbox._keep_declared_names();
+CREATE TRIGGER keep_names BEFORE INSERT ON outbox._captures
+    FOR EACH ROW EXECUTE FUNCTION outbox._keep_declared_names();
+CREATE TRIGGER keep_names BEFORE INSERT ON outbox._aggregate_children
+    FOR EACH ROW EXECUTE FUNCTION outbox._keep_declared_names();
+ALTER TABLE outbox._outboxes ENABLE ALWAYS TRIGGER keep_names;
+ALTER TABLE outbox._captures ENABLE ALWAYS TRIGGER keep_names;
+ALTER TABLE outbox._aggregate_children ENABLE ALWAYS TRIGGER keep_names;

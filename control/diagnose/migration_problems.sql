@@ -17,7 +17,7 @@ BEGIN
         GROUP BY m, m.relation, m.what;
 
     RETURN QUERY
-        SELECT DISTINCT 'error', CASE column_number WHEN 0 THEN 'table_replaced' ELSE 'column_replaced' END,
+        SELECT DISTINCT 'error', CASE WHEN column_name IS NULL THEN 'table_replaced' ELSE 'column_replaced' END,
                successor::text, format('%s has replaced one that was used for %s, and nobody has decided about the new one', title, purpose),
                E'-- To do without, call outbox.dismiss() instead.\n' || fix, outbox._owner(successor)::oid
         FROM outbox._swaps WHERE NOT is_settled;
@@ -61,7 +61,11 @@ BEGIN
         WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (source, name));
 
     RETURN QUERY
-        SELECT 'warning', 'stray_query', proname::text COLLATE "default",
+        -- A database that sends nothing, such as one for tests, misses no event.
+        SELECT CASE WHEN starts_with(proname, 'query of publisher ')
+                         AND (EXISTS (TABLE outbox._streams) OR EXISTS (TABLE outbox._client_slots))
+                    THEN 'error' ELSE 'warning' END, 'stray_query',
+               proname::text COLLATE "default",
                format('the %s was restored without what runs it', regexp_replace(proname, '~[^~]*$', '')) COLLATE "default",
                format(E'-- A schema-only dump has no publishers. Load the data, create it again, or:\nDROP FUNCTION outbox.%I;',
                       proname) COLLATE "default", NULL::oid

@@ -118,6 +118,8 @@ DECLARE
         "operations": ["insert"], "append_only": true}');
 BEGIN
     PERFORM outbox._refuse_if_taken(event_type);
+    -- Its label will name the table, and a rename cannot see that label until it is committed.
+    PERFORM outbox._lock_table(source, 'AccessShareLock');
     entry.relation := outbox._create_outbox_table(event_type, source, is_private);
     entry.event_type := event_type;
     entry.source := source;

@@ -2,8 +2,8 @@
 -- (id) to (tenant, id), consumers hold rows under keys that no event will name again. A migration may drop one key and
 -- add the next in a later command, so the last known key is kept in outbox._followed_keys.
 
--- After any change to a CDC table or to its registration. A column that is renamed, or replaced under its name,
--- leaves the key what it was.
+-- After any change to a CDC table or to its registration. A renamed column leaves the key what it was. One that
+-- is replaced under its name does not, since nothing shows that it got the same values.
 CREATE FUNCTION outbox._follow_key(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -17,10 +17,12 @@ BEGIN
     IF present.names IS NULL OR present IS NOT DISTINCT FROM former THEN
         RETURN;
     END IF;
-    PERFORM outbox._note_unsent(m, 'error', format('its key was %s, and is now %s', former.names, present.names))
+    PERFORM outbox._note_unsent(m, 'error',
+        CASE WHEN former.names = present.names THEN format('a column of its key %s was replaced', present.names)
+             ELSE format('its key was %s, and is now %s', former.names, present.names) END)
     FROM outbox._mirrored m
     WHERE m.relation = entry.relation AND is_cdc AND entry.key_columns IS NULL AND operations && '{update,delete}'
-      AND former.names <> present.names AND former.numbers <> present.numbers AND outbox._has_rows(entry.relation);
+      AND former.numbers <> present.numbers AND outbox._has_rows(entry.relation);
     INSERT INTO outbox._followed_keys SELECT present.*
     ON CONFLICT (relation) DO UPDATE SET names = excluded.names, numbers = excluded.numbers;
 END $$;

@@ -1,8 +1,8 @@
 -- What migrations have left for a commit to check, or for a user to decide.
 
 CREATE TABLE outbox._former_names (
-    relation      oid NOT NULL,      -- may be gone
-    column_number smallint NOT NULL, -- 0 for the table itself
+    relation      regclass NOT NULL, -- 0 once it is dropped
+    column_name   name,              -- as the column is called now, since a restore renumbers it. NULL for the table
     schema_name   name,              -- of a table
     name          name NOT NULL,
     purpose       text NOT NULL,
@@ -10,6 +10,8 @@ CREATE TABLE outbox._former_names (
     given_up_by   xid8 NOT NULL DEFAULT pg_current_xact_id()
 );
 ALTER TABLE outbox._former_names REPLICA IDENTITY FULL; -- see outbox._configuration
+SELECT pg_extension_config_dump('outbox._former_names',
+                                'WHERE relation::oid = 0 OR relation::oid IN (SELECT oid FROM pg_catalog.pg_class)');
 
 CREATE TABLE outbox._unsent_changes (
     relation   regclass NOT NULL, -- with event_type, a capture or an aggregate

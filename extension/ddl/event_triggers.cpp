@@ -3,6 +3,7 @@
 #include "common/error.hpp"
 #include "extension/admin/caller.hpp"
 #include "extension/ddl/command_notes.hpp"
+#include "extension/ddl/name_locks.hpp"
 #include "extension/ddl/own_sql.hpp"
 #include "extension/ddl/subcommands.hpp"
 #include "extension/ddl/targets.hpp"
@@ -48,6 +49,13 @@ struct Command {
                tag == CMDTAG_ALTER_SCHEMA || tag == CMDTAG_CREATE_POLICY || tag == CMDTAG_ALTER_POLICY;
     }
 
+    // A restore adopts an outbox when it creates this trigger, which locks the outbox's partitions too.
+    // Taking its turn only then would deadlock with a session that has the turn and waits for a partition.
+    bool completes_outbox() const {
+        return IsA(tree, CreateTrigStmt) &&
+               strcmp(castNode(CreateTrigStmt, tree)->trigname, "!outbox::keep_deleted") == 0;
+    }
+
     bool renames_own_schema() const {
         return IsA(tree, RenameStmt) && castNode(RenameStmt, tree)->renameType == OBJECT_SCHEMA &&
                strcmp(castNode(RenameStmt, tree)->subname, "outbox") == 0;
@@ -57,8 +65,9 @@ struct Command {
 void at_start(const Command& command) {
     const Oid owner = command.owner;
     // For any table: a parallel restore may have yet to load the rows that say which are used.
-    if (command.has(AT_EnableRowSecurity))
+    if (command.has(AT_EnableRowSecurity) || command.completes_outbox())
         call_own(owner, "_take_turn_in_restore()");
+    lock_renamed_object(command.tree);
 
     CommandNotes notes{.concerns_extension = names_concern_extension(command.tree, owner)};
     notes.follow_ups = check_subcommands_before(command.tree, owner, notes.concerns_extension);

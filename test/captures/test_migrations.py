@@ -1,8 +1,11 @@
 """Migrations under a running stream. What one session can show is in sql/."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
+from harness import machine
 from harness.streams import FileStream, call
 from harness.waiting import wait_until
 
@@ -69,3 +72,55 @@ def test_a_rewrite_is_a_problem_until_the_rows_are_sent_again(db, folder, kind):
     db.execute(fix)
     wait_until(lambda: fixes(db, "unsent_changes") == [])
     assert stream.numbers() == [1, 100]
+
+
+@pytest.mark.parametrize(
+    ("declaration", "rename", "name"),
+    [
+        ("capture('s.t', 'e')", "ALTER SCHEMA s RENAME TO u; CREATE SCHEMA s", "u.t"),
+        ("capture('s.t', 'e')", "ALTER TABLE s.t RENAME TO u", "s.u"),
+        ("create_event_type('e', 's.t')", "ALTER TABLE s.t SET SCHEMA public", "public.t"),
+    ],
+)
+def test_a_rename_sees_a_declaration_that_commits_meanwhile(db, declaration, rename, name):
+    db.execute("CREATE SCHEMA s; CREATE TABLE s.t (id int PRIMARY KEY)")
+    declarer, renamer = db.connect(), db.connect()
+    declarer.execute(f"BEGIN; SELECT outbox.{declaration}")
+    waits = f"SELECT pg_blocking_pids({renamer.value('SELECT pg_backend_pid()')}) <> '{{}}'"
+    with ThreadPoolExecutor() as pool:
+        renaming = pool.submit(renamer.execute, rename)
+        wait_until(lambda: renaming.done() or db.value(waits))
+        declarer.execute("COMMIT")
+        renaming.result()
+    assert db.column("SELECT label::jsonb #>> '{outbox,source}' FROM pg_seclabel") == [name]
+    db.execute("CREATE TABLE s.t (id int PRIMARY KEY)")
+    assert len(fixes(db, "table_replaced")) == declaration.startswith("capture")
+
+
+def test_what_nobody_has_decided_is_still_undecided_after_a_restore(db, admin):
+    for table in ("kept", "gone", "t"):
+        db.execute(f"""CREATE TABLE {table} (hole int, id int PRIMARY KEY, n int);
+                       ALTER TABLE {table} DROP hole;
+                       SELECT outbox.capture('{table}', '{table}')""")
+    db.execute("ALTER TABLE kept RENAME TO former; DROP TABLE gone; ALTER TABLE t RENAME n TO old")
+    db.execute("CREATE TABLE kept (id int); CREATE TABLE gone (id int); ALTER TABLE t ADD n int")
+    db.execute("ALTER TABLE t RENAME old TO older")
+    undecided = "SELECT problem, object, message, fix FROM outbox.diagnose() WHERE problem LIKE '%replaced'"
+    assert len(db.rows(undecided)) == 3
+
+    admin.execute("CREATE DATABASE restored")
+    with db.cluster.database("restored") as restored:
+        dump = machine.run(machine.program("pg_dump"), "-d", db.dsn)
+        machine.run(machine.program("psql"), "-X", "-v", "ON_ERROR_STOP=1", "-d", restored.dsn, input=dump)
+        assert restored.rows(undecided) == db.rows(undecided)
+        restored.execute("SELECT outbox.dismiss('gone'), outbox.dismiss('kept'); ALTER TABLE t DROP older")
+        assert restored.rows(undecided) == []
+
+
+def test_a_key_column_that_is_replaced_is_a_problem(db):
+    db.execute("""
+        CREATE TABLE t (id int PRIMARY KEY, other uuid NOT NULL DEFAULT gen_random_uuid());
+        INSERT INTO t VALUES (1);
+        SELECT outbox.register_cdc('t', 'e')""")
+    db.execute("ALTER TABLE t DROP id; ALTER TABLE t RENAME other TO id; ALTER TABLE t ADD PRIMARY KEY (id)")
+    assert len(fixes(db, "unsent_changes")) == 1

@@ -1,9 +1,12 @@
 """Declarations travel in DDL: a schema-only dump has working outboxes, and nothing that sends."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness import machine
 from harness.streams import FileStream, call
+from harness.waiting import wait_until
 
 SHOP = """
     CREATE ROLE keeper LOGIN;
@@ -86,8 +89,10 @@ def test_the_owner_of_a_database_dumps_its_declarations_and_no_sink(db, target, 
     assert (target.notices, problems(target)) == ([], [])
 
     assert "stray_query" in problems(target, "warning")
+    FileStream(target, folder)
+    assert "stray_query" in problems(target)
     call(target, "create_publisher", "p", "note", "SELECT 1 AS key, '1' AS payload", "2999-01-01", "1 day")
-    assert "stray_query" not in problems(target, "warning")
+    assert "stray_query" not in problems(target) + problems(target, "warning")
 
 
 @pytest.mark.parametrize("option", [None, "--disable-triggers"])
@@ -148,3 +153,45 @@ def test_a_role_that_is_no_admin_locks_nothing_with_a_label(db):
     assert "may not declare it" in clerk.notices[-1]
     db.execute("SET lock_timeout = '5s'")
     assert call(db, "create_event_type", "other") == "other_outbox"
+
+
+def test_a_partition_gets_row_security_while_its_outbox_is_adopted(db, target):
+    """pg_restore runs the two side by side, since they name different tables."""
+    db.execute("""
+        CREATE TABLE sent (id int, payload jsonb) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF sent DEFAULT;
+        SELECT outbox.register_table('sent')""")
+    load(target, dump(db, "--section=pre-data"))
+    trigger = db.value("SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = 'sent'::regclass")
+    restoring = "SET check_function_bodies = off; SET client_min_messages = warning; SET row_security = off"
+    gate = target.connect()
+    gate.execute("BEGIN; SELECT outbox._lock_configuration()")
+    with ThreadPoolExecutor() as pool:
+        steps = []
+        for statement in (trigger, "ALTER TABLE part ENABLE ROW LEVEL SECURITY"):
+            session = target.connect()
+            session.execute(restoring)
+            waits = f"SELECT pg_blocking_pids({session.value('SELECT pg_backend_pid()')}) <> '{{}}'"
+            steps.append(pool.submit(session.execute, statement))
+            wait_until(lambda waits=waits: target.value(waits))
+        gate.execute("COMMIT")
+        for step in steps:
+            step.result()
+    assert target.value("SELECT count(*) FROM outbox.event_types WHERE outbox = 'sent'::regclass") == 1
+
+
+def test_captured_partitions_are_restored_in_parallel_and_alone(db, target, folder):
+    db.execute("""
+        CREATE TABLE t (id int) PARTITION BY LIST (id);
+        CREATE TABLE a PARTITION OF t FOR VALUES IN (1);
+        CREATE TABLE z PARTITION OF t DEFAULT;
+        SELECT outbox.capture('t', 't')""")
+    triggers = "SELECT pg_get_triggerdef(oid), tgenabled FROM pg_trigger WHERE tgname LIKE '!%' ORDER BY 1"
+    dump(db, "-Fc", "-f", folder / "dump")
+    machine.run(
+        machine.program("pg_restore"), "--exit-on-error", "--jobs=3", "-d", target.dsn, folder / "dump"
+    )
+    assert target.rows(triggers) == db.rows(triggers)
+    target.execute("DROP TABLE z")
+    load(target, dump(db, "--table=z"))
+    assert target.rows(triggers) == db.rows(triggers)
