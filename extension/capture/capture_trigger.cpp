@@ -23,7 +23,7 @@ struct Statement {
 };
 
 Statement start_statement(Relation table, const Trigger& trigger) {
-    if (is_restoring_partition(table, trigger) && has_new_file(table))
+    if (is_restoring_partition(table, trigger) && has_new_relfilenode(table))
         return {};
     const ChangeHandler* handler = ChangeHandler::make(table, trigger);
     if (handler == nullptr)

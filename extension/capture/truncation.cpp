@@ -74,7 +74,7 @@ Command& command_of_trigger() {
     return *pg::make_in<Command>(CurrentMemoryContext, CurrentMemoryContext);
 }
 
-SubTransactionId new_file_subtransaction(Relation table) {
+SubTransactionId new_relfilenode_subtransaction(Relation table) {
 #if PG_VERSION_NUM >= 160000
     return table->rd_newRelfilelocatorSubid;
 #else
@@ -85,7 +85,7 @@ SubTransactionId new_file_subtransaction(Relation table) {
 // The server then keeps the file, and nothing tells whether it has been emptied yet.
 bool is_emptied_in_place(Relation table) {
     return table->rd_createSubid == GetCurrentSubTransactionId() ||
-           new_file_subtransaction(table) == GetCurrentSubTransactionId();
+           new_relfilenode_subtransaction(table) == GetCurrentSubTransactionId();
 }
 
 // Null if the table has no row trigger of that name, or it would not fire in this session.
@@ -443,8 +443,8 @@ bool is_restoring_partition(Relation table, const Trigger& trigger) {
            has_privs_of_role(GetUserId(), table->rd_rel->relowner);
 }
 
-bool has_new_file(Relation table) {
-    return new_file_subtransaction(table) != InvalidSubTransactionId;
+bool has_new_relfilenode(Relation table) {
+    return new_relfilenode_subtransaction(table) != InvalidSubTransactionId;
 }
 
 void install_truncate_hook() {

@@ -24,6 +24,6 @@ bool awaits_truncation(Relation table);
 bool is_restoring_partition(Relation table, const Trigger& trigger);
 
 // Whether this transaction has truncated or rewritten the table.
-bool has_new_file(Relation table);
+bool has_new_relfilenode(Relation table);
 
 } // namespace outbox
