@@ -210,6 +210,8 @@ private:
         // A client confirms the position of the last message it has. At the commit's end, which the server
         // has set by now, that would give up the rest of these.
         context_->write_location = transaction.final_lsn;
+        // A walsender sends no keepalive while it takes the transaction to be over.
+        const bool was_at_end = std::exchange(context_->end_xact, false);
         const auto note_progress = [&] {
             pg::call([] { CHECK_FOR_INTERRUPTS(); });
             keep_client_alive();
@@ -225,6 +227,7 @@ private:
         }
         held_.clear();
         context_->write_location = transaction.end_lsn;
+        context_->end_xact = was_at_end;
     }
 
     ChangeReader& changes() {

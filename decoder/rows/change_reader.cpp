@@ -150,7 +150,7 @@ void ChangeReader::note_step(const OutboxRow& row, const RowLayout& layout) {
     if (event_.op != Op::create)
         step.before = row.old_tuple != nullptr ? layout.fingerprint(old_row_, row.descriptor) : step.after;
     // Without a constraint, a row that is inserted and deleted may well be a message rather than a state.
-    step.may_be_a_guest =
+    step.is_omitted_if_it_leaves =
         event_.op == Op::create && (changes_key_ || layout.key_check == KeyCheck::deferrable);
     step_ = step;
 }

@@ -2,7 +2,6 @@
 
 #include <span>
 
-#include "decoder/rows/key_visits.hpp"
 #include "decoder/rows/row_reader.hpp"
 
 namespace outbox {

@@ -1,75 +1,17 @@
 #include "decoder/rows/held_events.hpp"
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 
 #include "decoder/rows/fingerprint.hpp"
-
-extern "C" {
-#include "catalog/pg_operator.h"
-#include "catalog/pg_type.h"
-#include "executor/tuptable.h"
-#include "utils/tuplesort.h"
-}
+#include "decoder/rows/sorted_pairs.hpp"
 
 namespace outbox {
 namespace {
-
-// One key's steps are arranged in memory. Without a constraint, a key with more is taken to be no row's own,
-// as with a tenant's id.
-constexpr std::size_t most_steps_without_constraint = 65'536;
 
 // Where rows can share a key. A constraint includes the partition key, so it never spans partitions.
 Oid scope_of(const OutboxTable& table) {
     return table.layout && table.layout->key_check == KeyCheck::deferrable ? table.leaf : table.outbox;
 }
-
-// Pairs of numbers, sorted within work_mem. It is used inside pg::call(), within one transaction.
-class SortedPairs {
-public:
-    using Pair = std::array<std::uint64_t, 2>;
-
-    SortedPairs() {
-        TupleDesc descriptor = CreateTemplateTupleDesc(2);
-        std::array<AttrNumber, 2> columns = {1, 2};
-        for (const AttrNumber column : columns)
-            TupleDescInitEntry(descriptor, column, "", INT8OID, -1, 0);
-        input_ = MakeSingleTupleTableSlot(descriptor, &TTSOpsVirtual);
-        output_ = MakeSingleTupleTableSlot(descriptor, &TTSOpsMinimalTuple);
-        std::array<Oid, 2> operators = {Int8LessOperator, Int8LessOperator};
-        std::array<Oid, 2> collations{};
-        std::array<bool, 2> nulls_first{};
-        sort_ = tuplesort_begin_heap(descriptor, 2, columns.data(), operators.data(), collations.data(),
-                                     nulls_first.data(), work_mem, nullptr, TUPLESORT_NONE);
-    }
-
-    void add(Pair pair) {
-        ExecClearTuple(input_);
-        for (std::size_t i = 0; i < pair.size(); ++i) {
-            input_->tts_values[i] = UInt64GetDatum(pair.at(i));
-            input_->tts_isnull[i] = false;
-        }
-        tuplesort_puttupleslot(sort_, ExecStoreVirtualTuple(input_));
-    }
-
-    void sort() { tuplesort_performsort(sort_); }
-
-    // After the last pair it frees the sort.
-    std::optional<Pair> next() {
-        if (!tuplesort_gettupleslot(sort_, true, false, output_, nullptr)) {
-            tuplesort_end(sort_);
-            return std::nullopt;
-        }
-        slot_getallattrs(output_);
-        return Pair{DatumGetUInt64(output_->tts_values[0]), DatumGetUInt64(output_->tts_values[1])};
-    }
-
-private:
-    Tuplesortstate* sort_;
-    TupleTableSlot* input_;
-    TupleTableSlot* output_;
-};
 
 } // namespace
 
@@ -160,44 +102,42 @@ HeldEvents::Head HeldEvents::head_at(std::uint64_t offset) const {
 void HeldEvents::arrange(const std::function<void()>& on_progress) {
     if (!needs_arranging_)
         return;
-    const pg::Memory memory("pg_outbox held events");
-    const pg::Scratch scratch(memory);
-    SortedPairs places = pg::call([] { return SortedPairs(); });
+    SortedPairs places;
     for (std::uint64_t offset = 0; offset < spool_.size(); on_progress()) {
         const Head head = head_at(offset);
         if (head.key != 0)
-            pg::call([&] { places.add({head.key, offset}); });
+            places.add({head.key, offset});
         offset += sizeof head + head.length;
     }
-    pg::call([&] { places.sort(); });
 
-    const auto next_place = [&] { return pg::call([&] { return places.next(); }); };
-    for (std::optional<SortedPairs::Pair> place = next_place(); place;) {
+    for (std::optional<SortedPairs::Pair> place = places.next(); place;) {
         const std::uint64_t key = place->front();
         std::vector<std::uint64_t> offsets;
         std::vector<RowStep> steps;
         bool is_too_common = false;
-        for (; place && place->front() == key; place = next_place()) {
+        for (; place && place->front() == key; place = places.next()) {
             on_progress();
             if (is_too_common)
                 continue;
             const Head head = head_at(place->back());
             offsets.push_back(place->back());
             steps.push_back(head.step);
-            is_too_common = !head.has_constraint && steps.size() > most_steps_without_constraint;
+            is_too_common = is_too_common_for_turns(steps.size(), head.has_constraint);
         }
         if (steps.size() > 1 && !is_too_common)
-            arrange_key(offsets, steps);
+            arrange_key(offsets, steps, on_progress);
     }
 }
 
-void HeldEvents::arrange_key(std::span<const std::uint64_t> offsets, std::span<const RowStep> steps) {
-    const std::vector<std::size_t> order = order_for_one_key(steps);
+void HeldEvents::arrange_key(std::span<const std::uint64_t> offsets, std::span<const RowStep> steps,
+                             const std::function<void()>& on_progress) {
+    const std::vector<std::size_t> order = take_turns(steps);
     std::vector<bool> is_sent(steps.size());
     for (const std::size_t i : order)
         is_sent[i] = true;
     auto next_sent = order.begin();
     for (std::size_t i = 0; i < offsets.size(); ++i) {
+        on_progress();
         const std::uint64_t source = is_sent[i] ? offsets[*next_sent++] : nothing;
         if (source != offsets[i])
             spool_.overwrite(offsets[i] + offsetof(Head, source), &source, sizeof source);

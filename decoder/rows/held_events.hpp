@@ -6,13 +6,12 @@
 #include <unordered_set>
 
 #include "decoder/outbox_table.hpp"
-#include "decoder/rows/key_visits.hpp"
 #include "decoder/spool.hpp"
 
 namespace outbox {
 
 // A transaction's events, from the first row that arrives at a key which another row may have, until its
-// commit. Only then is the order of that key's events known: see key_visits.hpp. They trade places among
+// commit. Only then is the order of that key's events known: see key_turns.hpp. They trade places among
 // themselves. Every other event keeps its position, which is why it waits here too.
 class HeldEvents {
 public:
@@ -30,7 +29,7 @@ public:
     void add(const StoredEvent& event);
     void add(const StoredEvent& event, const OutboxTable& table, RowStep step);
 
-    // Inside a transaction, after the last add(). It can take long, and calls `on_progress` meanwhile.
+    // After the last add(). It can take long, and calls `on_progress` meanwhile.
     void arrange(const std::function<void()>& on_progress);
     // The result lasts until the next call; nullptr after the last.
     const StoredEvent* next();
@@ -51,7 +50,8 @@ private:
 
     void append(const StoredEvent& event, Head head);
     Head head_at(std::uint64_t offset) const;
-    void arrange_key(std::span<const std::uint64_t> offsets, std::span<const RowStep> steps);
+    void arrange_key(std::span<const std::uint64_t> offsets, std::span<const RowStep> steps,
+                     const std::function<void()>& on_progress);
 
     Spool spool_;
     std::set<std::string, std::less<>> shapes_; // one is often larger than the rest of its event

@@ -5,6 +5,7 @@
 #include "common/json/json_text.hpp"
 #include "decoder/rows/column_shape.hpp"
 #include "decoder/rows/fingerprint.hpp"
+#include "pg/catalog/key_uniqueness.hpp"
 #include "pg/guard.hpp"
 #include "pg/values/datum.hpp"
 #include "pg/values/encoding.hpp"
@@ -89,35 +90,23 @@ bool has(const Names& names, std::string_view name) {
     return std::ranges::find(names, name) != names.end();
 }
 
-KeyCheck check_of(Relation table, const Names& key) {
-    const auto is_within_key = [&](const FormData_pg_index& index) {
-        return std::all_of(
-            &index.indkey.values[0], &index.indkey.values[index.indnkeyatts], [&](int16 number) {
-                return number > 0 &&
-                       has(key, NameStr(TupleDescAttr(RelationGetDescr(table), number - 1)->attname));
-            });
-    };
-    return pg::call([&] {
-        KeyCheck check = KeyCheck::never;
-        List* indexes = RelationGetIndexList(table);
-        for (int i = 0; i < list_length(indexes); ++i) {
-            HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(list_nth_oid(indexes, i)));
-            if (tuple == nullptr || !heap_attisnull(tuple, Anum_pg_index_indpred, nullptr))
-                continue;
-            const auto& index = *reinterpret_cast<Form_pg_index>(GETSTRUCT(tuple));
-            if (index.indisunique && index.indisvalid && is_within_key(index))
-                check = std::min(check, index.indimmediate ? KeyCheck::at_once : KeyCheck::deferrable);
-        }
-        return check;
-    });
-}
-
 int index_of(TupleDesc descriptor, std::string_view name) {
     for (int i = 0; i < descriptor->natts; ++i)
         if (!TupleDescAttr(descriptor, i)->attisdropped &&
             name == NameStr(TupleDescAttr(descriptor, i)->attname))
             return i;
     return -1;
+}
+
+KeyCheck check_of(Relation table, const Names& key) {
+    std::vector<int> columns;
+    for (const std::string& name : key)
+        columns.push_back(index_of(RelationGetDescr(table), name));
+    const KeyUniqueness uniqueness =
+        pg::call([&] { return key_uniqueness(table, RelationGetRelid(table), columns); });
+    if (uniqueness == KeyUniqueness::unenforced)
+        return KeyCheck::never;
+    return uniqueness == KeyUniqueness::immediate ? KeyCheck::at_once : KeyCheck::deferrable;
 }
 
 RowShape empty_shape(Relation relation, RowShape::Role role) {

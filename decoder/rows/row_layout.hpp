@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/key_turns.hpp"
 #include "decoder/rows/deformed_row.hpp"
 #include "engine/formats/row_change.hpp"
 #include "pg/catalog/registry.hpp"
@@ -14,6 +15,9 @@ namespace outbox {
 
 // When the server makes sure that no two rows have one key.
 enum class KeyCheck : std::uint8_t { at_once, deferrable, never };
+
+// The WAL names a row only by its logged values, so RowLayout::fingerprint() stands for its version.
+using RowStep = KeyStep<std::uint64_t>;
 
 // How the rows of one leaf table become a RowChange. It holds for one version of the table's definition.
 // The methods that write run inside pg::call().

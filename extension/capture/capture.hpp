@@ -3,8 +3,8 @@
 #include "pg/values/value_writer.hpp"
 
 #include "extension/capture/event_target.hpp"
-#include "extension/capture/key_uniqueness.hpp"
 #include "extension/configuration.hpp"
+#include "pg/catalog/key_uniqueness.hpp"
 
 extern "C" {
 #include "executor/tuptable.h"

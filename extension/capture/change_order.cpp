@@ -1,8 +1,8 @@
 #include "extension/capture/change_order.hpp"
 
 #include <algorithm>
-#include <map>
 
+#include "common/key_turns.hpp"
 #include "pg/guard.hpp"
 
 extern "C" {
@@ -12,59 +12,13 @@ extern "C" {
 namespace outbox {
 namespace {
 
-// One key's changes are arranged in memory. Without a constraint, a key with more is taken to be no row's
-// own, as with a tenant's id.
-constexpr std::size_t most_steps_without_constraint = 65'536;
-
-struct Step {
-    KeyChange change;
-    std::size_t row = 0; // which of its key's rows made it
-};
-
 auto order_of(const KeyChange& change) {
     return std::pair(change.command, change.events.end);
 }
 
-// One row, while it has the key.
-struct KeyHolder {
-    bool came = false;
-    bool went = false;
-};
-
-// Follows each row from version to version. `steps` are in the order of their commands.
-std::vector<KeyHolder> find_holders(std::vector<Step>& steps) {
-    std::vector<KeyHolder> holders;
-    std::map<TupleAddress, std::size_t> current;
-    for (auto& [change, row] : steps) {
-        const bool arrives = change.kind == KeyChange::Kind::arrival;
-        if (const auto known = arrives ? current.end() : current.find(change.before);
-            known != current.end()) {
-            row = known->second;
-            current.erase(known);
-        } else {
-            row = holders.size();
-            holders.push_back({.came = arrives});
-        }
-        if (change.kind == KeyChange::Kind::departure)
-            holders[row].went = true;
-        else
-            current[change.after] = row;
-    }
-    return holders;
-}
-
-void take_turns(std::vector<Step>& steps, bool omits_passing_rows) {
-    std::ranges::sort(steps, {}, [](const Step& step) { return order_of(step.change); });
-    const std::vector<KeyHolder> holders = find_holders(steps);
-    if (omits_passing_rows)
-        std::erase_if(steps,
-                      [&](const Step& step) { return holders[step.row].came && holders[step.row].went; });
-    const auto turn = [&](const Step& step) {
-        const KeyHolder& holder = holders[step.row];
-        return !holder.went ? holders.size() + 1 : holder.came ? step.row + 1 : 0;
-    };
-    std::ranges::sort(steps, {},
-                      [&](const Step& step) { return std::pair(turn(step), order_of(step.change)); });
+KeyStep<TupleAddress> step_of(const KeyChange& change, bool omits_passing_rows) {
+    return {change.kind == KeyChange::Kind::arrival ? TupleAddress{} : change.before,
+            change.kind == KeyChange::Kind::departure ? TupleAddress{} : change.after, omits_passing_rows};
 }
 
 } // namespace
@@ -72,7 +26,9 @@ void take_turns(std::vector<Step>& steps, bool omits_passing_rows) {
 struct ChangeOrder::Scratch {
     Buffer record;
     std::string key;
-    std::vector<Step> steps; // of that key
+    std::vector<KeyChange> changes; // of that key
+    std::vector<KeyStep<TupleAddress>> steps;
+    std::vector<std::size_t> turns;
 };
 
 ChangeOrder::ChangeOrder(bool has_constraint, bool omits_passing_rows)
@@ -106,20 +62,25 @@ void ChangeOrder::place(const KeyChange& change, const KeyChange& at) {
 }
 
 void ChangeOrder::place_changes_of_key() {
-    std::vector<Step>& steps = scratch_->steps;
-    if (steps.size() > 1)
-        take_turns(steps, omits_passing_rows_);
-    const KeyChange* latest = nullptr;
-    for (const Step& step : steps) {
-        if (latest == nullptr || order_of(*latest) < order_of(step.change))
-            latest = &step.change;
-        place(step.change, *latest);
+    std::vector<KeyChange>& changes = scratch_->changes;
+    std::ranges::sort(changes, {}, order_of);
+    scratch_->steps.clear();
+    for (const KeyChange& change : changes)
+        scratch_->steps.push_back(step_of(change, omits_passing_rows_));
+    if (changes.size() == 1)
+        scratch_->turns.assign(1, 0);
+    else
+        scratch_->turns = take_turns<TupleAddress>(scratch_->steps);
+    std::size_t latest = 0;
+    for (const std::size_t i : scratch_->turns) {
+        latest = std::max(latest, i);
+        place(changes[i], changes[latest]);
     }
-    steps.clear();
+    changes.clear();
 }
 
 void ChangeOrder::place_all() {
-    std::vector<Step>& steps = scratch_->steps;
+    std::vector<KeyChange>& changes = scratch_->changes;
     bool is_too_common = false;
     while (const std::optional<std::string_view> record = by_key_.next()) {
         const std::string_view key = record->substr(0, record->size() - sizeof(KeyChange));
@@ -128,12 +89,12 @@ void ChangeOrder::place_all() {
             scratch_->key = key;
             is_too_common = false;
         }
-        steps.push_back({from_bytes<KeyChange>(record->data() + key.size())});
-        is_too_common |= !has_constraint_ && steps.size() > most_steps_without_constraint;
+        changes.push_back(from_bytes<KeyChange>(record->data() + key.size()));
+        is_too_common |= is_too_common_for_turns(changes.size(), has_constraint_);
         if (is_too_common) {
-            for (const Step& step : steps)
-                place(step.change, step.change);
-            steps.clear();
+            for (const KeyChange& change : changes)
+                place(change, change);
+            changes.clear();
         }
     }
     place_changes_of_key();

@@ -8,8 +8,8 @@
 // They are sorted by the command that made them, which is the true order for any one row. That is not enough
 // where a key passes from row to row: "UPDATE t SET id = id + 1" gives key 2 to one row before it takes it
 // from the other, and a BEFORE trigger's later command frees a key for the statement that fired it. So the
-// rows of a key take turns: first the one that had it and gave it up, then those that came and went, then the
-// one that keeps it. A change that is ahead of its turn moves back, and no other change moves.
+// rows of a key take turns (common/key_turns.hpp). A change that is ahead of its turn moves back, and no
+// other change moves.
 namespace outbox {
 
 // One version of a row: an update makes a new one.

@@ -2,6 +2,7 @@
 
 import json
 
+import psycopg
 import pytest
 
 from harness.changes import Slot
@@ -79,6 +80,26 @@ def test_a_client_that_confirms_part_of_a_shift_gets_the_rest(db):
         {"slot": db.name},
     )
     assert events and slot.events() == events
+
+
+def test_a_client_hears_from_the_server_while_held_events_are_filtered_out(db):
+    register(db, f"(id int PRIMARY KEY DEFERRABLE, numbers int[]); {FULL}")
+    db.execute("INSERT INTO t SELECT i, array_fill(i, '{50}') FROM generate_series(1, 15000) i")
+    # It keeps the first and the last row, and takes so long for the others that the test ends among them.
+    slow = "$.payload.id % 14999 == 1" + " || exists($.payload.numbers[*] ? (@ != $.payload.numbers[*]))" * 4
+    with psycopg.connect(db.dsn, replication="database", options="-c wal_sender_timeout=6s") as client:
+        link = client.pgconn
+
+        def next_is_keepalive():
+            return link.get_copy_data(0)[1][:1] == b"k"
+
+        link.exec_(f"START_REPLICATION SLOT {db.name} LOGICAL 0/0 (filter '{slow}')".encode())
+        while next_is_keepalive():
+            link.put_copy_data(b"r" + bytes(33))
+            link.flush()
+        assert next_is_keepalive()
+        db.execute("SELECT pg_terminate_backend(%s, 30000)", [link.backend_pid])
+        client.close()
 
 
 def test_a_row_that_only_visits_a_key_leaves_its_owner_alone(db):

@@ -19,7 +19,7 @@ enum class KeyUniqueness : std::uint8_t {
     unenforced,
 };
 
-// `table` is `captured` or one of its partitions, and `key` has indexes in its descriptor. Inside pg::call().
-KeyUniqueness key_uniqueness(Relation table, Oid captured, std::span<const int> key);
+// `table` is `root` or one of its partitions, and `key` has indexes in its descriptor. Inside pg::call().
+KeyUniqueness key_uniqueness(Relation table, Oid root, std::span<const int> key);
 
 } // namespace outbox

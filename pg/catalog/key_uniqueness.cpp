@@ -1,4 +1,4 @@
-#include "extension/capture/key_uniqueness.hpp"
+#include "pg/catalog/key_uniqueness.hpp"
 
 #include <algorithm>
 
@@ -38,12 +38,12 @@ KeyUniqueness enforced_by(Oid index_oid, bool is_on_partition, std::span<const i
 
 } // namespace
 
-KeyUniqueness key_uniqueness(Relation table, Oid captured, std::span<const int> key) {
+KeyUniqueness key_uniqueness(Relation table, Oid root, std::span<const int> key) {
     const List* indexes = RelationGetIndexList(table);
     KeyUniqueness strictest = KeyUniqueness::unenforced;
     for (int i = 0; i < list_length(indexes); ++i)
-        strictest = std::min(strictest,
-                             enforced_by(list_nth_oid(indexes, i), RelationGetRelid(table) != captured, key));
+        strictest =
+            std::min(strictest, enforced_by(list_nth_oid(indexes, i), RelationGetRelid(table) != root, key));
     return strictest;
 }
 
