@@ -26,6 +26,7 @@ constexpr unsigned has_partition = 2;
 constexpr unsigned has_timestamp = 4;
 constexpr unsigned is_dead_letter = 8;
 constexpr unsigned is_resent = 16;
+constexpr unsigned is_for_every_partition = 32;
 
 } // namespace
 
@@ -59,7 +60,8 @@ void write(Buffer& out, const Message& message) {
         put(out, static_cast<std::uint8_t>(
                      (message.hold_if_rejected ? is_held : 0) | (message.partition ? has_partition : 0) |
                      (message.timestamp ? has_timestamp : 0) | (message.is_dead_letter ? is_dead_letter : 0) |
-                     (message.is_resent ? is_resent : 0)));
+                     (message.is_resent ? is_resent : 0) |
+                     (message.is_for_every_partition ? is_for_every_partition : 0)));
         if (message.partition)
             put(out, *message.partition);
         if (message.timestamp)
@@ -85,6 +87,7 @@ void read(std::string_view fields, Message& message) {
     message.hold_if_rejected = (flags & is_held) != 0;
     message.is_dead_letter = (flags & is_dead_letter) != 0;
     message.is_resent = (flags & is_resent) != 0;
+    message.is_for_every_partition = (flags & is_for_every_partition) != 0;
     message.partition =
         (flags & has_partition) != 0 ? std::optional(in.integer<std::int32_t>()) : std::nullopt;
     message.timestamp =

@@ -28,6 +28,7 @@ struct Message {
     std::optional<std::int64_t> timestamp = {}; // milliseconds since 1970
     bool is_dead_letter = false; // bound for a dead_letter_topic, where a payload need not fit a schema
     bool is_resent = false;      // a replay or a redrive, which a broker must not drop as a repeat
+    bool is_for_every_partition = false; // it is delivered once each of the topic's partitions has a copy
 };
 
 } // namespace outbox

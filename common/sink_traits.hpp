@@ -11,6 +11,13 @@ namespace outbox {
 // The protocol binding by which CloudEvents attributes become headers.
 enum class CloudEventsBinding : std::uint8_t { none, http, kafka };
 
+// How a truncate, which has no row's key, stays in order with the events of every key.
+enum class TruncateDelivery : std::uint8_t {
+    once,            // a consumer gets messages in the order in which the sink took them
+    every_partition, // each partition of the topic gets a copy
+    unordered,       // it cannot
+};
+
 // All that code outside a sink's folder may know about a kind of sink. Nothing compares a sink's name: ask
 // for a trait, or add one. The defaults describe a sink that carries one JSON body and nothing else.
 struct SinkTraits {
@@ -28,6 +35,7 @@ struct SinkTraits {
     bool drops_repeats = false;    // the receiver tells them by the message's id
     bool describes_topics = false; // a format needs Sink::describe() before it can write for a topic
     CloudEventsBinding cloudevents_binding = CloudEventsBinding::none;
+    TruncateDelivery truncates = TruncateDelivery::once;
 
     NameRule topic_rule = any_topic_rule;
     // An option with a URL whose last segment may hold {topic}, and the rule for that segment.
@@ -46,11 +54,11 @@ struct SinkTraits {
          .drops_repeats = true, .cloudevents_binding = CloudEventsBinding::http) \
     SINK(kafka, .default_format = "payload", .carries_headers = true, .carries_bytes = true, \
          .has_record_keys = true, .has_tombstones = true, .cloudevents_binding = CloudEventsBinding::kafka, \
-         .topic_rule = kafka_topic_rule) \
+         .truncates = TruncateDelivery::every_partition, .topic_rule = kafka_topic_rule) \
     SINK(nakadi, .default_format = "nakadi", .takes_any_format = false, .describes_topics = true, \
-         .topic_rule = nakadi_event_type_rule) \
+         .truncates = TruncateDelivery::unordered, .topic_rule = nakadi_event_type_rule) \
     SINK(sqs, .carries_headers = true, .needs_body = true, .drops_repeats = true, \
-         .url_option = "queue_url", .url_segment_rule = sqs_queue_rule)
+         .truncates = TruncateDelivery::unordered, .url_option = "queue_url", .url_segment_rule = sqs_queue_rule)
 // clang-format on
 
 // The output plugin is no sink, but formats write for it as for one.

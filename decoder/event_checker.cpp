@@ -64,6 +64,8 @@ void EventChecker::convert(const StoredEvent& stored) {
                      stored.source.transaction_id};
     event_.position = stored.position;
     event_.change = stored.change != nullptr ? convert(*stored.change) : nullptr;
+    event_.type_names_op = stored.type_names_op;
+    event_.delete_lacks = stored.delete_lacks;
     event_.headers.clear();
     if (!stored.headers.empty())
         split_headers(utf8(stored.headers));

@@ -37,6 +37,8 @@ public:
     std::string schema_name;
     std::string table_name;                        // of the registered table, not its partition
     std::array<std::string, op_count> event_types; // by Op
+    bool type_names_op = false;                    // this and the next are as in Event
+    std::string delete_lacks;
 
     std::optional<OutboxColumn> id;
     std::optional<OutboxColumn> payload;

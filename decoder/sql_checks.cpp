@@ -85,7 +85,7 @@ PG_OUTBOX_FUNCTION(outbox_broken_topic_rule) {
 }
 
 PG_OUTBOX_FUNCTION(outbox_format_needs) {
-    constexpr std::array<std::string_view, 3> uses = {"any", "time", "integer"};
+    constexpr std::array<std::string_view, 4> uses = {"any", "time", "integer", "topic"};
     const std::unique_ptr<Format> format = make_format(
         text_argument(fcinfo, 0), read_format_options(json_argument(fcinfo, 1)), text_argument(fcinfo, 2));
     std::string columns;
@@ -93,8 +93,11 @@ PG_OUTBOX_FUNCTION(outbox_format_needs) {
         columns += (columns.empty() ? R"({"option":)" : R"(,{"option":)") + json::quoted(column.option) +
                    R"(,"name":)" + json::quoted(column.name) + R"(,"use":)" +
                    json::quoted(uses.at(static_cast<std::size_t>(column.use))) + "}";
-    const std::string needs =
-        R"({"columns":[)" + columns + R"(],"names_topics":)" + (format->names_topics() ? "true}" : "false}");
+    const bool orders_truncates =
+        find_sink_traits(text_argument(fcinfo, 2)).truncates != TruncateDelivery::unordered;
+    const std::string needs = R"({"columns":[)" + columns + R"(],"names_topics":)" +
+                              (format->names_topics() ? "true" : "false") + R"(,"orders_truncates":)" +
+                              (orders_truncates ? "true}" : "false}");
     Buffer scratch;
     return jsonb_datum(std::string(pg::from_utf8(needs, scratch)));
 }

@@ -55,6 +55,10 @@ struct Event {
     Source source;
     Position position;
     const RowChange* change = nullptr; // for a table of register_cdc(), or a format that needs rows
+    bool type_names_op = false;        // the outbox's event type has {op}
+    // Of an aggregate: the members that a deleted root's row lacks, as a JSON array in the database's
+    // encoding, or * if they are not known.
+    std::string_view delete_lacks = {};
 };
 
 } // namespace outbox

@@ -19,12 +19,13 @@ using FormatOptions = std::map<std::string, std::string, std::less<>>;
 // A message in the making. Its topic, id and key come filled in from the event.
 struct MessageBuilder {
     Message message;
-    Buffer body; // for message.body to view, unless that views the payload
+    Buffer body;                 // for message.body to view, unless that views the payload
+    bool topic_names_op = false; // it comes from {op}, so no other operation of the outbox goes there
 };
 
 // A column that a format's option names, and without which no event can be written.
 struct NamedColumn {
-    enum class Use : std::uint8_t { any, time, integer };
+    enum class Use : std::uint8_t { any, time, integer, topic };
 
     std::string_view option;
     std::string_view name;

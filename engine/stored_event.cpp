@@ -21,6 +21,8 @@ void write(Buffer& out, const StoredEvent& event) {
     put(out, event.position.ordinal);
     put(out, event.outbox);
     put(out, event.leaf);
+    put(out, static_cast<std::uint8_t>(event.type_names_op));
+    put(out, event.delete_lacks);
     put(out, static_cast<std::uint8_t>(event.change != nullptr));
     if (event.change != nullptr)
         write(out, *event.change);
@@ -40,6 +42,8 @@ void read(fields::Reader& in, StoredEvent& event, RowChange& change) {
     event.position = {in.integer<std::uint64_t>(), in.integer<std::uint64_t>()};
     event.outbox = in.integer<std::uint32_t>();
     event.leaf = in.integer<std::uint32_t>();
+    event.type_names_op = in.flag();
+    event.delete_lacks = in.text();
     event.change = in.flag() ? &change : nullptr;
     if (event.change != nullptr)
         read(in, change);

@@ -28,6 +28,8 @@ struct StoredEvent {
     std::uint32_t outbox = 0; // the registered table's OID
     std::uint32_t leaf = 0;   // that of the table or partition with the row; 0 for a dead letter
     const RowChange* change = nullptr;
+    bool type_names_op = false; // this and the next are as in Event
+    std::string_view delete_lacks;
     std::string_view defect; // why the row gives no event, if so
 };
 

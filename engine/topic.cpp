@@ -56,7 +56,8 @@ std::optional<std::string> url_segment_for(std::string_view topic, std::string_v
 } // namespace
 
 TopicTemplate::TopicTemplate(std::string_view text, std::string_view sink_kind)
-    : rule_(find_sink_traits(sink_kind).topic_rule) {
+    : rule_(find_sink_traits(sink_kind).topic_rule), has_op_(text.find("{op}") != std::string_view::npos),
+      has_type_(text.find("{event_type}") != std::string_view::npos) {
     for (std::string_view rest = text; !rest.empty();) {
         const std::size_t open = std::min(rest.find('{'), rest.size());
         const std::size_t end = std::min(rest.find('}', open), rest.size() - 1) + 1;

@@ -21,6 +21,8 @@ public:
 
     // Lasts until the next call. Throws BadEvent if the sink could not accept it.
     std::string_view topic_of(const Event& event);
+    // Whether the event's topic would be another if its operation were.
+    bool names_op(const Event& event) const { return has_op_ || (has_type_ && event.type_names_op); }
 
 private:
     using Field = std::string_view (*)(const Event&);
@@ -33,6 +35,8 @@ private:
 
     std::vector<Part> parts_;
     NameRule rule_;
+    bool has_op_;
+    bool has_type_;
     Buffer topic_;
     std::string last_valid_;
 };

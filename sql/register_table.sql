@@ -9,9 +9,12 @@ SELECT refused($$ SELECT outbox.register_table('events', 'other', key_column => 
 SELECT outbox.register_table('events', type_column => 'kind', key_column => 'k', time_column => 'at', order_column => 'id',
                              header_columns => '{trace}', append_only => true, retention => '1 week', replace => true);
 SELECT * FROM outbox.event_types;
+SELECT refused($$ SELECT outbox.alter_table('events', operations => '{update}', append_only => false) $$);
+ALTER TABLE events REPLICA IDENTITY FULL;
 SELECT outbox.alter_table('events', operations => '{update,insert}',
                           reset => '{payload_column,type_column,append_only,retention}');
 SELECT * FROM outbox.event_types;
+ALTER TABLE events REPLICA IDENTITY DEFAULT;
 
 -- Bad settings
 SELECT refused(format('SELECT outbox.alter_table(''events'', %s)', setting)) FROM unnest(ARRAY[

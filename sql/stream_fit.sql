@@ -72,6 +72,31 @@ SELECT stream($$'{order.*}'$$, 'queues');
 SELECT stream($$'{order.*}', topic => '{table}-{op}'$$, 'queues');
 SELECT stream($$'{own}'$$, 'nakadi');
 
+-- A truncate must reach all who have the table's rows, in its place.
+CREATE TABLE stock (id int PRIMARY KEY, region text);
+ALTER TABLE stock REPLICA IDENTITY FULL;
+SELECT outbox.register_cdc('stock', 'stock');
+SELECT stream(arguments, sink) FROM (VALUES
+    ($$'{stock}'$$, 'nakadi'),
+    ($$'{stock}'$$, 'queues'),
+    ($$'{stock}', options => '{"route_column": "region"}'$$, 'bus'),
+    ($$'{stock}', options => '{"route_column": "region"}', filter => '$.op != "truncate"'$$, 'bus'),
+    ($$'{stock}', options => '{"route_column": "region", "route_topic": "stock"}'$$, 'bus'),
+    ($$'{stock}', topic => 'stock.{op}'$$, 'nakadi')) cases (arguments, sink);
+SAVEPOINT without_streams;
+SELECT outbox.create_stream('users', 'nakadi', '{user}');
+SELECT refused($$SELECT outbox.alter_capture('users', 'user', on_truncate => 'event')$$);
+
+-- A change of the sink counts as one of its streams.
+SELECT outbox.create_stream('stock', 'bus', '{stock}');
+SELECT refused($$SELECT outbox.create_sink('bus', 'nakadi', '{"url": "http://127.0.0.1:1"}', replace => true)$$);
+SELECT outbox.alter_sink('queues', '{"queue_url": "http://127.0.0.1:1/1/all"}');
+SELECT outbox.create_stream('orders', 'queues', '{order.*}');
+SELECT refused($$SELECT outbox.alter_sink('queues', '{"queue_url": "http://127.0.0.1:1/1/{topic}"}')$$);
+UPDATE outbox._streams SET sink = 'nakadi' WHERE name = 'stock';
+SELECT object, fix FROM outbox.diagnose() WHERE problem = 'stream_misfit';
+ROLLBACK TO without_streams;
+
 -- The delete of an aggregate has neither children nor the query's members.
 CREATE TABLE carts (id int PRIMARY KEY, tenant text);
 CREATE TABLE items (id int PRIMARY KEY, cart int REFERENCES carts, sku text);
@@ -126,6 +151,16 @@ ALTER TABLE later ADD note text;
 SELECT refused($$SELECT outbox.alter_stream('later', filter => '$.payload.customer == "b"')$$) ~ 'a delete lacks';
 ALTER TABLE later_2 REPLICA IDENTITY FULL;
 SELECT count(*) FROM outbox.diagnose() WHERE problem = 'stream_misfit';
+
+-- A GRANT can give a stream a table that does not fit.
+CREATE ROLE regress_reader;
+SELECT outbox.grant_sink('nakadi', 'regress_reader');
+SELECT outbox.create_stream('granted', 'nakadi', '{none}');
+SELECT outbox.alter_stream('granted', owner => 'regress_reader', event_types => '{stock}');
+RESET client_min_messages;
+GRANT USAGE ON SCHEMA shop TO regress_reader;
+GRANT SELECT ON stock TO regress_reader;
+SET client_min_messages = error;
 
 -- What an earlier version stored is in the way of nothing else, and can be put right.
 SELECT outbox.create_stream('old', 'bus', '{order.*}');

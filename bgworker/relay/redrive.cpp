@@ -26,6 +26,8 @@ StoredEvent event_of(const pg::Row& letter) {
                     letter["transaction_id"].number()};
     event.position = parse_sequence(letter["sequence"].text()).value_or(Position{});
     event.outbox = static_cast<Oid>(letter["outbox"].number());
+    event.type_names_op = letter["type_names_op"].flag();
+    event.delete_lacks = letter["delete_lacks"].text();
     return event;
 }
 

@@ -44,6 +44,21 @@ BEGIN
     RETURN entry;
 END $$;
 
+-- The WAL lacks a large value that an update leaves as it is, unless it has the old row. The server refuses the updates
+-- of such a table where a publication lists its columns, so there decoding must rely on the table to keep the value.
+CREATE FUNCTION outbox._check_logs_updates(entry outbox._outboxes) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    members regclass[] := ARRAY(SELECT outbox._self_and_descendants(entry.relation));
+BEGIN
+    PERFORM outbox._fail('55000',
+        format('outbox %s sends updated rows, but the WAL would not hold their unchanged large values', entry.relation),
+        format('It needs: ALTER TABLE %s REPLICA IDENTITY FULL;', member))
+    FROM unnest(members) member JOIN pg_class ON oid = member
+    WHERE relreplident <> 'f' AND (relkind = 'r' OR member = entry.relation AND 'delete' <> ALL (entry.operations))
+      AND NOT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = ANY (members) AND prattrs IS NOT NULL);
+END $$;
+
 CREATE FUNCTION outbox._save_registration(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -56,6 +71,10 @@ BEGIN
     -- The rows of a transaction that is already writing would never be decoded as events.
     PERFORM outbox._lock_out_writers(entry.relation);
     PERFORM outbox._require_delivered(entry.relation, rows_only => false) WHERE frees_slots;
+    -- What 0.1.0 registered without it is in the way of no other change.
+    PERFORM outbox._check_logs_updates(entry)
+    WHERE 'update' = ANY (entry.operations)
+      AND NOT EXISTS (SELECT FROM outbox._outboxes WHERE relation = entry.relation AND 'update' = ANY (operations));
     PERFORM outbox._save_outbox(entry);
 END $$;
 

@@ -22,7 +22,7 @@ SET search_path = pg_catalog, pg_temp SET IntervalStyle = postgres SET quote_all
 BEGIN
     RETURN (
         SELECT outbox._without_nulls(jsonb_build_object(
-            'outbox', outbox._without_nulls(to_jsonb(o) - 'relation'),
+            'outbox', outbox._without_nulls(to_jsonb(o) - '{relation,delete_lacks}'::text[]),
             'capture', outbox._without_nulls(to_jsonb(c) - '{relation,event_type,outbox}'::text[]),
             'children', (SELECT jsonb_agg(outbox._without_nulls(to_jsonb(a) - '{relation,event_type}'::text[])
                                           ORDER BY place)

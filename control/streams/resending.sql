@@ -32,7 +32,8 @@ CREATE FUNCTION outbox._next_dead_letters(slot text)
 RETURNS TABLE (number bigint, id text, event_type text, key text, op text, unix_microseconds bigint, headers text,
                payload text, payload_bytes text, outbox oid, database name, source_schema text, source_table text,
                transaction_id bigint, sequence text, to_forward boolean, redrive_request bigint,
-               notice json, notice_headers json, change text, is_edited boolean)
+               notice json, notice_headers json, change text, is_edited boolean, type_names_op boolean,
+               delete_lacks text)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT d.number, d.id, d.event_type, d.key, d.op,
@@ -44,13 +45,15 @@ BEGIN ATOMIC
            d.source_schema, d.source_table, d.transaction_id, d.sequence, d.to_forward, d.redrive_request,
            json_build_object('stream', d.stream, 'id', d.id, 'event_type', d.event_type, 'error', d.error),
            json_build_object('dead_letter_reason', d.error, 'dead_letter_notice', 'true'),
-           encode(d.change, 'hex'), d.is_edited
+           encode(d.change, 'hex'), d.is_edited,
+           coalesce(strpos(o.event_type, '{op}') > 0 AND o.type_column IS NULL, false), o.delete_lacks
     FROM (SELECT due.*, sum(coalesce(octet_length(due.payload), octet_length(due.payload_bytes), 0)
                             + coalesce(octet_length(due.change), 0))
                             OVER (ORDER BY due.number ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
           FROM (SELECT * FROM outbox._dead_letters l
                 WHERE l.stream = outbox._stream_of(slot) AND (l.to_forward OR l.redrive_request IS NOT NULL)
                 ORDER BY l.number LIMIT 500) due) d
+    LEFT JOIN outbox._outboxes o ON o.relation = d.outbox
     WHERE coalesce(d.bytes_before, 0) < 4 * 1024 * 1024
     ORDER BY d.number;
 END;

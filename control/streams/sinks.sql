@@ -18,6 +18,9 @@ CREATE FUNCTION outbox._store_sink(sink_name text, new_kind text, new_options js
 LANGUAGE plpgsql AS $$
 DECLARE
     shown jsonb := outbox._check_sink(new_kind, new_options);
+    -- A new secret makes no misfit, and should not cost a check of every outbox.
+    changes_fit boolean := (SELECT (kind, public_options) <> (new_kind, shown) FROM outbox._sinks WHERE name = sink_name);
+    former_routes outbox._route[] := CASE WHEN changes_fit THEN outbox._routes_to(sink_name) END;
 BEGIN
     PERFORM outbox._refuse_masks(sink_name, ARRAY(SELECT option FROM unnest(outbox._masked_options(shown)) option
                                                   WHERE new_options -> option = shown -> option));
@@ -25,6 +28,7 @@ BEGIN
     UPDATE outbox._sinks SET (kind, options, public_options) = (new_kind, new_options, shown) WHERE name = sink_name;
     INSERT INTO outbox._sinks SELECT sink_name, new_kind, new_options, shown WHERE NOT FOUND;
     PERFORM outbox._check_stream(outbox._stream_settings(name)) FROM outbox._streams WHERE sink = sink_name;
+    PERFORM outbox._refuse_new_misfits(outbox._routes_to(sink_name), former_routes, '22023') WHERE changes_fit;
     UPDATE outbox._streams SET revision = revision + 1 WHERE sink = sink_name;
     PERFORM outbox._announce_change();
 END $$;

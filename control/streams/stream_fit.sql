@@ -7,7 +7,7 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_refuse_undecidable_filter';
 CREATE FUNCTION outbox._broken_topic_rule(topic text, sink_kind text, sink_options jsonb) RETURNS text
 LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_broken_topic_rule';
 
--- {"names_topics": boolean, "columns": [{"option", "name", "use": any, time or integer}]}
+-- {"names_topics", "orders_truncates", "columns": [{"option", "name", "use": any, time, integer or topic}]}
 CREATE FUNCTION outbox._format_needs(format text, options jsonb, sink_kind text) RETURNS jsonb
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_format_needs';
 
@@ -167,7 +167,9 @@ END $$;
 CREATE FUNCTION outbox._route_ops(r outbox._route) RETURNS SETOF text
 LANGUAGE sql STABLE ROWS 3 AS $$
     SELECT op
-    FROM pg_catalog.unnest(coalesce((r).capture.operations, (r).entry.operations)) operation,
+    FROM pg_catalog.unnest(coalesce((r).capture.operations, (r).entry.operations)
+                           || CASE (r).capture.arguments ->> 'on_truncate' WHEN 'event' THEN '{truncate}'::text[] END
+         ) operation,
          pg_catalog.replace(operation, 'insert', 'create') op
     WHERE (r).entry.type_column IS NOT NULL
        OR outbox._matches(outbox._expand_event_type((r).entry.event_type, op), r.event_types)
@@ -275,6 +277,28 @@ BEGIN
     END IF;
 END $$;
 
+-- A truncate must reach every consumer of the table's rows, after their earlier events and before their later ones.
+CREATE FUNCTION outbox._truncate_misfits(r outbox._route, needs jsonb) RETURNS SETOF outbox._misfit
+LANGUAGE plpgsql AS $$
+DECLARE
+    has_format_topics boolean := needs -> 'names_topics' = 'true' AND r.topic = '{event_type}';
+    route_column text := jsonb_path_query_first(needs, '$.columns[*] ? (@.use == "topic").name') #>> '{}';
+    hint text := CASE WHEN (r).entry.cdc THEN 'Use a capture, which sends a delete for each row.'
+                      ELSE 'Set on_truncate => ''delete''.' END
+                 || ' Or do without truncates, with the filter $.op != "truncate".';
+BEGIN
+    IF has_format_topics AND route_column IS NOT NULL THEN
+        RETURN NEXT (format('it routes by column "%s", which a truncate lacks', route_column),
+                     hint, NULL, NULL, false)::outbox._misfit;
+    -- With a topic for each operation, the stream keeps no order among them anyway.
+    ELSIF needs -> 'orders_truncates' = 'false'
+          AND (has_format_topics OR strpos(replace(r.topic, '{event_type}', (r).entry.event_type COLLATE "default"),
+                                           '{op}') = 0) THEN
+        RETURN NEXT (format('a sink of kind %s cannot keep a truncate in order with the events of every key',
+                            r.sink_kind), hint, NULL, NULL, false)::outbox._misfit;
+    END IF;
+END $$;
+
 -- For an error about the route: what the stream could not do, and why.
 CREATE FUNCTION outbox._misfit_message(r outbox._route, reason text) RETURNS text
 LANGUAGE sql STABLE
@@ -307,6 +331,9 @@ BEGIN
             SELECT m FROM outbox._column_misfits(r, needs -> 'columns', 'delete' = ANY (sent_ops)) m
             WHERE needs -> 'columns' <> '[]'
             UNION ALL SELECT m FROM outbox._payload_misfits(r) m WHERE r.format = 'nakadi' OR r.options ? 'message');
+    END IF;
+    IF 'truncate' = ANY (sent_ops) THEN
+        misfits := misfits || ARRAY(SELECT m FROM outbox._truncate_misfits(r, needs) m);
     END IF;
     RETURN QUERY
         SELECT outbox._misfit_message(r, m.message), m.hint, m.member, m.setting, m.is_of_identity

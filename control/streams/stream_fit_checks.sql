@@ -39,6 +39,17 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Those of the streams to a sink, whose kind and options decide what they can send.
+CREATE FUNCTION outbox._routes_to(sink_name text) RETURNS outbox._route[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT r
+        FROM outbox._streams s JOIN outbox._outboxes o ON outbox._may_hold(o, s.event_types),
+             outbox._routes(s.name, outbox._stream_settings(s.name), o, outbox._capture_of(o)) r
+        WHERE s.sink = sink_name ORDER BY s.name, o.relation);
+END $$;
+
 -- A capture makes its outbox first. Until it is stored itself, nothing says what the events will hold.
 CREATE FUNCTION outbox._may_await_capture(entry outbox._outboxes) RETURNS boolean
 LANGUAGE sql STABLE

@@ -26,7 +26,8 @@ CREATE TABLE outbox._outboxes (
     -- With cdc, NULL follows the primary key. For a capture whose payloads are rows of `source`: its key,
     -- and in pairs each renamed column with its name in the payload.
     key_columns     name[],
-    renamed_columns name[]
+    renamed_columns name[],
+    delete_lacks    text              -- of an aggregate: its children's members as a JSON array, or * for any member
 ) WITH (user_catalog_table = true);
 
 ALTER TABLE outbox._outboxes
@@ -34,6 +35,7 @@ ALTER TABLE outbox._outboxes
     ALTER event_type SET STORAGE PLAIN,
     ALTER header_columns SET STORAGE PLAIN,
     ALTER operations SET STORAGE PLAIN,
+    ALTER delete_lacks SET STORAGE PLAIN,
     ALTER key_columns SET STORAGE PLAIN,
     ALTER renamed_columns SET STORAGE PLAIN;
 

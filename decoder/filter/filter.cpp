@@ -81,6 +81,30 @@ bool may_lack_columns(const Event& event) {
             std::ranges::find(event.headers, "unchanged", &Header::name) != event.headers.end());
 }
 
+bool is_delete_of_aggregate(const Event& event) {
+    return event.op == Op::remove && !event.delete_lacks.empty() && event.payload_kind == PayloadKind::json &&
+           json::is_object(event.payload);
+}
+
+// `label` is a name as JSON spells it.
+bool has_member(std::string_view object, std::string_view label) {
+    json::Members members(object);
+    while (const std::optional<json::Member> member = members.next())
+        if (member->name == label)
+            return true;
+    return false;
+}
+
+BadEvent lack_of(std::string_view member, const Event& event) {
+    const std::string name = in_quotes(pg::utf8_copy(member));
+    if (is_delete_of_aggregate(event))
+        return BadEvent("filter needs member " + name +
+                        ", but the delete of an aggregate has only its root's columns: "
+                        R"(begin the filter with $.op == "delete" || or $.op != "delete" &&)");
+    return BadEvent("filter needs column " + name +
+                    ", which the WAL lacks for this change: set the table's REPLICA IDENTITY FULL");
+}
+
 // Parsing and matching hold nothing but memory, so these errors need no rollback.
 bool is_fault_of_event(int code) {
     const int category = ERRCODE_TO_CATEGORY(code);
@@ -90,8 +114,7 @@ bool is_fault_of_event(int code) {
 
 } // namespace
 
-Filter::Filter(const std::string& text)
-    : path_(compile(text)), logic_(printed(path_)), names_(members_named_in(printed(path_))) {}
+Filter::Filter(const std::string& text) : path_(compile(text)), logic_(printed(path_)) {}
 
 bool Filter::keeps(const Event& event) {
     try {
@@ -113,9 +136,10 @@ bool Filter::decide(const Event& event) {
         });
         if (judgement.verdict == Verdict::lacking)
             return true;
-    } else if (const std::vector<std::string_view> lacking = lacking_columns(event); !lacking.empty()) {
+    } else if (const std::vector<std::string> lacking = lacking_members(event); !lacking.empty()) {
         const auto first_read_by = [&](const Condition& condition) {
-            return std::ranges::find_if(lacking, [&](auto name) { return condition.reads_column(name); });
+            return std::ranges::find_if(lacking,
+                                        [&](const auto& name) { return condition.reads_column(name); });
         };
         const Judgement judgement = logic_.judge([&](const Condition& condition) {
             return first_read_by(condition) != lacking.end() ? Verdict::lacking
@@ -123,9 +147,7 @@ bool Filter::decide(const Event& event) {
         });
         // Dropping it would lose a change, and sending it might show a row that the filter is there to hide.
         if (judgement.verdict == Verdict::lacking)
-            throw BadEvent("filter needs column " +
-                           in_quotes(pg::utf8_copy(*first_read_by(*judgement.cause))) +
-                           ", which the WAL lacks for this change: set the table's REPLICA IDENTITY FULL");
+            throw lack_of(*first_read_by(*judgement.cause), event);
     }
 
     const Verdict verdict = evaluate(path_, event);
@@ -142,8 +164,7 @@ const std::vector<Filter::Column>& Filter::columns_read(std::string_view shape) 
     Buffer scratch;
     for (const ColumnShape& column : RowShape::parse(shape).columns) {
         const std::string_view name = pg::from_utf8(column.name, scratch);
-        if (std::ranges::any_of(logic_.conditions(),
-                                [&](const Condition& each) { return each.reads_column(name); }))
+        if (logic_.reads_column(name))
             columns.push_back({std::string(name), json::quoted(column.name)});
     }
     // Old definitions would pile up.
@@ -153,18 +174,34 @@ const std::vector<Filter::Column>& Filter::columns_read(std::string_view shape) 
     return columns_.try_emplace(std::string(shape), std::move(columns)).first->second;
 }
 
-// Of those that the filter may read.
-std::vector<std::string_view> Filter::lacking_columns(const Event& event) {
-    std::vector<std::string_view> lacking;
-    if (!may_lack_columns(event))
-        return lacking;
-    for (const Column& column : columns_read(event.change->shape)) {
-        json::Members members(event.payload);
-        std::optional<json::Member> member = members.next();
-        while (member && member->name != column.label)
-            member = members.next();
-        if (!member)
-            lacking.emplace_back(column.name);
+// Where an aggregate has a query, any member that the filter names may be one of the query's.
+std::vector<std::string> Filter::omitted_members_read(std::string_view delete_lacks) const {
+    std::vector<std::string> names;
+    if (delete_lacks.starts_with('[')) {
+        json::Elements children(delete_lacks);
+        while (const std::optional<std::string_view> child = children.next())
+            names.push_back(json::unescaped(*child));
+        std::erase_if(names, [&](const std::string& name) { return !logic_.reads_column(name); });
+        return names;
+    }
+    for (const Condition& condition : logic_.conditions())
+        if (condition.columns)
+            names.insert(names.end(), condition.columns->begin(), condition.columns->end());
+    return names;
+}
+
+// Of those that the filter may read, and that other events of the same row have.
+std::vector<std::string> Filter::lacking_members(const Event& event) {
+    std::vector<std::string> lacking;
+    if (is_delete_of_aggregate(event)) {
+        lacking = omitted_members_read(event.delete_lacks);
+        std::erase_if(lacking, [&](const std::string& name) {
+            return has_member(event.payload, json::quoted(pg::utf8_copy(name)));
+        });
+    } else if (may_lack_columns(event)) {
+        for (const Column& column : columns_read(event.change->shape))
+            if (!has_member(event.payload, column.label))
+                lacking.push_back(column.name);
     }
     return lacking;
 }
@@ -184,7 +221,7 @@ Verdict Filter::evaluate(const std::string& path, const Event& event) {
     const pg::Scratch scratch(memory_);
     const std::size_t allowed = memory_allowed_for(event);
     Buffer document;
-    write_filter_document(document, event, names_, allowed);
+    write_filter_document(document, event, logic_.reach(), allowed);
 
     // The server keeps every item that a step yields until the end. A path that searches one array for each
     // element of another thus takes the product of their lengths, which no check of the payload can foresee.

@@ -18,8 +18,8 @@ public:
     // `text` is in the database's encoding. Throws unless it is a predicate.
     explicit Filter(const std::string& text);
 
-    // Throws BadEvent if the predicate fails, is unknown, needs too much memory, or depends on a column that
-    // the WAL lacks. A truncate is kept if any row could be.
+    // Throws BadEvent if the predicate fails, is unknown, needs too much memory, or depends on a member that
+    // this kind of event lacks. A truncate is kept if any row could be.
     bool keeps(const Event& event);
 
     const FilterLogic& logic() const { return logic_; }
@@ -34,12 +34,12 @@ private:
 
     bool decide(const Event& event);
     const std::vector<Column>& columns_read(std::string_view shape);
-    std::vector<std::string_view> lacking_columns(const Event& event);
+    std::vector<std::string> lacking_members(const Event& event);
+    std::vector<std::string> omitted_members_read(std::string_view delete_lacks) const;
     Verdict evaluate(const std::string& path, const Event& event);
 
     std::string path_; // the jsonpath datum
     FilterLogic logic_;
-    MemberNames names_;
     std::map<std::string, std::string> condition_paths_;              // by their text
     std::map<std::string, std::vector<Column>, std::less<>> columns_; // by RowShape::bytes()
     pg::Memory memory_{"pg_outbox filter", ALLOCSET_DEFAULT_INITSIZE};

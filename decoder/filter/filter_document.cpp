@@ -14,6 +14,7 @@
 #include "pg/values/encoding.hpp"
 
 extern "C" {
+#include "mb/pg_wchar.h"
 #include "utils/jsonb.h"
 }
 
@@ -60,8 +61,9 @@ std::string_view trimmed(std::string_view value) {
 
 class DocumentWriter {
 public:
-    DocumentWriter(Buffer& out, const MemberNames& names, std::size_t most_bytes)
-        : out_(out), names_(names), most_bytes_(most_bytes) {}
+    DocumentWriter(Buffer& out, const FilterReach& reach, std::size_t most_bytes)
+        : out_(out), names_(reach.names),
+          takes_zeros_(!reach.parses_strings && GetDatabaseEncoding() == PG_UTF8), most_bytes_(most_bytes) {}
 
     void write(std::string_view envelope, std::string_view payload) {
         reserve(VARHDRSZ);
@@ -130,9 +132,11 @@ private:
         if (text.find('\\') != std::string_view::npos) {
             unescaped_.clear();
             json::write_unescaped(unescaped_, string);
-            // No text of the server's can hold U+0000. The next character compares most like it.
-            std::replace(unescaped_.data(), unescaped_.data() + unescaped_.size(), '\0', '\1');
             text = unescaped_.view();
+            if (!takes_zeros_ && text.find('\0') != std::string_view::npos)
+                throw BadEvent(
+                    "filter reads a string with U+0000, which it can only compare, and only in a UTF-8 "
+                    "database");
         }
         return pg::from_utf8(text, converted_);
     }
@@ -243,6 +247,9 @@ private:
 
     Buffer& out_;
     const MemberNames& names_;
+    // jsonpath compares strings by their length, and so rightly with a U+0000 in them. Its other operations,
+    // and the conversion from another encoding, would stop there.
+    bool takes_zeros_;
     std::size_t most_bytes_;
     std::size_t charged_ = 0; // for items, and for the pairs of the objects that are being written
     Buffer unescaped_;
@@ -270,11 +277,11 @@ MemberNames members_named_in(std::string_view path) {
     return names;
 }
 
-void write_filter_document(Buffer& out, const Event& event, const MemberNames& names,
+void write_filter_document(Buffer& out, const Event& event, const FilterReach& reach,
                            std::size_t most_bytes) {
     Buffer envelope;
     write_envelope(envelope, event);
-    DocumentWriter(out, names, most_bytes)
+    DocumentWriter(out, reach, most_bytes)
         .write(envelope.view(), event.payload_kind == PayloadKind::json ? trimmed(event.payload) : "null");
 }
 

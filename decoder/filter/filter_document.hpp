@@ -17,10 +17,16 @@ using MemberNames = std::optional<std::set<std::string, std::less<>>>;
 // `path` is as the server prints it.
 MemberNames members_named_in(std::string_view path);
 
-// Writes the jsonb datum that a filter reads, without the members that are not in `names`. Throws
+// What a filter does with a document.
+struct FilterReach {
+    MemberNames names;
+    bool parses_strings = false; // with like_regex, or a method such as .double()
+};
+
+// Writes the jsonb datum that a filter reads, without the members that it cannot reach. Throws
 // BadEvent if it and a list of its values take more than `most_bytes`, and BadEvent or pg::ServerError for a
 // value that jsonb cannot hold.
-void write_filter_document(Buffer& out, const Event& event, const MemberNames& names, std::size_t most_bytes);
+void write_filter_document(Buffer& out, const Event& event, const FilterReach& reach, std::size_t most_bytes);
 
 // Throws the BadEvent of a filter that needs too much memory.
 [[noreturn]] void refuse_filter_memory();

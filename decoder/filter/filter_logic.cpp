@@ -119,6 +119,16 @@ Condition read_condition(const std::string& mode, std::string_view text) {
     return condition;
 }
 
+bool parses_strings(std::string_view path) {
+    return find_outside_strings(path, [&](std::size_t at) {
+               const std::string_view rest = path.substr(at);
+               const bool is_method = rest.size() > 1 && rest[0] == '.' && rest[1] >= 'a' && rest[1] <= 'z';
+               return rest.starts_with(" like_regex ") ||
+                      (is_method && !rest.starts_with(".type(") && !rest.starts_with(".size(") &&
+                       !rest.starts_with(".keyvalue("));
+           }) != nowhere;
+}
+
 Judgement negated(Judgement judgement) {
     if (judgement.verdict == Verdict::yes || judgement.verdict == Verdict::no)
         judgement.verdict = judgement.verdict == Verdict::yes ? Verdict::no : Verdict::yes;
@@ -127,8 +137,14 @@ Judgement negated(Judgement judgement) {
 
 } // namespace
 
-FilterLogic::FilterLogic(std::string_view path) : mode_(path.starts_with("strict ") ? "strict " : "") {
+FilterLogic::FilterLogic(std::string_view path)
+    : mode_(path.starts_with("strict ") ? "strict " : ""), reach_{members_named_in(path),
+                                                                  parses_strings(path)} {
     parse(path.substr(mode_.size()), 0);
+}
+
+bool FilterLogic::reads_column(std::string_view name) const {
+    return std::ranges::any_of(conditions_, [&](const Condition& each) { return each.reads_column(name); });
 }
 
 std::size_t FilterLogic::parse(std::string_view text, int depth) {

@@ -57,6 +57,8 @@ public:
     explicit FilterLogic(std::string_view path);
 
     const std::vector<Condition>& conditions() const { return conditions_; }
+    const FilterReach& reach() const { return reach_; }
+    bool reads_column(std::string_view name) const;
     // Asks only for the conditions that can still change the result.
     Judgement judge(const Judge& judge_condition) const { return judge(nodes_.back(), judge_condition); }
 
@@ -73,6 +75,7 @@ private:
     Judgement judge(const Node& node, const Judge& judge_condition) const;
 
     std::string mode_; // "strict ", or nothing
+    FilterReach reach_;
     std::vector<Condition> conditions_;
     std::vector<Node> nodes_; // the root is the last
 };

@@ -47,6 +47,7 @@ void ChangeReader::start(const OutboxRow& row, Op op) {
     event_.position = row.position;
     event_.outbox = table.outbox;
     event_.leaf = table.leaf;
+    event_.type_names_op = table.type_names_op;
     event_.payload_kind = PayloadKind::json;
     change_ = row.context();
     defect_ = table.defect;

@@ -13,7 +13,8 @@ namespace outbox {
 namespace {
 
 constexpr const char* unlogged_value =
-    "an update left a large value unchanged, so the WAL lacks it: set the outbox's REPLICA IDENTITY to FULL";
+    "an update left a large value unchanged, so the WAL lacks it, and the table no longer has it: "
+    "set the outbox's REPLICA IDENTITY to FULL";
 
 bool is_text(Oid type) {
     return type == TEXTOID || type == VARCHAROID || type == BPCHAROID;
@@ -39,6 +40,8 @@ const StoredEvent& RowReader::read(const OutboxRow& row) {
     event_.position = row.position;
     event_.outbox = table.outbox;
     event_.leaf = table.leaf;
+    event_.type_names_op = table.type_names_op;
+    event_.delete_lacks = table.delete_lacks;
     defect_ = table.defect;
 
     try {
@@ -91,6 +94,10 @@ void RowReader::deform(const OutboxRow& row) {
         throw BadEvent("a delete logged no row: set the outbox's REPLICA IDENTITY to FULL");
     }
     row_.deform(row.tuple, row.descriptor, row.from_wal, row.old_tuple);
+    // Without REPLICA IDENTITY FULL, which 0.1.0 did not ask for, only the table has an unchanged large
+    // value.
+    if (!row_.absent.empty() && !row.table.generated) [[unlikely]]
+        row_.fetch_absent(row.tuple, row.descriptor);
 }
 
 bool RowReader::has(const OutboxColumn& column) {

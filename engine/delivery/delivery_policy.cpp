@@ -146,6 +146,7 @@ void DeliveryPolicy::hand_over(const StoredEvent& stored, Message& message, cons
     if (message.is_dead_letter) {
         message.partition.reset();
         message.timestamp.reset();
+        message.is_for_every_partition = false;
     }
 
     scratch_.clear();

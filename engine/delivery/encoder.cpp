@@ -7,14 +7,20 @@ Encoder::Encoder(const StreamSettings& settings, EventFilter& filter)
       topic_(settings.topic, settings.sink_kind),
       format_(make_format(settings.format, settings.format_options, settings.sink_kind)),
       has_format_topics_(format_->names_topics() && settings.topic == "{event_type}"),
-      takes_text_(format_->needs_rows()) {}
+      takes_text_(format_->needs_rows()), truncates_(find_sink_traits(settings.sink_kind).truncates) {}
 
 bool Encoder::carries(const StoredEvent& event) const {
     // An event without a type is a bad event of every stream on its table, rather than nobody's.
     return event.type.empty() || event_types_.match(event.type);
 }
 
+std::string_view Encoder::topic_of(const Event& event) {
+    builder_.topic_names_op = !has_format_topics_ && topic_.names_op(event);
+    return has_format_topics_ ? format_->topic_of(event) : topic_.topic_of(event);
+}
+
 std::string_view Encoder::dead_letter_topic_of(const Event& event, const std::string& topic_template) {
+    builder_.topic_names_op = false;
     return dead_letter_topics_.try_emplace(topic_template, topic_template, sink_kind_)
         .first->second.topic_of(event);
 }
@@ -22,7 +28,10 @@ std::string_view Encoder::dead_letter_topic_of(const Event& event, const std::st
 Message& Encoder::encode(const Event& event, std::string_view topic) {
     builder_.message.topic = topic;
     builder_.message.id = event.id;
-    builder_.message.key = event.key;
+    // A compacted topic refuses a record without a key. Under its id, no other record can replace a truncate.
+    builder_.message.is_for_every_partition =
+        event.op == Op::truncate && truncates_ == TruncateDelivery::every_partition;
+    builder_.message.key = builder_.message.is_for_every_partition ? event.id : event.key;
     format_->write(event, builder_);
     return builder_.message;
 }

@@ -17,9 +17,7 @@ public:
     bool passes_filter(const Event& event, const TablePolicy& policy) {
         return !policy.filter || filter_.keeps(event, policy);
     }
-    std::string_view topic_of(const Event& event) {
-        return has_format_topics_ ? format_->topic_of(event) : topic_.topic_of(event);
-    }
+    std::string_view topic_of(const Event& event);
     std::string_view dead_letter_topic_of(const Event& event, const std::string& topic_template);
     Message& encode(const Event& event, std::string_view topic);
 
@@ -34,6 +32,7 @@ private:
     std::unique_ptr<Format> format_;
     bool has_format_topics_;
     bool takes_text_;
+    TruncateDelivery truncates_;
     MessageBuilder builder_;
 };
 

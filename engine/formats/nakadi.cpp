@@ -104,24 +104,11 @@ void write_members_but_metadata(Buffer& out, std::string_view object) {
             write_member(out, *member);
 }
 
-// What is between the braces.
-std::string_view members_of(std::string_view object) {
-    const std::size_t first = object.find_first_not_of(" \t\r\n", object.find('{') + 1);
-    return object.substr(first, object.rfind('}') - first);
-}
-
 // Members are written with a comma after each.
 void close_object(Buffer& out) {
     if (out.view().back() == ',')
         out.truncate(out.size() - 1);
     out.append('}');
-}
-
-// Whether a part of the name says what the event does, as one does that comes from {op}.
-bool names_op(std::string_view topic, Op op) {
-    const std::string parts = '.' + std::string(topic) + '.';
-    const std::string word = '.' + std::string(op_name(op));
-    return parts.find(word + '.') != std::string::npos || parts.find(word + "d.") != std::string::npos;
 }
 
 // FNV-1a. Changing it would move keys to other partitions, and so break their order.
@@ -201,11 +188,12 @@ private:
 
     void write_placement(Buffer& out, const Event& event, const EventType& type) const {
         if (type.compacted && start_missing(out, R"("partition_compaction_key")")) {
-            if (!event.key || event.key->empty())
+            const std::string_view key = event.op == Op::truncate ? event.id : event.key.value_or("");
+            if (key.empty())
                 throw BadEvent("an event of a compacted Nakadi event type needs a key",
                                sqlstate::data_exception,
                                "Give the event a key, or its payload a metadata.partition_compaction_key.");
-            json::write_string(out, *event.key);
+            json::write_string(out, key);
             out.append(',');
         }
         if (type.chosen_partitions != 0 && start_missing(out, R"("partition")")) {
@@ -279,7 +267,7 @@ public:
         const Category category = category_.value_or(type.category);
 
         write_plain_headers(event, destination_, headers_, out.message);
-        const bool needs_mark = category != Category::data && lacks_mark(event, out.message.topic);
+        const bool needs_mark = category != Category::data && lacks_mark(event, out.topic_names_op);
         if (category == Category::undefined && !needs_mark) {
             set_bare_payload(event, destination_, out);
             return;
@@ -301,9 +289,9 @@ public:
 
 private:
     // Only the category data has a place for the operation. In the others a delete would pass for an update.
-    bool lacks_mark(const Event& event, std::string_view topic) const {
-        if ((event.op != Op::remove && event.op != Op::truncate) || delete_member_.empty() ||
-            names_op(topic, event.op))
+    // An event type of its own says as much, and its schema may allow no other member.
+    bool lacks_mark(const Event& event, bool topic_names_op) const {
+        if (!removes_rows(event) || delete_member_.empty() || (topic_names_op && needs_description_))
             return false;
         json::Members members(event.payload);
         while (const auto member = members.next()) {
@@ -362,7 +350,8 @@ private:
         // Nakadi has no truncate.
         constexpr std::array<std::string_view, op_count> data_ops = {R"("C")", R"("U")", R"("D")", R"("S")",
                                                                      R"("D")"};
-        const std::string_view op = find_member(envelope, R"("data_op")");
+        // The payload of a deleted row still has the data_op with which it was inserted.
+        const std::string_view op = removes_rows(event) ? "" : find_member(envelope, R"("data_op")");
         out.append(R"("data_op":)");
         out.append(op.empty() ? data_ops[static_cast<std::size_t>(event.op)] : op);
         out.append(R"(,"data_type":)");

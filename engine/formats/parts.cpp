@@ -79,6 +79,30 @@ void write_members(Buffer& out, char opening, const std::vector<Header>& headers
     }
 }
 
+std::string_view members_of(std::string_view object) {
+    const std::size_t first = object.find_first_not_of(" \t\r\n", object.find('{') + 1);
+    return object.substr(first, object.rfind('}') - first);
+}
+
+const Event& RemovalMarker::marked(const Event& event) {
+    if (!removes_rows(event))
+        return event;
+    if (event.payload_kind != PayloadKind::json || !json::is_object(event.payload))
+        throw BadEvent("without headers, format \"payload\" can mark a delete only in a JSON object",
+                       sqlstate::data_exception, "Use format \"cloudevents\", or filter out deletes.");
+    // Last, so that it counts also where the payload has a member of that name.
+    const std::string_view members = members_of(event.payload);
+    payload_.clear();
+    payload_.append('{');
+    payload_.append(members);
+    payload_.append(members.empty() ? R"("__op":")" : R"(,"__op":")");
+    payload_.append(op_name(event.op));
+    payload_.append("\"}");
+    event_ = event;
+    event_.payload = payload_.view();
+    return event_;
+}
+
 std::string_view truncated_partition(const Event& event) {
     if (event.op != Op::truncate || event.payload_kind != PayloadKind::json ||
         !json::is_object(event.payload))

@@ -55,6 +55,25 @@ void write_plain_headers(const Event& event, const Destination& destination, Hea
 // Each as `"name":"value"`, the first after `opening` and the others after a comma.
 void write_members(Buffer& out, char opening, const std::vector<Header>& headers);
 
+inline bool removes_rows(const Event& event) {
+    return event.op == Op::remove || event.op == Op::truncate;
+}
+
+// What is between the braces of a JSON object.
+std::string_view members_of(std::string_view object);
+
+// Without a header `op`, a bare payload of a delete or a truncate would pass for an update.
+class RemovalMarker {
+public:
+    // Such an event with the member "__op" in its payload, until the next call; any other as it is. Throws
+    // BadEvent if the payload is no object.
+    const Event& marked(const Event& event);
+
+private:
+    Event event_;
+    Buffer payload_;
+};
+
 // The JSON object with the schema and table of the partition that a truncate is limited to, or nothing.
 std::string_view truncated_partition(const Event& event);
 

@@ -8,13 +8,14 @@ public:
     explicit PayloadFormat(const Destination& destination) : destination_(destination) {}
 
     void write(const Event& event, MessageBuilder& out) override {
-        set_bare_payload(event, destination_, out);
+        set_bare_payload(destination_.carries_headers ? event : marker_.marked(event), destination_, out);
         write_plain_headers(event, destination_, headers_, out.message);
     }
 
 private:
     Destination destination_;
     HeaderWriter headers_;
+    RemovalMarker marker_;
 };
 
 } // namespace

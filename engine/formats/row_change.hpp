@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -94,11 +93,6 @@ struct RowImage {
     // space around a document, a negative zero, a value of an unknown kind.
     std::string_view exact;
 };
-
-// The headers of a change to a CDC table: the other key of a key change, the columns that the WAL lacks, the
-// partition that holds the row, and those that a truncate has emptied.
-inline constexpr std::array<std::string_view, 5> change_headers = {"newkey", "oldkey", "unchanged",
-                                                                   "storedin", "emptied"};
 
 enum class SnapshotMark : std::uint8_t { none, middle, first, first_of_table, last_of_table, last };
 

@@ -39,6 +39,7 @@ enum class Column : AttrNumber {
     cdc,
     key_columns,
     renamed_columns,
+    delete_lacks,
 };
 
 void read_names(Datum array, std::vector<std::string>& names) {
@@ -47,6 +48,9 @@ void read_names(Datum array, std::vector<std::string>& names) {
 
 void read_row(HeapTuple tuple, TupleDesc descriptor, Registration& out) {
     const auto with = [&](Column column, auto use) {
+        // The WAL may be from before the update that added the column.
+        if (static_cast<AttrNumber>(column) > descriptor->natts)
+            return;
         bool is_null = false;
         const Datum value = heap_getattr(tuple, static_cast<AttrNumber>(column), descriptor, &is_null);
         if (!is_null)
@@ -70,6 +74,7 @@ void read_row(HeapTuple tuple, TupleDesc descriptor, Registration& out) {
     with(Column::cdc, [&](Datum value) { out.cdc = DatumGetBool(value); });
     with(Column::key_columns, [&](Datum array) { read_names(array, out.key_columns.emplace()); });
     with(Column::renamed_columns, [&](Datum array) { read_names(array, out.renamed_columns); });
+    with(Column::delete_lacks, [&](Datum value) { out.delete_lacks = varlena_bytes(value); });
     with(Column::operations, [&](Datum array) {
         for_each_element(array, [&](Datum value) {
             const std::string_view operation = varlena_bytes(value);

@@ -25,6 +25,7 @@ struct Registration {
     Oid source = InvalidOid;
     std::optional<std::vector<std::string>> key_columns;
     std::vector<std::string> renamed_columns;
+    std::string delete_lacks;
 };
 
 // InvalidOid where the extension is not installed.

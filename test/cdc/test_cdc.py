@@ -66,7 +66,8 @@ def test_each_change_is_an_event(db):
     assert len({event["id"] for event in events}) == 6
     assert slot.events(after=events[2]["sequence"]) == events[3:]
 
-    assert slot.events(format="payload") == [event["data"] for event in events]
+    marks = {"delete": {"__op": "delete"}, "truncate": {"__op": "truncate"}}
+    assert slot.events(format="payload") == [event["data"] | marks.get(event["op"], {}) for event in events]
     nakadi = slot.events(format="nakadi")
     assert "".join(event["data_op"] for event in nakadi) == "CUDCDD"
     assert [event["metadata"]["eid"] for event in nakadi] == [event["id"] for event in events]
@@ -144,6 +145,7 @@ def test_partitions(db):
     assert list(events[2]["data"]) == ["id", "n"]
     changes = slot.events(format="debezium", schema="false")
     assert [change["source"]["table"] for change in changes] == ["p", "p", "p", "p2", "p"]
+    assert "".join(change["op"] for change in changes) == "cdcpt"
 
 
 @pytest.mark.smoke

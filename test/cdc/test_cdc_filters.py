@@ -1,5 +1,6 @@
 """Filters and routing options on events that lack a part of their row."""
 
+import psycopg
 import pytest
 
 from harness.changes import Slot
@@ -58,6 +59,24 @@ def test_a_filter_decides_only_by_what_the_change_has(db):
     assert kept_and_bad(f"($.payload.id - 5).abs() > 0 && !({TENANT})") == (["update", "create"], 2)
 
 
+@pytest.mark.parametrize("query", [None, "SELECT json_build_object('id', $1, 'items', '[{\"n\": 1}]'::json)"])
+def test_a_filter_on_an_aggregate_s_children_cannot_judge_its_delete(db, query):
+    slot = Slot(db)
+    db.execute("""CREATE TABLE carts (id int PRIMARY KEY);
+                  CREATE TABLE items (cart int REFERENCES carts ON DELETE CASCADE, n int)""")
+    call(db, "capture_aggregate", "carts", "cart", "{items}", query=query)
+    db.execute("INSERT INTO carts VALUES (1); INSERT INTO items VALUES (1, 1)")
+    db.execute("DELETE FROM carts")
+
+    child = "$.payload.items[*].n == 1"
+    with pytest.raises(psycopg.DataError, match='filter needs member "items"'):
+        slot.events(filter=child)
+    for condition in [f'$.op == "delete" || {child}', f"$.payload.id == 1 || {child}"]:
+        assert changes(slot.events(filter=condition)) == [("create", 1), ("delete", 1)]
+    if query is None:
+        assert slot.events(filter="$.payload.of_another_table == 1") == []
+
+
 def test_a_filter_on_rows_keeps_a_truncate(db):
     slot = Slot(db)
     db.execute("TRUNCATE t")
@@ -75,11 +94,11 @@ def test_options_name_the_columns_of_a_business_row(db, receiver, event_type):
     call(db, "create_sink", "hook", "http", {"url": receiver.url + "/{topic}"})
     note = "remark" if event_type == "e" else "note"
     options = {"compat": "debezium", "route_column": "tenant", "placements": f"{note}:header:note"}
-    call(db, "create_stream", "s", "hook", [event_type], format="payload", options=options)
+    settings = {"format": "payload", "options": options, "filter": '$.op != "truncate"'}
+    call(db, "create_stream", "s", "hook", [event_type], **settings)
     db.wait_for_delivery("s")
     for statement in ["INSERT INTO t VALUES (1, 'a', 'n')", "DELETE FROM t", "TRUNCATE t"]:
         db.execute(statement)
         db.wait_for_delivery("s")
     sent = [(r.path, r.headers["outbox-key"], r.headers["note"], r.headers["op"]) for r in receiver.accepted]
-    assert sent[:2] == [("/outbox.event.a", '"1"', "n", None), ("/outbox.event.a", '"1"', "n", "delete")]
-    assert sent[2:] == ([("/outbox.event.e", None, None, "truncate")] if event_type == "e" else [])
+    assert sent == [("/outbox.event.a", '"1"', "n", None), ("/outbox.event.a", '"1"', "n", "delete")]

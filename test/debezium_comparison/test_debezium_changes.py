@@ -88,17 +88,22 @@ def test_every_type_in_every_operation(db, make_connector, theirs, ours):
     assert both.assert_same() == 6 * column_types.ROWS + 8
 
 
+def without_key_of_truncate(record):
+    if record.key and b'"__truncate"' in record.key:
+        record.key = None
+
+
 @pytest.mark.thorough
 def test_truncates_and_a_table_without_a_key(db, make_connector):
     db.execute("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)")
     settings = {"tombstones.on.delete": False}
-    # A record without a key goes to any partition.
+    # Debezium's truncate has no key, and goes to any one partition.
     both = Both(db, make_connector, ["a", "b"], settings, settings, partitions=1)
     db.execute("TRUNCATE a, b; TRUNCATE a")
     db.execute("ALTER TABLE b REPLICA IDENTITY FULL, DROP CONSTRAINT b_pkey")
     call(db, "alter_cdc", "b", key_columns="{}")
     db.execute("INSERT INTO b VALUES (1); UPDATE b SET id = 2; DELETE FROM b")
-    assert both.assert_same() == 6
+    assert both.assert_same(without_key_of_truncate) == 6
 
 
 @pytest.mark.thorough

@@ -27,6 +27,15 @@ def test_nakadi_tells_a_delete_from_an_update(db, slot, category):
     assert (update, delete) == ({"id": "1", "region": "b"}, {"id": "1", "region": "b", "data_op": "D"})
 
 
+def test_a_deleted_nakadi_envelope_is_a_delete(db, slot):
+    db.execute("CREATE TABLE own (id int, payload json); ALTER TABLE own REPLICA IDENTITY FULL")
+    call(db, "register_table", "own", operations="{insert,delete}")
+    db.execute(
+        """INSERT INTO own VALUES (1, '{"metadata": {}, "data_op": "C", "data": {}}'); DELETE FROM own"""
+    )
+    assert [event["data_op"] for event in slot.events(format="nakadi")] == ["C", "D"]
+
+
 def test_a_cloudevent_has_no_control_character_in_its_key(db, slot):
     call(db, "capture", "t", "t")
     db.execute("INSERT INTO t VALUES (%s)", ["5%\n\uffff"])
@@ -44,12 +53,16 @@ def test_every_format_sends_the_truncate_of_a_capture(db, slot, transform):
 
     events = slot.events(filter='$.payload.region == "a"')
     assert [(event["op"], event["data"]) for event in events] == [("truncate", {}), ("truncate", PARTITION)]
-    assert slot.events(format="payload", key_column="region") == [{}, PARTITION]
+    assert slot.events(format="payload", key_column="region") == [
+        {"__op": "truncate"},
+        PARTITION | {"__op": "truncate"},
+    ]
     assert [(e["data_op"], e["data"]) for e in slot.events(format="nakadi")] == [("D", {}), ("D", PARTITION)]
     mark = {"data_op": "D"}
     assert slot.events(format="nakadi", category="undefined") == [mark, mark | PARTITION]
     changes = slot.events(format="debezium", schema="false")
     assert [(change["op"], change["before"], change["after"]) for change in changes] == [
-        ("t", None, None)
-    ] * 2
+        ("t", None, None),
+        ("p", None, None),
+    ]
     assert [change["source"]["table"] for change in changes] == ["t_t_outbox" if transform else "t", "t_1"]

@@ -80,3 +80,15 @@ def test_a_late_207_is_waited_for(db, nakadi):
     nakadi.storage_timeout = 0.3
     deliver(db, 1, 3, keys=1)
     assert [event["data"]["n"] for event in nakadi.events("t")] == [1, 2, 3]
+
+
+def test_only_a_type_that_comes_from_the_operation_needs_no_mark_of_a_delete(db, nakadi):
+    for name in ("users.deleted", "user.created", "user.deleted"):
+        nakadi.create_event_type(name, "undefined")
+    db.execute("""
+        CREATE TABLE users (id int PRIMARY KEY);
+        SELECT outbox.capture('users', 'users.deleted'), outbox.capture('users', 'user.{op}')""")
+    db.execute("INSERT INTO users VALUES (1); DELETE FROM users")
+    db.wait_for_delivery("s")
+    assert nakadi.events("users.deleted") == [{"id": 1}, {"id": 1, "data_op": "D"}]
+    assert nakadi.events("user.deleted") == [{"id": 1}]

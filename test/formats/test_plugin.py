@@ -139,6 +139,8 @@ def test_an_update_never_publishes_half_a_payload(db):
     db.execute("ALTER TABLE own REPLICA IDENTITY DEFAULT")
     db.execute("INSERT INTO own VALUES (1, %s)", [json.dumps(large)])
     db.execute("UPDATE own SET id = 2")
+    assert [event["data"] for event in events(db)] == [large]
+    db.execute("TRUNCATE own")
     with pytest.raises(psycopg.DataError, match="REPLICA IDENTITY"):
         events(db)
 

@@ -244,6 +244,15 @@ def test_a_filter_reads_a_string_with_a_zero_character(db, folder):
     assert [event["data"] for event in stream.events()] == [{"n": 1, "s": "a\0"}]
 
 
+def test_a_filter_takes_a_zero_character_for_no_other(db, folder):
+    condition = '$.payload.s == "a\\u0001"'
+    equal = FileStream(db, folder, name="equal", filter=condition)
+    like = FileStream(db, folder, name="like", filter='$.payload.s like_regex "^a.$"', on_error="dead_letter")
+    insert(db, '{"n": 1, "s": "a\\u0000"}', '{"n": 2, "s": "a\\u0001"}')
+    assert equal.numbers() == like.numbers() == [2]
+    assert db.column("SELECT error ~ 'U[+]0000' FROM outbox.dead_letters") == [True]
+
+
 def test_events_past_the_limits_or_without_an_id_are_kept_whole(db, folder):
     db.execute("CREATE TABLE deep (id int, payload jsonb)")
     call(db, "register_table", "deep", "deep")

@@ -37,6 +37,8 @@ def db(db):
     db.execute(TABLES)
     for leaf in LEAVES:
         db.execute(f"CREATE TABLE {leaf} (LIKE parted INCLUDING ALL)")
+    for table in ["parted", *LEAVES]:
+        db.execute(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
     db.execute("ALTER TABLE parted ATTACH PARTITION part_1 FOR VALUES IN (1)")
     db.execute(register("parted"))
     db.execute(register("plain_a"))

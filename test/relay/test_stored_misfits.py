@@ -20,7 +20,7 @@ def test_they_outlast_the_update_and_a_restore(folder):
             CREATE TABLE carts (id int PRIMARY KEY); CREATE TABLE items (id int PRIMARY KEY REFERENCES carts);
             SELECT outbox.register_cdc('t', 't'), outbox.capture_aggregate('carts', 'cart', '{items}')""")
         tenant = FileStream(db, folder, "{t}", "tenant", filter='$.payload.tenant == "a"').start()
-        FileStream(db, folder, "{cart}", "child", filter="$.payload.items[*].id == 1")
+        child = FileStream(db, folder, "{cart}", "child", filter="$.payload.items[*].id == 1")
         FileStream(
             db, folder, "{cart}", "odd", filter="$.key == 1", format="payload", options={"key_column": "x"}
         )
@@ -37,6 +37,15 @@ def test_they_outlast_the_update_and_a_restore(folder):
         call(db, "alter_stream", "tenant", on_error="dead_letter")
         assert [event["op"] for event in tenant.events()] == ["create"]
 
+        db.execute("INSERT INTO carts VALUES (1); INSERT INTO items VALUES (1)")
+        db.execute("DELETE FROM items; DELETE FROM carts")
+        assert 'needs member "items"' in db.wait_for_state("child", "blocked")["last_error"]
+        call(db, "alter_stream", "child", on_error="dead_letter")
+        db.wait_for_delivery("child")
+        assert call(db, "redrive", "child") == 1
+        assert [event["op"] for event in child.events()] == ["create"]
+        assert db.column("SELECT op FROM outbox.dead_letters WHERE stream = 'child'") == ["delete"]
+
         db.execute("CREATE DATABASE restored")
         with cluster.database("restored") as restored:
             dump = machine.run(machine.program("pg_dump"), "-d", db.dsn)
@@ -45,3 +54,6 @@ def test_they_outlast_the_update_and_a_restore(folder):
             )
             restored.execute("SELECT outbox.resume_stream(name) FROM outbox.streams")
             assert (restored.rows(STREAMS), restored.column(MISFITS)) == (stored, ["child", "tenant"])
+            assert restored.column("SELECT delete_lacks FROM outbox._outboxes WHERE generated") == [
+                '["items"]'
+            ]

@@ -9,6 +9,7 @@ from standardwebhooks import Webhook
 
 from harness.nakadi import Nakadi, problem
 from harness.sqs import Sqs
+from harness.streams import call
 from harness.web import Receiver
 
 TYPE = "order.changed"
@@ -139,3 +140,13 @@ def test_a_fifo_queue_gets_each_event_in_order(db):
     structured = {"content-type": "application/cloudevents+json"}
     assert [from_http_event(HTTPMessage(structured, m["Body"].encode())).get_id() for m in messages] == ids
     assert [m["Attributes"]["MessageDeduplicationId"].split(":")[0] for m in messages] == ids
+
+
+def test_a_batch_of_payloads_never_hides_a_delete(db, receiver):
+    db.execute("CREATE TABLE rows (id int PRIMARY KEY); SELECT outbox.capture('rows', 'row')")
+    db.execute("INSERT INTO rows VALUES (1); DELETE FROM rows; INSERT INTO rows VALUES (1)")
+    call(db, "create_sink", "batches", "http", {"url": receiver.url, "batch": True})
+    call(db, "create_stream", "batches", "batches", ["row"], format="payload")
+    db.wait_for_delivery("batches")
+    sent = [(request.headers["op"], json.loads(request.body)) for request in receiver.accepted]
+    assert sent == [(None, [{"id": 1}]), ("delete", [{"id": 1}]), (None, [{"id": 1}])]

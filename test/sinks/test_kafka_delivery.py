@@ -1,5 +1,6 @@
 """From SQL to a real Kafka broker, through transactions of every kind and through faults."""
 
+import json
 import os
 import signal
 import uuid
@@ -211,3 +212,37 @@ def test_only_the_oversized_event_is_set_aside_and_can_be_redriven(db, kafka):
     last = delivered(db, kafka, topic)[-1]
     assert (last.json(), last.headers["id"].decode()) == ({"n": 22}, str(too_large_for_any))
     assert db.column("SELECT id::uuid FROM outbox.dead_letters") == [too_large_for_topic]
+
+
+@pytest.mark.parametrize("format", ["payload", "debezium"])
+def test_each_partition_of_a_compacted_topic_gets_a_truncate_in_its_place(db, kafka, format):
+    prefix = f"p{uuid.uuid4().hex}"
+    topic = kafka.create_topic(f"{prefix}.public.t", partitions=3, config={"cleanup.policy": "compact"})
+    db.execute("""
+        CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (20);
+        CREATE TABLE high PARTITION OF t DEFAULT""")
+    call(db, "register_cdc", "t", topic)
+    call(db, "create_sink", "bus", "kafka", {"bootstrap.servers": kafka.bootstrap})
+    options = {"topic_prefix": prefix} if format == "debezium" else {}
+    call(db, "create_stream", "s", "bus", [topic], format=format, options=options, on_error="skip")
+    db.wait_for_delivery("s")
+    db.execute("""
+        INSERT INTO t SELECT generate_series(40, 60); TRUNCATE t;
+        INSERT INTO t SELECT generate_series(10, 30); TRUNCATE low;
+        INSERT INTO t SELECT generate_series(1, 5)""")
+
+    mirrors = defaultdict(dict)
+    for record in delivered(db, kafka, topic):
+        row, op = record.json(), record.headers.get("op")
+        if format == "debezium":
+            assert json.loads(record.key).keys() == {"schema", "payload"}
+            row, op = row["payload"]["after"], {"t": b"truncate", "p": b"truncate"}.get(row["payload"]["op"])
+        mirror = mirrors[record.partition]
+        if op != b"truncate":
+            mirror[row["id"]] = record.headers.get("storedin", b"").decode()
+            continue
+        emptied = json.loads(record.headers["emptied"]) if "emptied" in record.headers else mirror.values()
+        mirrors[record.partition] = {id: table for id, table in mirror.items() if table not in emptied}
+    assert sorted(id for mirror in mirrors.values() for id in mirror) == db.column("TABLE t ORDER BY id")
+    assert (len(mirrors), db.status("s")["delivered"]) == (3, 21 + 1 + 21 + 1 + 5)

@@ -257,18 +257,25 @@ TEST_F(Formats, NakadiMarksADeleteInEveryCategory) {
     }
 }
 
-TEST_F(Formats, NakadisMarkCanBeRenamedAndIsLeftToATopicOfDeletes) {
+TEST_F(Formats, NakadisMarkCanBeRenamedAndIsLeftToATopicThatComesFromTheOperation) {
     event.op = Op::remove;
+    out.topic_names_op = true;
     use("nakadi", "plugin", {{"category", "undefined"}, {"delete_member", "gone"}});
     EXPECT_EQ(json(), (Json{{"gone", "D"}, {"n", 1}}));
-    for (const auto& [topic, is_marked] :
-         {std::pair("order.deleted.v1", false), {"delete", false}, {"undeleted", true}}) {
-        out.message.topic = topic;
-        format->write(event, out);
-        EXPECT_EQ(out.message.body != event.payload, is_marked) << topic;
-    }
+    use("nakadi", "nakadi", {{"category", "undefined"}});
+    EXPECT_EQ(body(), event.payload);
     use("nakadi", "plugin", {{"category", "undefined"}, {"delete_member", ""}});
     EXPECT_EQ(body(), event.payload);
+}
+
+TEST_F(Formats, APayloadWithoutHeadersMarksADeleteOrIsBad) {
+    event.op = Op::remove;
+    use("payload", "kafka");
+    EXPECT_EQ(body(), event.payload);
+    use("payload", "file");
+    EXPECT_EQ(json(), (Json{{"n", 1}, {"__op", "delete"}}));
+    EXPECT_EQ(json_for("{ }"), (Json{{"__op", "delete"}}));
+    EXPECT_THROW(json_for("[1]"), BadEvent);
 }
 
 TEST_F(Formats, EveryFormatTellsWhichPartitionIsTruncated) {
@@ -278,13 +285,14 @@ TEST_F(Formats, EveryFormatTellsWhichPartitionIsTruncated) {
     event.key.reset();
     event.payload = payload;
     use("debezium", "kafka", {{"schema", "false"}, {"topic_prefix", "shop"}});
-    EXPECT_EQ(format->topic_of(event), "shop.archive.orders_1");
+    EXPECT_EQ(format->topic_of(event), "shop.public.orders_outbox");
+    EXPECT_EQ(json()["op"], "p");
     EXPECT_EQ(json()["source"]["table"], "orders_1");
     use("protobuf", "kafka", {{"message", "Order"}});
     EXPECT_EQ(body(), "{}");
     EXPECT_EQ(headers().back(), Headers::value_type("partition", partition));
     use("payload", "kafka", {{"route_column", "region"}, {"placements", "region:header"}});
-    EXPECT_EQ(format->topic_of(event), event.type);
+    EXPECT_THROW(format->topic_of(event), BadEvent);
     EXPECT_EQ(body(), payload);
 }
 

@@ -5,4 +5,5 @@ ALTER TABLE outbox._outboxes
     ALTER relation DROP NOT NULL,
     ADD UNIQUE (relation),
     ADD CHECK (relation IS NOT NULL),
+    ADD delete_lacks text,
     REPLICA IDENTITY FULL;

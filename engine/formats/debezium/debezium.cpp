@@ -1,3 +1,4 @@
+#include <array>
 #include <charconv>
 #include <unordered_map>
 
@@ -50,7 +51,7 @@ Settings read_settings(const FormatOptions& options) {
     return settings;
 }
 
-// Under its table's name, the truncate of a partition would make a consumer empty its whole copy.
+// The `source` of a partition's truncate names the partition.
 void name_after(std::string_view partition, RowShape& shape) {
     json::Members members(partition);
     while (const std::optional<json::Member> member = members.next()) {
@@ -91,12 +92,14 @@ public:
 
     bool needs_rows() const override { return true; }
     bool names_topics() const override { return !settings_.topic_prefix.empty(); }
-    std::string_view topic_of(const Event& event) override { return table_of(event, change_of(event)).topic; }
+    std::string_view topic_of(const Event& event) override {
+        return table_of(event, change_of(event), {}).topic;
+    }
 
     void write(const Event& event, MessageBuilder& out) override {
         const RowChange& change = change_of(event);
         // Debezium would send null for such a value. Here the schema of this one message gives way.
-        const Table* table = &table_of(event, change);
+        const Table* table = &table_of(event, change, truncated_partition(event));
         while (!write_value(*table, event, change, out.body) ||
                !write_key_and_headers(*table, event, change, out)) {
             table = &table->loosened(*misfit_.field, misfit_.is_null, settings_);
@@ -141,7 +144,7 @@ private:
         return plain_;
     }
 
-    const Table& table_of(const Event& event, const RowChange& change) {
+    const Table& table_of(const Event& event, const RowChange& change, std::string_view partition) {
         // Old definitions and one-off shapes would pile up.
         constexpr std::size_t most_cached = 4096;
         if (cached_ > most_cached) {
@@ -151,7 +154,6 @@ private:
         }
         const bool is_captured = RowShape::role_of(change.shape) == Role::captured;
         signature_.assign(event.source.database).append(1, '\0').append(change.shape);
-        const std::string_view partition = truncated_partition(event);
         signature_.append(partition);
         if (is_captured) {
             json::Members members(event.payload);
@@ -197,7 +199,10 @@ private:
 
         const Digits now(nanoseconds_now());
         out.append(R"(,"transaction":null,"op":")");
-        out.append(std::string_view("cudrt")[static_cast<std::size_t>(event.op)]);
+        // At a "t", Debezium's consumers would empty their copy of the whole table.
+        out.append(truncated_partition(event).empty()
+                       ? std::string_view("cudrt")[static_cast<std::size_t>(event.op)]
+                       : 'p');
         write_member(out, R"(","ts_ms":)", now.without(6));
         write_member(out, R"(,"ts_us":)", now.without(3));
         write_member(out, R"(,"ts_ns":)", now.all());
@@ -346,6 +351,17 @@ private:
         }
     }
 
+    // Kafka Connect's JsonConverter must be able to read it, like any other key of the topic.
+    std::string_view key_of_truncate(const Event& event) {
+        Buffer& key = headers_.scratch();
+        if (settings_.has_key_schema)
+            key.append(R"({"schema":{"type":"struct","fields":[{"type":"string","optional":false,)"
+                       R"("field":"__truncate"}],"optional":false},"payload":)");
+        write_members(key, '{', {{"__truncate", event.id}});
+        key.append(settings_.has_key_schema ? "}}" : "}");
+        return key.view();
+    }
+
     bool write_key_and_headers(const Table& table, const Event& event, const RowChange& change,
                                MessageBuilder& out) {
         headers_.start(out.message);
@@ -361,6 +377,8 @@ private:
             escape_as_jackson(key, table.key_opening.size());
             out.message.key = key.view();
         }
+        if (out.message.is_for_every_partition)
+            out.message.key = key_of_truncate(event);
         if (has_key && change.other_key) {
             Buffer& key = headers_.scratch();
             if (!write_key(key, table, *change.other_key,
@@ -369,9 +387,9 @@ private:
             headers_.add(event.op == Op::remove ? "__debezium.newkey" : "__debezium.oldkey", key.view());
         }
         context_.add(headers_, table.prefix);
-        // The envelope already says what these headers of a change would.
+        constexpr std::array<std::string_view, 3> said_by_envelope = {"newkey", "oldkey", "unchanged"};
         const auto is_in_envelope = [&](const Header& header) {
-            return table.shape.role == Role::cdc && is_among(header.name, change_headers);
+            return table.shape.role == Role::cdc && is_among(header.name, said_by_envelope);
         };
         for (const Header& header : event.headers)
             if (!is_in_envelope(header))

@@ -68,7 +68,7 @@ public:
             if (choice.is_required && !choice.name.empty())
                 named.push_back({option, choice.name, use});
         };
-        add("route_column", options_.route_column);
+        add("route_column", options_.route_column, routes_by_column() ? Use::topic : Use::any);
         add("key_column", options_.key_column);
         add("timestamp_column", options_.timestamp_column, Use::time);
         if (destination_.carries_headers)
@@ -84,6 +84,9 @@ public:
     }
 
     std::string_view topic_of(const Event& event) override {
+        if (event.op == Op::truncate && routes_by_column())
+            throw BadEvent("a truncate has no column " + in_quotes(options_.route_column.name) +
+                           ", so it cannot reach the topics of its rows");
         row_.start(event);
         Event routed;
         routed.type = routing_value(event);
@@ -96,7 +99,7 @@ public:
         row_.start(event);
         write_headers(event, out.message);
         write_key(event, out.message);
-        write_body(event, out);
+        write_body(destination_.carries_headers ? event : marker_.marked(event), out);
         const Field* time = row_.find(options_.timestamp_column);
         out.message.timestamp = time != nullptr ? row_.milliseconds(*time) : std::nullopt;
         out.message.partition.reset();
@@ -106,6 +109,11 @@ public:
     }
 
 private:
+    bool routes_by_column() const {
+        return options_.route_column.is_required && !options_.route_column.name.empty() &&
+               options_.topic.find("{event_type}") != std::string::npos;
+    }
+
     template <typename Use>
     void for_each_placed(Target target, Use use) {
         for (const Placement& placement : options_.placements)
@@ -138,7 +146,7 @@ private:
         if (options_.is_compatible)
             headers_.add("id", event.id);
         // Debezium routes only inserts, so its records have no place for the operation.
-        const bool has_op = options_.is_compatible && (event.op == Op::remove || event.op == Op::truncate);
+        const bool has_op = options_.is_compatible && removes_rows(event);
         if (has_op)
             headers_.add("op", op_name(event.op));
         for_each_placed(Target::header, [&](const Field& field, const std::string& alias) {
@@ -181,12 +189,12 @@ private:
                 message.key = row_.text(*field, key_);
             return;
         }
-        if (field == nullptr && !event.key)
+        if (field == nullptr && !message.key)
             return;
         convert_to_json(key_, options_.has_key_schema, [&](Buffer& value, Buffer* schema) {
             if (field != nullptr)
                 return row_.write_json(*field, value, schema);
-            json::write_string(value, event.key.value_or(""));
+            json::write_string(value, message.key.value_or(""));
             if (schema != nullptr)
                 schema->append(R"({"type":"string","optional":true)");
         });
@@ -318,6 +326,7 @@ private:
     RoutedRow row_;
     debezium::ContextHeaders context_;
     HeaderWriter headers_;
+    RemovalMarker marker_;
     ColumnShape unstored_;
     Buffer routing_value_;
     Buffer key_;

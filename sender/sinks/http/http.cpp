@@ -25,6 +25,14 @@ std::size_t header_bytes(const Message& message) {
     return bytes;
 }
 
+// Whether only its header `op` tells the message from one that sets a row, as in the payload format.
+bool removes_rows_by_header(const Message& message) {
+    return !is_structured_cloudevent(message) &&
+           std::ranges::any_of(message.headers, [](const Header& header) {
+               return header.name == "op" && (header.value == "delete" || header.value == "truncate");
+           });
+}
+
 // Whether a 400 is the page with which nginx, Apache or Go refuse a connection's TLS, whatever its request.
 bool is_about_tls(const HttpReply& reply) {
     constexpr std::array<std::string_view, 5> phrases = {
@@ -80,7 +88,7 @@ public:
 
     // Being too heavy for any batch is what gets a message a request of its own.
     std::size_t weight(const Message& message) const override {
-        return goes_in_array(message) ? Sink::weight(message) + 1 : batch_bytes + 1;
+        return sends_headers(message) ? batch_bytes + 1 : Sink::weight(message) + 1;
     }
 
     std::string test(std::string_view topic) override {
@@ -95,10 +103,15 @@ private:
                !is_binary_cloudevent(message);
     }
 
+    // A request has the headers of one message at most.
+    bool sends_headers(const Message& message) const {
+        return !goes_in_array(message) || removes_rows_by_header(message);
+    }
+
     std::optional<std::string> refusal(const Message& message) const override {
         if (!url_.can_hold(message.topic))
             return "a topic that is only dots cannot be part of a URL";
-        if (!goes_in_array(message) && header_bytes(message) > most_header_bytes)
+        if (sends_headers(message) && header_bytes(message) > most_header_bytes)
             return "the event's headers are longer than the 64 kB that a request may have";
         return std::nullopt;
     }
@@ -112,9 +125,10 @@ private:
                 is_structured_cloudevent(first) ? "application/cloudevents-batch+json" : "application/json";
             request.body = json_array(batch);
         } else {
-            add_headers(request, first);
             request.body = first.body.value_or("");
         }
+        if (sends_headers(first))
+            add_headers(request, first);
         request.headers.emplace_back("Content-Type", type);
         if (signing_secret_)
             sign(request, batch, signing_secret_->value());

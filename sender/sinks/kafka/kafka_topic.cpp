@@ -151,6 +151,12 @@ void KafkaTopic::place(RequestHandle request) {
             return;
         }
         const Message& message = *batch.messages[i];
+        if (message.is_for_every_partition) {
+            request->unanswered += static_cast<std::size_t>(partition_count_) - 1;
+            for (std::int32_t each = 0; each < partition_count_; ++each)
+                queue(request, i, each);
+            continue;
+        }
         const std::int32_t number = batching_.partitioner.choose(message, probed_);
         // The library would take -1 to mean any partition, and a broker to mean no time.
         if (number < 0 || message.timestamp.value_or(0) < 0) {
@@ -162,17 +168,22 @@ void KafkaTopic::place(RequestHandle request) {
             answer(request, i,
                    batch.suspect && !just_probed_ ? Outcome::again() : kafka_missing_partition(message));
         } else {
-            Partition& partition = partitions_[number];
-            partition.number = number;
-            if (partition.records.empty())
-                ready_.push_back(&partition);
-            partition.records.push_back(
-                {request, i, kafka_weight(message), message.key.value_or(std::string_view()),
-                 message.body.value_or(std::string_view()), message.timestamp.value_or(0), nullptr});
-            partition.records.back().headers.reset(make_headers(message.headers));
-            partition.waiting_bytes += partition.records.back().weight;
+            queue(request, i, number);
         }
     }
+}
+
+void KafkaTopic::queue(RequestHandle request, std::size_t index, std::int32_t partition_number) {
+    const Message& message = *request->batch->messages[index];
+    Partition& partition = partitions_[partition_number];
+    partition.number = partition_number;
+    if (partition.records.empty())
+        ready_.push_back(&partition);
+    partition.records.push_back(
+        {request, index, kafka_weight(message), message.key.value_or(std::string_view()),
+         message.body.value_or(std::string_view()), message.timestamp.value_or(0), nullptr});
+    partition.records.back().headers.reset(make_headers(message.headers));
+    partition.waiting_bytes += partition.records.back().weight;
 }
 
 Instant KafkaTopic::due(const Partition& partition) const {
@@ -338,7 +349,10 @@ void KafkaTopic::answer_from(RequestHandle request, std::size_t first, const Out
 void KafkaTopic::answer(RequestHandle request, std::size_t index, const Outcome& outcome) {
     if (outcome.kind != Outcome::Kind::delivered) {
         request->outcomes.resize(request->batch->messages.size());
-        request->outcomes[index] = outcome;
+        // Of a message's copies, one that failed counts before one that was only given back.
+        Outcome& known = request->outcomes[index];
+        if (known.kind == Outcome::Kind::delivered || outcome.kind != Outcome::Kind::again)
+            known = outcome;
     }
     if (--request->unanswered > 0)
         return;

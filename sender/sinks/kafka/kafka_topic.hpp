@@ -65,7 +65,7 @@ private:
         const Batch* batch;
         Sink::Completion complete;
         Instant added_at;
-        std::size_t unanswered;
+        std::size_t unanswered;             // records, of which a message for every partition has several
         std::vector<Outcome> outcomes = {}; // empty as long as all is well
     };
     using RequestHandle = std::list<Request>::iterator;
@@ -96,6 +96,7 @@ private:
 
     bool look_up();
     void place(RequestHandle request);
+    void queue(RequestHandle request, std::size_t index, std::int32_t partition_number);
     Instant due(const Partition& partition) const;
     void start(const std::vector<Partition*>& partitions);
     void produce_batch(Partition& partition);
