@@ -61,4 +61,10 @@ bool EventTypePatterns::match(std::string_view event_type) const {
                        [&](const std::string& pattern) { return glob_matches(pattern, event_type); });
 }
 
+bool EventTypePatterns::includes(const EventTypePatterns& other) const {
+    return std::ranges::all_of(other.patterns_, [&](const std::string& pattern) {
+        return std::ranges::count(patterns_, pattern) > 0;
+    });
+}
+
 } // namespace outbox

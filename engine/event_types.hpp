@@ -22,6 +22,10 @@ public:
     explicit EventTypePatterns(std::string_view list);
 
     bool match(std::string_view event_type) const;
+    // Whether it lists each pattern of the other.
+    bool includes(const EventTypePatterns& other) const;
+    const std::vector<std::string>& list() const { return patterns_; }
+    bool operator==(const EventTypePatterns&) const = default;
 
 private:
     std::vector<std::string> patterns_ = {"*"};
