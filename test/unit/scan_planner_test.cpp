@@ -38,23 +38,22 @@ std::string explore(World world, int depth, bool at_every_step, std::size_t& his
     }
 }
 
-World running_stream(const Planner& planner, Kind kind, bool with_second_partition) {
-    World world(planner, kind, false);
-    if (with_second_partition)
-        world.act(Action::create_partition);
-    world.settle();
-    return world;
-}
-
-// From a new stream, from one that comes to carry the outbox, and from two that have delivered everything.
 std::string first_violation(const Planner& planner, Kind kind) {
     const char* chosen = std::getenv("SCAN_PLANNER_DEPTH");
     const int depth = chosen != nullptr ? std::stoi(chosen) : 2;
-    const std::array<std::pair<const char*, World>, 4> starts = {
-        {{"new stream:", {planner, kind, false}},
-         {"new outbox:", {planner, kind, true}},
-         {"running:", running_stream(planner, kind, false)},
-         {"two partitions:", running_stream(planner, kind, true)}}};
+
+    std::vector<std::pair<const char*, World>> starts = {{"new stream:", {planner, kind, false}},
+                                                         {"new outbox:", {planner, kind, true}}};
+    World world(planner, kind, false);
+    world.settle();
+    starts.emplace_back("at rest:", world);
+    if (world.act(Action::create_partition)) {
+        world.settle();
+        starts.emplace_back("two partitions:", world);
+        if (world.act(Action::detach))
+            starts.emplace_back("one just detached:", world);
+    }
+
     std::size_t histories = 0;
     for (int length = 1; length <= depth + 1; ++length)
         for (const auto& [name, world] : starts)
