@@ -39,6 +39,7 @@ public:
         std::memcpy(&value, take(sizeof value).data(), sizeof value);
         return value;
     }
+    bool is_at_end() const { return rest_.empty(); }
     bool flag() { return integer<std::uint8_t>() != 0; }
     std::string_view text() { return take(integer<std::uint32_t>()); }
     std::optional<std::string_view> optional_text() { return flag() ? std::optional(text()) : std::nullopt; }

@@ -67,4 +67,11 @@ bool EventTypePatterns::includes(const EventTypePatterns& other) const {
     });
 }
 
+std::string EventTypePatterns::text() const {
+    std::string text;
+    for (const std::string& pattern : patterns_)
+        text.append(text.empty() ? "" : ",").append(pattern);
+    return text;
+}
+
 } // namespace outbox

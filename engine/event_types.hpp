@@ -24,7 +24,7 @@ public:
     bool match(std::string_view event_type) const;
     // Whether it lists each pattern of the other.
     bool includes(const EventTypePatterns& other) const;
-    const std::vector<std::string>& list() const { return patterns_; }
+    std::string text() const;
     bool operator==(const EventTypePatterns&) const = default;
 
 private:

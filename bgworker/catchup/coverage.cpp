@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "bgworker/slot/slot.hpp"
-#include "common/error.hpp"
+#include "bgworker/injection_point.hpp"
+#include "pg/catalog/registry.hpp"
 
 extern "C" {
 #include "access/xlog.h"
@@ -12,118 +12,236 @@ extern "C" {
 
 namespace outbox {
 
-Coverage::Leaf Coverage::read_leaf(const pg::Row& row, StoredBoundaries& boundaries) {
-    if (!row["unlogged"].is_null())
-        throw Error(sqlstate::not_in_prerequisite_state,
-                    "table " + row["unlogged"].text() + " is unlogged, so its rows never reach the WAL",
-                    "Make it logged, or detach it from its outbox.");
-    Leaf leaf;
-    leaf.admission = row["admission"].number();
-    leaf.has_left = row["has_left"].flag();
-    leaf.file = static_cast<Oid>(row["current_file"].number());
-    if (!row["caught_up_to"].is_null())
-        leaf.caught_up_to = boundaries.read(row["caught_up_to"]);
-    if (!row["widened_at"].is_null()) {
-        leaf.widened_at = boundaries.read(row["widened_at"]);
-        leaf.former_types = EventTypePatterns(row["former_types"].text());
+using scans::Status;
+
+// After a rollback the state in memory may be ahead of the stored one, so it is then loaded again.
+void Coverage::change(const std::function<void()>& body, const Transaction& transaction) {
+    transaction([&] {
+        if (!OidIsValid(pg::find_registry()))
+            throw worker::Stop();
+        if (!std::exchange(is_stored_, false)) {
+            state_.tables = store_.load_tables();
+            relfilenodes_.clear();
+            read_catalog(all_tables());
+        }
+        const StreamStore::Tables before = state_.tables;
+        body();
+        store_.save_tables(before, state_.tables);
+    });
+    is_stored_ = true;
+
+    outboxes_.clear();
+    deferred_to_.clear();
+    for (const auto& [id, table] : state_.tables) {
+        if (table.status == Status::unreadable)
+            continue;
+        outboxes_.insert(table.outbox);
+        for (const scans::Scan& scan : table.scans)
+            if (scan.reason == scans::Reason::catch_up && scan.not_before != 0)
+                deferred_to_.push_back(scan.not_before);
     }
-    return leaf;
+    const auto is_gone = [&](const auto& entry) { return !state_.tables.contains(entry.first); };
+    std::erase_if(behind_, is_gone);
+    std::erase_if(relfilenodes_, is_gone);
+    std::erase_if(unlogged_, is_gone);
 }
 
-bool Coverage::is_deferred_catch_up_due() const {
-    return !deferred_.empty() && slot::confirmed() >= deferred_until_;
+std::vector<Oid> Coverage::all_tables() const {
+    std::vector<Oid> ids;
+    for (const auto& [id, table] : state_.tables)
+        ids.push_back(id);
+    return ids;
 }
 
-void Coverage::defer(std::vector<std::uint64_t> admissions) {
-    std::ranges::sort(admissions);
-    if (!std::ranges::includes(deferred_, admissions)) {
-        // The end of a record, unlike the insert position, is one that an idle slot reaches.
-        deferred_until_ = pg::call(LogStandbySnapshot);
-        pg::call([&] { XLogFlush(deferred_until_); });
-    }
-    deferred_ = std::move(admissions);
-}
-
-void Coverage::release_deferred_catch_up() const {
-    pg::query("UPDATE outbox._horizons SET awaits_wal = false WHERE admission = ANY ($1::bigint[])",
-              {pg::array_text(deferred_)});
-}
-
-bool Coverage::reload() {
-    std::vector<std::uint64_t> awaiting;
-    std::unordered_map<Oid, Leaf> leaves;
-    std::unordered_set<Oid> outboxes;
-    StoredBoundaries boundaries;
-    bool any_pending = false;
-    for (const pg::Row& row :
-         pg::query("SELECT * FROM outbox._relay_leaves WHERE slot_name = $1", {slot_name_})) {
-        leaves.emplace(row["leaf"].number(), read_leaf(row, boundaries));
-        outboxes.insert(static_cast<Oid>(row["outbox"].number()));
-        if (row["pending"].flag() && row["awaits_wal"].flag())
-            awaiting.push_back(row["admission"].number());
-        else
-            any_pending |= row["pending"].flag();
-    }
-    defer(std::move(awaiting));
-    is_deferring_ = (is_deferring_ && any_pending) || !deferred_.empty();
-
+void Coverage::read_catalog(const std::vector<Oid>& tables, std::vector<Oid> outboxes) {
+    for (std::size_t index = outboxes.size(); index < tables.size(); ++index)
+        outboxes.push_back(table(tables[index]).outbox);
     const pg::FullXid next_xid = pg::next_xid();
-    for (const auto& [oid, leaf] : leaves) {
-        // A rewrite renumbers rows without any change being decoded.
-        const auto known = leaves_.find(oid);
-        if (known == leaves_.end() || known->second.admission != leaf.admission ||
-            known->second.has_left != leaf.has_left || known->second.file != leaf.file)
-            behind_[oid] = next_xid;
+    for (const StreamStore::Description& found : store_.describe(tables, outboxes)) {
+        state_.outboxes[found.outbox] = found.registration;
+        // A rewrite can give rows a new xmin without any change being decoded.
+        const auto [known, is_new] = relfilenodes_.try_emplace(found.table, found.relfilenode);
+        if (std::exchange(known->second, found.relfilenode) != found.relfilenode || is_new)
+            behind_[found.table] = next_xid;
+        unlogged_.erase(found.table);
+        if (found.unlogged_name)
+            unlogged_.emplace(found.table, *found.unlogged_name);
     }
-    leaves_ = std::move(leaves);
-    outboxes_ = std::move(outboxes);
-    std::erase_if(behind_, [&](const auto& entry) { return !leaves_.contains(entry.first); });
-    return any_pending;
+}
+
+// `restart` takes its place in commit order among the requests.
+void Coverage::apply_requests(scans::WalRestarted* restart) {
+    auto requests = store_.take_requests();
+    std::vector<Oid> tables;
+    std::vector<Oid> outboxes;
+    scans::Lsn wal_end = 0;
+    for (auto& [request, made_by] : requests) {
+        tables.push_back(request.table);
+        outboxes.push_back(request.outbox);
+        behind_[request.table] = pg::next_xid();
+        // It lies past the request's commit. Unlike the insert position, an idle slot reaches a record's end.
+        if (request.is_cdc && wal_end == 0)
+            pg::call([&] { XLogFlush(wal_end = LogStandbySnapshot()); });
+        if (request.is_cdc)
+            request.scan.not_before = wal_end;
+    }
+    if (!requests.empty())
+        read_catalog(tables, outboxes);
+
+    const auto is_early = [&](const auto& entry) {
+        return restart != nullptr && restart->from->committed_before(entry.second);
+    };
+    for (const auto& entry : requests)
+        if (is_early(entry)) {
+            restart->relfilenodes.try_emplace(entry.first.table, entry.first.scan.relfilenode);
+            plan(entry.first);
+        }
+    if (restart != nullptr)
+        plan(*restart);
+    for (const auto& entry : requests)
+        if (!is_early(entry))
+            plan(entry.first);
+}
+
+std::optional<scans::Turn> Coverage::next_turn(const StreamConfig& config, scans::Lsn read, scans::Lsn stored,
+                                               bool rereads_catalog) {
+    std::optional<scans::Turn> turn;
+    do {
+        change([&] {
+            if (rereads_catalog)
+                read_catalog(all_tables());
+            worker::injection_point("requests-unread");
+            apply_requests();
+            worker::injection_point("requests-read");
+            // Checked afterwards: a request that came with newer settings, or with a stop, is for the next
+            // relay.
+            config.stop_if_outdated();
+            for (const auto& [id, name] : unlogged_)
+                if (state_.tables.contains(id) && table(id).status == Status::covered)
+                    throw Error(sqlstate::not_in_prerequisite_state,
+                                "table " + name + " is unlogged, so its rows never reach the WAL",
+                                "Make it logged, or detach it from its outbox.");
+            turn = scans::next_turn(state_, read, stored);
+            if (!turn || turn->has_begun())
+                return;
+            worker::injection_point("scan-chosen");
+            read_catalog(turn->tables);
+            const scans::Boundary now = StreamStore::keep_boundary(pg::Boundary::now().text());
+            // No lock keeps a partition from coming while the boundary is taken, and it would belong in the
+            // scan.
+            if (store_.has_requests())
+                return;
+            plan(scans::Begun{*turn, now, relfilenodes_});
+            turn = scans::next_turn(state_, read, stored);
+        });
+    } while (turn && !turn->has_begun());
+    return turn;
+}
+
+std::pair<bool, bool> Coverage::snapshots_around(const scans::Turn& turn) {
+    const Oid outbox = table(turn.tables.front()).outbox;
+    const scans::Scan& own = *scans::scan_at(table(turn.tables.front()), turn.place);
+    const bool follows = is_between_snapshots_;
+    if (!state_.outboxes[outbox].sends_snapshot || !StreamStore::has_snapshot(turn.tables))
+        return {follows, false};
+    const auto is_next = [&](const scans::Scan& scan) {
+        return scan.reason == own.reason && scan.number == own.number && scan.not_before <= own.not_before;
+    };
+    std::vector<Oid> later;
+    for (const auto& [id, other] : state_.tables)
+        if (other.outbox != outbox && other.status == Status::covered &&
+            state_.outboxes[other.outbox].sends_snapshot && std::ranges::any_of(other.scans, is_next))
+            later.push_back(id);
+    is_between_snapshots_ = StreamStore::has_snapshot(later);
+    return {follows, is_between_snapshots_};
+}
+
+void Coverage::save_cursors(const scans::Advanced& event, std::uint64_t rows_scanned) {
+    change([&] {
+        plan(event);
+        store_.save_rows_scanned(rows_scanned);
+    });
+}
+
+// A scan passes over a table that has left its outbox meanwhile. That table's request must come first, or its
+// scan would count as done.
+void Coverage::end_turn(const StreamConfig& config, const scans::Event& event) {
+    change([&] {
+        apply_requests();
+        config.stop_if_outdated();
+        plan(event);
+    });
+}
+
+void Coverage::replace_slot(const std::function<pg::Boundary()>& create) {
+    // The relfilenodes are noted before the slot's start, so that a rewrite at any later time shows.
+    change([&] { read_catalog(all_tables()); });
+    const scans::Relfilenodes before = relfilenodes_;
+    const pg::Boundary start = create();
+    change([&] {
+        scans::WalRestarted restart{StreamStore::keep_boundary(start.text()), before};
+        apply_requests(&restart);
+        store_.note_slot_created();
+    });
+}
+
+void Coverage::go_without_slot() {
+    change([&] {
+        apply_requests();
+        plan(scans::WalRestarted{});
+    });
+}
+
+bool Coverage::finish_takeover(const std::string& source) {
+    std::optional<pg::FullXid> horizon;
+    change([&] {
+        horizon = store_.finish_takeover(source);
+        apply_requests();
+        std::vector<Oid> tables = all_tables();
+        std::erase_if(tables, [&](Oid id) { return table(id).status == Status::left; });
+        plan(scans::Delivered{horizon.value_or(0), nullptr, tables});
+    });
+    return horizon.has_value();
+}
+
+bool Coverage::awaits_position(scans::Lsn stored, scans::Lsn confirmed) const {
+    return std::ranges::any_of(deferred_to_,
+                               [&](scans::Lsn lsn) { return stored < lsn && lsn <= confirmed; });
 }
 
 bool Coverage::note_change(const OutboxTable& table, pg::FullXid transaction, pg::FullXid next_xid) {
     if (!carries(table.outbox))
         return false;
-    const auto found = leaves_.find(table.leaf);
-    if (found == leaves_.end()) {
-        // The partition may have gone before its table joined.
-        const auto root = leaves_.find(table.outbox);
-        return !table.cdc || root == leaves_.end() || root->second.is_in_wal(transaction);
+    const auto found = state_.tables.find(table.leaf);
+    if (found == state_.tables.end() || found->second.status == Status::unreadable) {
+        // The partition may have gone before the stream came to carry its outbox.
+        const auto root = state_.tables.find(table.outbox);
+        return !table.cdc || root == state_.tables.end() || scans::wal_may_send(root->second, transaction);
     }
-    const Leaf& known = found->second;
-    if (!known.has_left)
+    if (found->second.status == Status::covered)
         behind_[table.leaf] = next_xid;
-    return known.is_in_wal(transaction);
+    return scans::wal_may_send(found->second, transaction);
 }
 
-bool Coverage::was_replayed(const StoredEvent& event) const {
-    const auto found = leaves_.find(event.leaf);
-    if (found == leaves_.end())
-        return false;
-    const Leaf& leaf = found->second;
-    return leaf.widened_at && leaf.widened_at->committed_before(event.source.transaction_id) &&
-           !leaf.former_types.match(event.type);
+bool Coverage::takes_from_wal(const StoredEvent& event) const {
+    const auto found = state_.tables.find(event.leaf);
+    return found == state_.tables.end() ||
+           scans::wal_sends(found->second, event.source.transaction_id, event.type);
 }
 
-void Coverage::store_horizon(pg::FullXid horizon, const std::string* boundary) {
-    std::vector<std::uint64_t> advanced;
-    std::vector<std::uint64_t> departed;
-    for (const auto& [oid, enough] : behind_) {
-        const Leaf& leaf = leaves_.at(oid);
-        if (!leaf.has_left)
-            advanced.push_back(leaf.admission);
-        else if (horizon >= enough)
-            departed.push_back(leaf.admission);
-    }
-    std::unordered_set<std::uint64_t> passed_over;
-    for (const pg::Row& row :
-         pg::query("SELECT outbox._store_horizon($1::xid8, $2::bigint[], $3::bigint[], $4)",
-                   {horizon, pg::array_text(advanced), pg::array_text(departed),
-                    boundary != nullptr ? pg::Value(*boundary) : std::nullopt}))
-        passed_over.insert(row.first().number());
-    std::erase_if(behind_, [&](const auto& entry) {
-        return horizon >= entry.second && !passed_over.contains(leaves_.at(entry.first).admission);
-    });
+void Coverage::store_horizon(pg::FullXid horizon, const std::string* boundary,
+                             const Transaction& transaction) {
+    change(
+        [&] {
+            scans::Delivered delivered{
+                horizon, boundary != nullptr ? StreamStore::keep_boundary(*boundary) : nullptr, {}};
+            for (const auto& [id, enough] : behind_)
+                if (state_.tables.contains(id) && (table(id).status != Status::left || horizon >= enough))
+                    delivered.tables.push_back(id);
+            plan(delivered);
+        },
+        transaction);
+    std::erase_if(behind_, [&](const auto& entry) { return horizon >= entry.second; });
 }
 
 } // namespace outbox

@@ -3,73 +3,74 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "bgworker/catchup/stored_boundaries.hpp"
+#include "bgworker/relay/stream_config.hpp"
+#include "bgworker/relay/stream_store.hpp"
+#include "bgworker/worker.hpp"
 #include "decoder/outbox_table.hpp"
-#include "engine/event_types.hpp"
 #include "engine/stored_event.hpp"
-#include "pg/boundary.hpp"
-#include "pg/query.hpp"
-
-extern "C" {
-#include "access/xlogdefs.h"
-}
 
 namespace outbox {
 
-// The tables that a stream carries, and which of their horizons are behind: outbox._horizons as the
-// relay knows it.
+// The scan planner's state for one stream, and the only writer of its rows in outbox._progress and
+// outbox._scans. A call that changes the state runs outside a transaction, and commits the change.
 class Coverage {
 public:
-    explicit Coverage(std::string slot_name) : slot_name_(std::move(slot_name)) {}
+    explicit Coverage(std::string slot_name) : store_(std::move(slot_name)) {}
+    const StreamStore& store() const { return store_; }
 
-    // Inside a transaction. Says whether some table awaits its catch-up.
-    bool reload();
+    // Applies the requests, and begins the scans whose turn it is. `rereads_catalog` is for after a change of
+    // configuration, which need not come with a request.
+    std::optional<scans::Turn> next_turn(const StreamConfig& config, scans::Lsn read, scans::Lsn stored,
+                                         bool rereads_catalog);
+    const scans::Table& table(scans::TableId id) const { return state_.tables.at(id); }
+    // Whether another CDC table's snapshot has just ended, and whether one will follow this turn's.
+    std::pair<bool, bool> snapshots_around(const scans::Turn& turn);
+    void save_cursors(const scans::Advanced& event, std::uint64_t rows_scanned);
+    // `event` is Finished or Rewritten.
+    void end_turn(const StreamConfig& config, const scans::Event& event);
 
-    // Rows that join a CDC table wait until the changes before them are delivered, which would otherwise
-    // overwrite them.
-    bool is_deferred_catch_up_due() const;
-    // Inside a transaction, once that is due and before the next reload().
-    void release_deferred_catch_up() const;
-    // Whether the slot's position may be past rows that are yet to be sent.
-    bool is_deferring() const { return is_deferring_; }
+    // `create` makes the stream's slot, and returns the moment from which it decodes.
+    void replace_slot(const std::function<pg::Boundary()>& create);
+    void go_without_slot();
+    // False if the copy of `source` may not be used after all.
+    bool finish_takeover(const std::string& source);
+
+    // Whether a catch-up of a CDC table has to follow earlier changes, so that the slot may be past unsent
+    // rows.
+    bool is_deferring() const { return !deferred_to_.empty(); }
+    // Whether storing `confirmed` as the stream's position would let one begin.
+    bool awaits_position(scans::Lsn stored, scans::Lsn confirmed) const;
 
     bool carries(Oid outbox) const { return outboxes_.contains(outbox); }
     // Notes that a row changed, and says whether its event is this stream's to take from the WAL.
     // `next_xid` is from after the transaction ended.
     bool note_change(const OutboxTable& table, pg::FullXid transaction, pg::FullXid next_xid);
-
-    // Whether a replay has sent this event of the WAL, because the stream has since gained its type.
-    bool was_replayed(const StoredEvent& event) const;
+    // The rest of that question, once the event's type is known.
+    bool takes_from_wal(const StoredEvent& event) const;
 
     // Storing a horizon is a transaction too, so a quiet table must not ask for another.
     bool has_horizons_behind() const { return !behind_.empty(); }
-    // Inside a transaction: all that committed before `boundary` is delivered, and so all below `horizon`.
-    void store_horizon(pg::FullXid horizon, const std::string* boundary = nullptr);
+    // All that committed before `boundary` is delivered, and so all below `horizon`. This is committed by
+    // `transaction`, with whatever else that writes.
+    using Transaction = std::function<void(const std::function<void()>&)>;
+    void store_horizon(pg::FullXid horizon, const std::string* boundary, const Transaction& transaction);
 
 private:
-    struct Leaf {
-        std::uint64_t admission = 0;
-        bool has_left = false;
-        Oid file = InvalidOid;
-        std::optional<pg::Boundary> caught_up_to; // the WAL's events before it are not to be sent
-        std::optional<pg::Boundary> widened_at;
-        EventTypePatterns former_types;
+    void change(const std::function<void()>& body, const Transaction& transaction = worker::transaction);
+    void plan(const scans::Event& event) { state_ = scans::plan(std::move(state_), event); }
+    void apply_requests(scans::WalRestarted* restart = nullptr);
+    std::vector<Oid> all_tables() const;
+    void read_catalog(const std::vector<Oid>& tables, std::vector<Oid> outboxes = {});
 
-        bool is_in_wal(pg::FullXid transaction) const {
-            return !caught_up_to || !caught_up_to->committed_before(transaction);
-        }
-    };
-
-    static Leaf read_leaf(const pg::Row& row, StoredBoundaries& boundaries);
-    void defer(std::vector<std::uint64_t> admissions);
-
-    std::string slot_name_;
+    StreamStore store_;
+    scans::State state_;
+    bool is_stored_ = false; // false from the start of a change until its commit
+    scans::Relfilenodes relfilenodes_;
+    std::map<Oid, std::string> unlogged_;
     std::unordered_set<Oid> outboxes_;
-    std::unordered_map<Oid, Leaf> leaves_;
-    std::unordered_map<Oid, pg::FullXid> behind_; // the horizon that would cover all of a leaf's rows
-    std::vector<std::uint64_t> deferred_;         // admissions, sorted
-    XLogRecPtr deferred_until_ = InvalidXLogRecPtr;
-    bool is_deferring_ = false;
+    std::unordered_map<Oid, pg::FullXid> behind_; // the horizon that would cover all of a table's rows
+    std::vector<scans::Lsn> deferred_to_;
+    bool is_between_snapshots_ = false;
 };
 
 } // namespace outbox

@@ -21,12 +21,12 @@ struct RowPlace {
     RowVersion version;
 };
 
-// How far the rows of one leaf table are settled.
+// How far the rows of one table are settled.
 struct ScanCursor {
     static ScanCursor parse(std::string_view bytes);
     std::string bytes() const;
 
-    std::string layout; // the table's file and order column; under another, places mean nothing
+    std::string layout; // the table's relfilenode and order column; under another, places mean nothing
     bool has_started = false;
     RowPlace last;
     std::set<RowVersion> ahead; // settled although they sort after `last`

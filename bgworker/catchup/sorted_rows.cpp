@@ -13,6 +13,7 @@ extern "C" {
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
+#include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/datum.h"
@@ -27,7 +28,7 @@ namespace {
 enum SortColumn : int {
     key_column,
     xmin_column,
-    leaf_column,
+    table_column,
     location_column,
     past_cursor_column,
     copy_column,
@@ -36,6 +37,10 @@ enum SortColumn : int {
     sort_columns
 };
 constexpr int sort_keys = 4;
+constexpr std::size_t block_size = std::size_t{64} * 1024;
+// A list that lacks rows is sorted again this far from its end, so that a snapshot's last row is known as
+// such.
+constexpr std::uint64_t last_rows = 64;
 
 std::uint64_t location_of(const ItemPointerData& pointer) {
     auto copy = pointer;
@@ -48,15 +53,24 @@ ItemPointerData pointer_to(std::uint64_t location) {
     return pointer;
 }
 
-HeapTuple copy_row(Relation table, std::uint64_t location, Snapshot snapshot) {
+// Null if the snapshot sees no row there.
+HeapTuple copy_row(Relation table, ItemPointerData pointer, Snapshot snapshot) {
     HeapTupleData tuple;
-    tuple.t_self = pointer_to(location);
+    tuple.t_self = pointer;
     ::Buffer page = InvalidBuffer;
     if (!heap_fetch(table, snapshot, &tuple, &page, false))
-        elog(ERROR, "row of \"%s\" vanished under its snapshot", RelationGetRelationName(table));
+        return nullptr;
     HeapTuple copy = heap_copytuple(&tuple);
     ReleaseBuffer(page);
     return copy;
+}
+
+// A deleted row sorts where it was, so a cursor holds whether a pass finds the row or its copy. After a
+// rewrite that location is another row's, perhaps of the same transaction.
+std::uint64_t location_of(const pg::DeletedRow& row, Relation table) {
+    constexpr std::uint64_t beyond_all_pages = std::uint64_t{1} << 62;
+    return row.relfilenode == table->rd_rel->relfilenode ? location_of(row.tuple->t_self)
+                                                         : beyond_all_pages | row.copied_at;
 }
 
 // The row as if the deleting transaction had inserted it. A selection then judges the delete as it does a
@@ -98,39 +112,36 @@ void serialize(std::string& bytes, Datum value, bool is_null, const FormData_pg_
 
 } // namespace
 
-SortedRows::SortedRows(std::span<ScanLeaf> leaves, const std::string& slot_name, bool needs_rows) {
+SortedRows::SortedRows(std::span<ScannedTable> tables, RowList& list, const std::string& slot_name,
+                       bool needs_rows)
+    : tables_(tables), list_(list) {
     // Locks come before the snapshot: a rewrite in between would hide every row.
     pg::call([&] {
-        for (const ScanLeaf& leaf : leaves)
-            LockRelationOid(leaf.leaf, AccessShareLock);
+        for (const ScannedTable& table : tables)
+            LockRelationOid(table.id, AccessShareLock);
         deleted_ = pg::DeletedRows::open(slot_name.c_str());
         PopActiveSnapshot();
         PushActiveSnapshot(GetTransactionSnapshot());
         snapshot_ = GetActiveSnapshot();
     });
     next_xid_ = pg::next_xid();
-    oldest_running_ = pg::widen(snapshot_->xmin, next_xid_);
 
     const Oid registry = pg::find_registry();
-    for (ScanLeaf& leaf : leaves)
-        open(leaf, registry, needs_rows);
-    if (open_.empty())
-        return;
-    pg::call([&] { begin_sort(); });
-    for (std::size_t index = 0; index < open_.size(); ++index)
-        add_rows(static_cast<int>(index));
-    pg::call([&] { tuplesort_performsort(sort_); });
+    for (ScannedTable& table : tables)
+        open(table, registry, needs_rows);
+    if (!list_.is_valid && !is_rewritten_)
+        sort();
 }
 
-void SortedRows::open(ScanLeaf& leaf, Oid registry, bool needs_rows) {
-    Relation relation = pg::call([&] { return try_table_open(leaf.leaf, NoLock); });
+void SortedRows::open(ScannedTable& scanned, Oid registry, bool needs_rows) {
+    Relation relation = pg::call([&] { return try_table_open(scanned.id, NoLock); });
     if (relation == nullptr)
         return;
+    const bool is_table = relation->rd_rel->relkind == RELKIND_RELATION;
+    const BlockNumber pages = is_table ? pg::call([&] { return RelationGetNumberOfBlocks(relation); }) : 0;
     const bool has_rows =
-        relation->rd_rel->relkind == RELKIND_RELATION && pg::call([&] {
-            return RelationGetNumberOfBlocks(relation) > 0 || deleted_.has_any(leaf.leaf, snapshot_);
-        });
-    const auto registration = has_rows ? pg::find_registration(registry, leaf.leaf) : std::nullopt;
+        pages > 0 || (is_table && pg::call([&] { return deleted_.has_any(scanned.id, snapshot_); }));
+    const auto registration = has_rows ? pg::find_registration(registry, scanned.id) : std::nullopt;
     if (!registration || !(registration->inserts || (registration->deletes && !registration->cdc))) {
         pg::call([&] { table_close(relation, AccessShareLock); });
         return;
@@ -141,8 +152,10 @@ void SortedRows::open(ScanLeaf& leaf, Oid registry, bool needs_rows) {
 
     auto table = std::make_unique<OutboxTable>(relation, *registration, needs_rows);
     const OutboxColumn* key = key_of(*table);
-    if (!open_.empty() && (key != nullptr ? key->type : InvalidOid) !=
-                              (open_[0].key != nullptr ? open_[0].key->type : InvalidOid))
+    const auto type_of = [](const OutboxColumn* column) {
+        return column != nullptr ? column->type : InvalidOid;
+    };
+    if (!open_.empty() && type_of(key) != type_of(open_.begin()->second.key))
         throw Error(sqlstate::not_in_prerequisite_state,
                     "outbox " + in_quotes(table->table_name) + " has an order column of an unexpected type");
 
@@ -150,15 +163,57 @@ void SortedRows::open(ScanLeaf& leaf, Oid registry, bool needs_rows) {
     if (key != nullptr)
         layout += " " + std::to_string(key->index) + " " + std::to_string(key->type) + " " +
                   std::to_string(TupleDescAttr(RelationGetDescr(relation), key->index)->attcollation);
-    if (leaf.cursor.layout != layout) {
-        leaf.cursor = {};
-        leaf.cursor.layout = layout;
+    if (scanned.cursor.layout != layout) {
+        list_.is_valid &= scanned.cursor.layout.empty();
+        scanned.cursor = {};
+        scanned.cursor.layout = layout;
     }
-    open_.push_back({&leaf, relation, std::move(table), key});
+    // A CDC table goes on: the WAL has every later change, and brings each row to its last version.
+    is_rewritten_ |= relation->rd_rel->relfilenode != scanned.scan.relfilenode && !table->cdc &&
+                     scanned.scan.reason != scans::Reason::replay;
+    open_.emplace(&scanned - tables_.data(), OpenTable{&scanned, relation, pages, std::move(table), key});
+}
+
+void SortedRows::sort() {
+    list_.spool.clear();
+    list_.read_to = list_.rows_left = 0;
+    list_.unread = fields::Reader({});
+    list_.entry = {};
+    list_.lacks_rows = false;
+    list_.oldest_running = pg::widen(snapshot_->xmin, next_xid_);
+    list_.is_valid = true;
+    if (open_.empty())
+        return;
+    pg::call([&] { begin_sort(); });
+    for (const auto& [index, open] : open_)
+        add_rows(index);
+
+    Buffer block;
+    std::string key;
+    pg::call([&] {
+        tuplesort_performsort(sort_);
+        TupleTableSlot* row = MakeSingleTupleTableSlot(input_->tts_tupleDescriptor, &TTSOpsMinimalTuple);
+        for (std::uint64_t left = list_.rows_left;
+             tuplesort_gettupleslot(sort_, true, false, row, nullptr);) {
+            CHECK_FOR_INTERRUPTS();
+            slot_getallattrs(row);
+            serialize(key, row->tts_values[key_column], row->tts_isnull[key_column],
+                      *TupleDescAttr(row->tts_tupleDescriptor, key_column));
+            fields::put(block, std::string_view(key));
+            for (int column = xmin_column; column < sort_columns; ++column)
+                fields::put(block, DatumGetUInt64(row->tts_values[column]));
+            if (const std::size_t length = block.size(); --left == 0 || length >= block_size) {
+                list_.spool.append({reinterpret_cast<const char*>(&length), sizeof length});
+                list_.spool.append(block.view());
+                block.clear();
+            }
+        }
+        tuplesort_end(sort_);
+    });
 }
 
 void SortedRows::begin_sort() {
-    const OpenLeaf& first = open_.front();
+    const OpenTable& first = open_.begin()->second;
     const Oid key_type = first.key != nullptr ? first.key->type : INT8OID;
     const Oid collation =
         first.key != nullptr ? TupleDescAttr(RelationGetDescr(first.relation), first.key->index)->attcollation
@@ -169,7 +224,6 @@ void SortedRows::begin_sort() {
         TupleDescInitEntry(descriptor, static_cast<AttrNumber>(column + 1), "",
                            column == key_column ? key_type : INT8OID, -1, 0);
     input_ = MakeSingleTupleTableSlot(descriptor, &TTSOpsVirtual);
-    output_ = MakeSingleTupleTableSlot(descriptor, &TTSOpsMinimalTuple);
 
     std::array<AttrNumber, sort_keys> columns = {1, 2, 3, 4};
     std::array<Oid, sort_keys> operators = {less_than_operator(key_type), Int8LessOperator, Int8LessOperator,
@@ -184,9 +238,9 @@ void SortedRows::begin_sort() {
     PrepareSortSupportFromOrderingOp(operators[0], &key_order_);
 }
 
-void SortedRows::add_rows(int index) {
-    const OpenLeaf& open = open_[index];
-    const ScanCursor& cursor = open.leaf->cursor;
+void SortedRows::add_rows(std::size_t index) {
+    const OpenTable& open = open_.at(index);
+    const ScanCursor& cursor = open.scanned->cursor;
     const pg::Memory row_memory("pg_outbox row");
     pg::call([&] {
         NullableDatum last_key{0, true};
@@ -194,7 +248,8 @@ void SortedRows::add_rows(int index) {
         if (cursor.has_started)
             last_key.value = datumRestore(&stored_key, &last_key.isnull);
 
-        if (open.leaf->sends_deleted_rows)
+        // replay() sends the rows that are there, and any other scan what the stream owes.
+        if (open.scanned->scan.reason != scans::Reason::replay)
             deleted_.for_each(open.relation, snapshot_, row_memory.get(),
                               [&](const pg::DeletedRow& row) { add_deleted_row(index, row, last_key); });
         if (!open.table->publishes(Op::create))
@@ -203,7 +258,7 @@ void SortedRows::add_rows(int index) {
         TableScanDesc scan = table_beginscan(open.relation, snapshot_, 0, nullptr);
         while (HeapTuple tuple = heap_getnext(scan, ForwardScanDirection)) {
             MemoryContext outer = MemoryContextSwitchTo(row_memory.get());
-            if (open.leaf->selects({*open.table, open.relation, tuple, next_xid_}))
+            if (open.scanned->selects({*open.table, open.relation, tuple, next_xid_}))
                 add_row(index, tuple, {.location = location_of(tuple->t_self)}, last_key);
             MemoryContextSwitchTo(outer);
             MemoryContextReset(row_memory.get());
@@ -212,26 +267,21 @@ void SortedRows::add_rows(int index) {
     });
 }
 
-// It sorts where the row did, so a cursor holds whether a pass finds the row or its copy.
-void SortedRows::add_deleted_row(int index, const pg::DeletedRow& row, NullableDatum last_key) {
-    const OpenLeaf& open = open_[index];
+void SortedRows::add_deleted_row(std::size_t index, const pg::DeletedRow& row, NullableDatum last_key) {
+    const OpenTable& open = open_.at(index);
     const auto is_selected = [&](HeapTuple tuple) {
-        return open.leaf->selects({*open.table, open.relation, tuple, next_xid_});
+        return open.scanned->selects({*open.table, open.relation, tuple, next_xid_});
     };
-    // A rewrite has given its location to another row, perhaps of the same transaction.
-    constexpr std::uint64_t beyond_all_pages = std::uint64_t{1} << 62;
-    const Source source{row.relfilenode == open.relation->rd_rel->relfilenode
-                            ? location_of(row.tuple->t_self)
-                            : beyond_all_pages | row.copied_at,
-                        location_of(row.address), open.table->publishes(Op::create) && is_selected(row.tuple),
+    const Source source{location_of(row, open.relation), location_of(row.address),
+                        open.table->publishes(Op::create) && is_selected(row.tuple),
                         open.table->publishes(Op::remove) && is_selected(as_written_by_deleter(row))};
     if (source.gives_create || source.gives_remove)
         add_row(index, row.tuple, source, last_key);
 }
 
-void SortedRows::add_row(int index, HeapTuple tuple, Source source, NullableDatum last_key) {
-    const OpenLeaf& open = open_[index];
-    const ScanCursor& cursor = open.leaf->cursor;
+void SortedRows::add_row(std::size_t index, HeapTuple tuple, Source source, NullableDatum last_key) {
+    const OpenTable& open = open_.at(index);
+    const ScanCursor& cursor = open.scanned->cursor;
     const RowVersion version{pg::raw_xmin(tuple->t_data, next_xid_), source.location};
     if (cursor.ahead.contains(version))
         return;
@@ -256,63 +306,102 @@ void SortedRows::add_row(int index, HeapTuple tuple, Source source, NullableDatu
     input_->tts_values[key_column] = key.value;
     input_->tts_isnull[key_column] = key.isnull;
     input_->tts_values[xmin_column] = UInt64GetDatum(version.xmin);
-    input_->tts_values[leaf_column] = Int64GetDatum(index);
+    input_->tts_values[table_column] = UInt64GetDatum(index);
     input_->tts_values[location_column] = UInt64GetDatum(version.location);
     input_->tts_values[past_cursor_column] = Int64GetDatum(is_past_cursor ? 1 : 0);
     input_->tts_values[copy_column] = UInt64GetDatum(source.copy);
     input_->tts_values[create_column] = Int64GetDatum(source.gives_create ? 1 : 0);
     input_->tts_values[remove_column] = Int64GetDatum(source.gives_remove ? 1 : 0);
     tuplesort_puttupleslot(sort_, ExecStoreVirtualTuple(input_));
-    ++rows_left_;
+    ++list_.rows_left;
+}
+
+void SortedRows::read_entry() {
+    if (list_.unread.is_at_end()) {
+        std::size_t length = 0;
+        list_.spool.read(list_.read_to, &length, sizeof length);
+        list_.block.resize(length);
+        list_.spool.read(list_.read_to + sizeof length, list_.block.data(), length);
+        list_.read_to += sizeof length + length;
+        list_.unread = fields::Reader(list_.block);
+    }
+    const std::string_view key = list_.unread.text();
+    std::array<std::uint64_t, sort_columns> values{};
+    for (int column = xmin_column; column < sort_columns; ++column)
+        values.at(column) = list_.unread.integer<std::uint64_t>();
+    list_.entry = {
+        values[table_column],       {std::string(key), {values[xmin_column], values[location_column]}},
+        values[copy_column],        values[past_cursor_column] != 0,
+        values[create_column] != 0, values[remove_column] != 0};
+}
+
+// The row of the list's current entry. It has no tuple if that version of the row is no longer where the sort
+// saw it.
+pg::DeletedRow SortedRows::fetch(const OpenTable& open) const {
+    const RowVersion version = list_.entry.place.version;
+    pg::DeletedRow row;
+    if (list_.entry.copy != 0) {
+        row = deleted_.fetch(open.relation, pointer_to(list_.entry.copy), snapshot_);
+        if (row.tuple != nullptr && location_of(row, open.relation) != version.location)
+            return {};
+    } else if (version.location >> 16 < open.pages) {
+        row.tuple = copy_row(open.relation, pointer_to(version.location), snapshot_);
+    }
+    return row.tuple != nullptr && pg::raw_xmin(row.tuple->t_data, next_xid_) == version.xmin
+               ? row
+               : pg::DeletedRow{};
 }
 
 std::optional<SortedRows::Row> SortedRows::next() {
-    const bool is_second_event = owes_remove_;
-    if (!is_second_event && (sort_ == nullptr || !pg::call([&] {
-                                 return tuplesort_gettupleslot(sort_, true, false, output_, nullptr);
-                             })))
-        return std::nullopt;
-    pg::call([&] { slot_getallattrs(output_); });
-    const Datum* values = output_->tts_values;
-    const auto flag = [&](SortColumn column) { return DatumGetInt64(values[column]) != 0; };
-    const bool is_create = flag(create_column) && !is_second_event;
-    owes_remove_ = is_create && flag(remove_column);
-
-    const OpenLeaf& open = open_[DatumGetInt64(values[leaf_column])];
-    Row row{.leaf = *open.leaf,
-            .table = *open.table,
-            .descriptor = RelationGetDescr(open.relation),
-            .file = open.relation->rd_rel->relfilenode,
-            .tuple = nullptr,
-            .change = is_create ? Op::create : Op::remove,
-            .place = {{}, {DatumGetUInt64(values[xmin_column]), DatumGetUInt64(values[location_column])}},
-            .ends_row = !owes_remove_,
-            .is_past_cursor = flag(past_cursor_column),
-            .is_last = !owes_remove_ && --rows_left_ == 0};
-    pg::call([&] {
-        serialize(row.place.key, values[key_column], output_->tts_isnull[key_column],
-                  *TupleDescAttr(output_->tts_tupleDescriptor, key_column));
-        row.tuple = flag(copy_column)
-                        ? deleted_.fetch(pointer_to(DatumGetUInt64(values[copy_column])), snapshot_).tuple
-                        : copy_row(open.relation, row.place.version.location, snapshot_);
-    });
-    return row;
+    RowList::Entry& entry = list_.entry;
+    for (;; --list_.rows_left) {
+        list_.is_valid &= !list_.lacks_rows || list_.rows_left > last_rows;
+        if (!list_.is_valid || list_.rows_left == 0)
+            return std::nullopt;
+        if (!entry.gives_remove)
+            read_entry();
+        const auto found = open_.find(entry.table);
+        list_.is_valid = found != open_.end();
+        if (!list_.is_valid)
+            return std::nullopt;
+        const OpenTable& open = found->second;
+        const pg::DeletedRow row = pg::call([&] { return fetch(open); });
+        if (row.tuple == nullptr) {
+            // In an outbox the row's copy or new version must keep its place, which takes a new sort at once.
+            // A snapshot has no order, so the new versions of a busy CDC table wait for one sort at the end.
+            list_.lacks_rows = true;
+            list_.is_valid = open.table->cdc && !has_deferrable_key(*open.table);
+            continue;
+        }
+        const bool is_create = std::exchange(entry.gives_create, false);
+        entry.gives_remove &= is_create;
+        const bool ends_row = !entry.gives_remove;
+        return Row{.scanned = *open.scanned,
+                   .table = *open.table,
+                   .descriptor = RelationGetDescr(open.relation),
+                   .relfilenode = open.relation->rd_rel->relfilenode,
+                   .tuple = row.tuple,
+                   .change = is_create ? Op::create : Op::remove,
+                   .written_by = is_create ? entry.place.version.xmin : row.deleted_by,
+                   .place = ends_row ? std::move(entry.place) : entry.place,
+                   .ends_row = ends_row,
+                   .is_past_cursor = entry.is_past_cursor,
+                   .is_last = ends_row && --list_.rows_left == 0};
+    }
 }
 
 bool SortedRows::is_in_the_way() const {
     return pg::call([&] {
-        return std::any_of(open_.begin(), open_.end(), [](const OpenLeaf& open) {
-            return has_exclusive_waiter(RelationGetRelid(open.relation));
+        return std::any_of(open_.begin(), open_.end(), [](const auto& open) {
+            return has_exclusive_waiter(RelationGetRelid(open.second.relation));
         });
     });
 }
 
 void SortedRows::close() {
     pg::call([&] {
-        if (sort_ != nullptr)
-            tuplesort_end(sort_);
         deleted_.close();
-        for (const OpenLeaf& open : open_)
+        for (const auto& [index, open] : open_)
             table_close(open.relation, AccessShareLock);
     });
 }

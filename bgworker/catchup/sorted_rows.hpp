@@ -2,9 +2,9 @@
 
 #include <span>
 
-#include "bgworker/catchup/scan_cursor.hpp"
-#include "decoder/outbox_table.hpp"
-#include "engine/event_types.hpp"
+#include "bgworker/catchup/scanned_table.hpp"
+#include "common/fields.hpp"
+#include "decoder/spool.hpp"
 #include "pg/catalog/deleted_rows.hpp"
 
 extern "C" {
@@ -14,61 +14,65 @@ extern "C" {
 
 namespace outbox {
 
-// A visible row or the copy of a deleted one, offered to a leaf's selection.
-struct Candidate {
-    const OutboxTable& table;
-    Relation relation;
-    HeapTuple tuple;
-    pg::FullXid next_xid;
+// The addresses of a turn's rows, in order. It outlives the snapshot that it was sorted under, so a slow sink
+// costs no further sort.
+struct RowList {
+    struct Entry {
+        std::size_t table = 0; // an index into the turn's tables
+        RowPlace place;
+        std::uint64_t copy = 0; // the location of a deleted row's copy; 0 for a row of the table
+        bool is_past_cursor = false;
+        bool gives_create = false;
+        bool gives_remove = false;
+    };
+
+    bool is_valid = false; // if not, the next pass sorts anew what the cursors have not passed
+    bool lacks_rows =
+        false; // rows of a CDC table have changed since, and their new versions may need sending
+    pg::FullXid oldest_running = 0; // at the sort
+    std::uint64_t rows_left = 0;    // with `entry`, if that still gives an event
+    Entry entry;
+    Spool spool; // blocks of entries, each after its length
+    std::uint64_t read_to = 0;
+    std::string block;
+    fields::Reader unread{{}};
 };
 
-struct ScanLeaf {
-    bool sends(std::string_view event_type) const {
-        return (!only_types || only_types->match(event_type)) &&
-               !(former_types && former_types->match(event_type));
-    }
-
-    std::uint64_t token = 0; // the job's own name for it
-    Oid leaf = InvalidOid;
-    ScanCursor cursor;
-    std::function<bool(const Candidate&)> selects; // runs inside pg::call()
-    std::optional<EventTypePatterns> only_types;   // a later replay sends those that were gained since
-    std::optional<EventTypePatterns> former_types; // left out by a replay of gained types
-    bool sends_deleted_rows = false;
-    bool has_snapshot = false; // it belongs to a table of register_cdc(), and is not known to be empty
-};
-
-// The selected rows of some leaf tables that their cursors have not passed, merged in order, under one
-// snapshot. It reads the heap itself: planning a query would run the table owner's index expressions.
-// It lives inside one transaction, whose end frees whatever close() has not.
+// One pass over a RowList, which it fills first if need be: with the selected rows of some tables that their
+// cursors have not passed. It reads the heap itself, because planning a query would run the table owner's
+// index expressions. It lives inside one transaction, whose end frees whatever close() has not.
 class SortedRows {
 public:
     struct Row {
-        ScanLeaf& leaf;
+        ScannedTable& scanned;
         const OutboxTable& table;
         TupleDesc descriptor;
-        Oid file;
-        HeapTuple tuple; // in the current memory context
-        Op change;       // remove for the second event of a deleted row, where the table has those
+        Oid relfilenode;
+        HeapTuple tuple;        // in the current memory context
+        Op change;              // remove for the second event of a deleted row, where the table has those
+        pg::FullXid written_by; // for a remove, the deleting transaction
         RowPlace place;
         bool ends_row;       // false while another event of the same row is to come
         bool is_past_cursor; // false for a row that has moved to before it
         bool is_last;
     };
 
-    // The leaves must have the same type of order column.
-    SortedRows(std::span<ScanLeaf> leaves, const std::string& slot_name, bool needs_rows);
+    // The tables must have the same type of order column.
+    SortedRows(std::span<ScannedTable> tables, RowList& list, const std::string& slot_name, bool needs_rows);
 
+    // Whether a table has been rewritten since its scan's boundary, so that the scan must start again.
+    bool is_rewritten() const { return is_rewritten_; }
+    // Nothing at the end of the list, or once the list is no longer valid.
     std::optional<Row> next();
-    pg::FullXid oldest_running() const { return oldest_running_; }
     // Whether someone waits for a lock that this scan holds.
     bool is_in_the_way() const;
     void close();
 
 private:
-    struct OpenLeaf {
-        ScanLeaf* leaf;
+    struct OpenTable {
+        ScannedTable* scanned;
         Relation relation;
+        BlockNumber pages;
         std::unique_ptr<OutboxTable> table;
         const OutboxColumn* key;
     };
@@ -81,23 +85,25 @@ private:
         bool gives_remove = false;
     };
 
-    void open(ScanLeaf& leaf, Oid registry, bool needs_rows);
+    void open(ScannedTable& scanned, Oid registry, bool needs_rows);
+    void sort();
     void begin_sort();
-    void add_rows(int index);
-    void add_deleted_row(int index, const pg::DeletedRow& row, NullableDatum last_key);
-    void add_row(int index, HeapTuple tuple, Source source, NullableDatum last_key);
+    void add_rows(std::size_t index);
+    void add_deleted_row(std::size_t index, const pg::DeletedRow& row, NullableDatum last_key);
+    void add_row(std::size_t index, HeapTuple tuple, Source source, NullableDatum last_key);
+    void read_entry();
+    pg::DeletedRow fetch(const OpenTable& open) const;
 
-    std::vector<OpenLeaf> open_;
+    std::span<ScannedTable> tables_;
+    RowList& list_;
+    std::map<std::size_t, OpenTable> open_; // by index, those that have rows
+    bool is_rewritten_ = false;
     pg::DeletedRows deleted_;
-    bool owes_remove_ = false; // for the row in output_
     Snapshot snapshot_ = nullptr;
     pg::FullXid next_xid_ = 0;
-    pg::FullXid oldest_running_ = 0;
-    std::uint64_t rows_left_ = 0;
     SortSupportData key_order_{};
     Tuplesortstate* sort_ = nullptr;
     TupleTableSlot* input_ = nullptr;
-    TupleTableSlot* output_ = nullptr;
 };
 
 } // namespace outbox

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bgworker/injection_point.hpp"
 #include "bgworker/slot/slot.hpp"
 #include "pg/compat.hpp"
 #include "pg/time.hpp"
@@ -18,10 +19,8 @@ using worker::Clock;
 using worker::Milliseconds;
 
 constexpr Milliseconds longest_stall{1000};
-constexpr Milliseconds shortest_pass{10'000};
+constexpr Milliseconds longest_pass{10'000};
 constexpr Milliseconds lock_check_interval{100};
-// Every pass scans and sorts anew, so it lasts long enough to make that a small share of the work.
-constexpr int pass_length_per_sort = 10;
 // Far above the ordinals of any transaction that commits at the slot's position.
 constexpr std::uint64_t first_ordinal = 0x80'0000'0000;
 
@@ -49,84 +48,65 @@ bool standbys_catch_up(Delivery& delivery, Clock::time_point deadline) {
     return true;
 }
 
-std::string tokens_of(std::span<const ScanLeaf> group) {
-    std::vector<std::uint64_t> tokens;
-    for (const ScanLeaf& leaf : group)
-        tokens.push_back(leaf.token);
-    return pg::array_text(tokens);
-}
-
 } // namespace
 
-TableScan::TableScan(Plan plan, const std::string& slot_name, Delivery& delivery)
-    : plan_(std::move(plan)), slot_name_(slot_name), delivery_(delivery) {}
-
 void TableScan::run() {
+    worker::injection_point("scan-begun");
     worker::transaction([&] {
-        ordinal_ =
-            pg::query("SELECT rows_scanned FROM outbox._stream_states WHERE slot_name = $1", {slot_name_})
-                .at(0)["rows_scanned"]
-                .number();
+        ordinal_ = coverage_.store().load_progress().rows_scanned;
+        tables_.clear();
+        for (const Oid id : turn_.tables)
+            tables_.emplace_back(id, coverage_.table(id), turn_.place);
+        const auto [follows_snapshot, precedes_snapshot] = coverage_.snapshots_around(turn_);
+        next_mark_ = follows_snapshot ? SnapshotMark::first_of_table : SnapshotMark::first;
+        last_mark_ = precedes_snapshot ? SnapshotMark::last_of_table : SnapshotMark::last;
     });
-    const auto has_snapshot = [](const std::vector<ScanLeaf>& group) {
-        return std::ranges::any_of(group, &ScanLeaf::has_snapshot);
-    };
-    for (auto at = plan_.groups.begin(); at != plan_.groups.end(); ++at) {
-        std::vector<ScanLeaf>& group = *at;
-        if (std::ranges::any_of(group, [](const ScanLeaf& leaf) { return leaf.cursor.has_started; }))
-            next_mark_ = SnapshotMark::middle;
-        else
-            next_mark_ = std::any_of(plan_.groups.begin(), at, has_snapshot) ? SnapshotMark::first_of_table
-                                                                             : SnapshotMark::first;
-        last_mark_ = std::any_of(at + 1, plan_.groups.end(), has_snapshot) ? SnapshotMark::last_of_table
-                                                                           : SnapshotMark::last;
-        for (Pass pass = Pass::unfinished; pass != Pass::finished;) {
-            standbys_catch_up(delivery_, Clock::time_point::max());
-            pass = run_pass(group);
-            if (pass == Pass::voided)
-                return;
-            send_leftover();
-            delivery_.await([&] {
-                advance_cursors();
-                return sent_.empty();
-            });
-            save_progress();
-        }
-        worker::transaction([&] { pg::query(plan_.finish_leaves, {tokens_of(group)}); });
+    if (std::ranges::any_of(tables_, [](const ScannedTable& table) { return table.cursor.has_started; }))
+        next_mark_ = SnapshotMark::middle;
+    for (Pass pass = Pass::unfinished; pass != Pass::finished;) {
+        standbys_catch_up(delivery_, Clock::time_point::max());
+        pass = run_pass();
+        if (pass == Pass::rewritten)
+            return coverage_.end_turn(config_, scans::Rewritten{turn_});
+        send_leftover();
+        delivery_.await([&] {
+            advance_cursors();
+            return sent_.empty();
+        });
+        save_progress();
     }
+    coverage_.end_turn(config_, scans::Finished{turn_});
 }
 
-TableScan::Pass TableScan::run_pass(std::span<ScanLeaf> group) {
+TableScan::Pass TableScan::run_pass() {
     Pass pass = Pass::unfinished;
     const bool got_locks = worker::try_transaction([&] {
-        const auto start = Clock::now();
-        SortedRows rows(group, slot_name_, delivery_.needs_rows());
+        SortedRows rows(tables_, list_, config_.slot_name, delivery_.needs_rows());
         flush_visible_commits();
-        const auto now = Clock::now();
-        const auto end = now + std::max<Clock::duration>(shortest_pass, (now - start) * pass_length_per_sort);
-        pass_xmin_ = rows.oldest_running();
         pass_time_ = GetCurrentTimestamp();
-        if (plan_.void_if_rewritten != nullptr &&
-            pg::query(plan_.void_if_rewritten, {tokens_of(group)}).at(0)["is_void"].flag())
-            pass = Pass::voided;
-        else if (standbys_catch_up(delivery_, now + longest_stall) && send_rows(rows, end))
+        if (rows.is_rewritten())
+            pass = Pass::rewritten;
+        else if (standbys_catch_up(delivery_, Clock::now() + longest_stall) && send_rows(rows))
             pass = Pass::finished;
         rows.close();
     });
     if (got_locks)
         return pass;
+    list_.is_valid = false; // a row may have been taken from it, and not sent
     delivery_.hold_up = "waiting for a lock on one of its outboxes";
     delivery_.wait(lock_check_interval);
     return Pass::unfinished;
 }
 
-bool TableScan::send_rows(SortedRows& rows, Clock::time_point end) {
+// Says whether it has sent the last one.
+bool TableScan::send_rows(SortedRows& rows) {
+    const auto end = Clock::now() + longest_pass;
     auto next_lock_check = Clock::now() + lock_check_interval;
     for (;;) {
         const pg::Scratch scratch(memory_);
         std::optional<SortedRows::Row> row = rows.next();
         if (!row)
-            return true;
+            return list_.is_valid;
         if (!send_row(*row))
             return false;
 
@@ -151,9 +131,9 @@ Position TableScan::position_of(const SortedRows::Row& row) const {
     const std::uint64_t ordinal = first_ordinal + ordinal_ + 1;
     // A snapshot is the row as it is now, so it follows every change that has been sent.
     if (row.table.cdc)
-        return {std::max(plan_.read_to, slot::confirmed()), ordinal};
+        return {std::max(read_to_, slot::confirmed()), ordinal};
     // A catch-up sends what follows the delivered events, and precedes those that are left to the WAL.
-    if (!plan_.is_replay)
+    if (!is_replay())
         return {slot::confirmed(), ordinal};
     // A replay ranks below both. By `seq`, its events also keep their order against those of another replay.
     if (!row.table.generated || !row.table.order)
@@ -174,12 +154,12 @@ const StoredEvent& TableScan::read(const SortedRows::Row& row) {
                            .commit_time = pg::to_unix_time(pass_time_),
                            .transaction_id = row.place.version.xmin,
                            .position = position_of(row),
-                           .is_replayed = plan_.is_replay};
+                           .is_replayed = is_replay()};
     if (!row.table.cdc)
         return reader_.read(source);
     version_.clear();
     for (const std::uint64_t part :
-         {std::uint64_t{MyDatabaseId}, std::uint64_t{row.table.outbox}, std::uint64_t{row.file},
+         {std::uint64_t{MyDatabaseId}, std::uint64_t{row.table.outbox}, std::uint64_t{row.relfilenode},
           row.place.version.xmin, row.place.version.location})
         fields::put(version_, part);
     const SnapshotMark mark = std::exchange(next_mark_, SnapshotMark::middle);
@@ -189,11 +169,12 @@ const StoredEvent& TableScan::read(const SortedRows::Row& row) {
 bool TableScan::send_row(SortedRows::Row& row) {
     const StoredEvent& event = read(row);
     const std::optional<std::uint64_t> number =
-        row.leaf.sends(event.type) ? delivery_.push(event, {.origin = Origin::table,
-                                                            .deadline = Clock::now() + longest_stall,
-                                                            .is_replay = plan_.is_replay})
-                                   : 0;
-    Sent sent{number.value_or(0), row.ends_row ? &row.leaf : nullptr, std::move(row.place),
+        scans::sends(row.scanned.progress, row.scanned.scan, row.written_by, event.type)
+            ? delivery_.push(event, {.origin = Origin::table,
+                                     .deadline = Clock::now() + longest_stall,
+                                     .is_replay = is_replay()})
+            : 0;
+    Sent sent{number.value_or(0), row.ends_row ? &row.scanned : nullptr, std::move(row.place),
               row.is_past_cursor};
     if (number) {
         sent_.push_back(std::move(sent));
@@ -215,7 +196,7 @@ void TableScan::send_leftover() {
     event.defect = leftover_->defect;
     delivery_.store_dead_letters();
     leftover_->sent.number =
-        delivery_.push(event, {.origin = Origin::table, .is_replay = plan_.is_replay}).value();
+        delivery_.push(event, {.origin = Origin::table, .is_replay = is_replay()}).value();
     sent_.push_back(std::move(leftover_->sent));
     ++ordinal_;
     leftover_.reset();
@@ -224,16 +205,16 @@ void TableScan::send_leftover() {
 void TableScan::advance_cursors() {
     for (; !sent_.empty() && delivery_.is_answered(sent_.front().number); sent_.pop_front()) {
         Sent& sent = sent_.front();
-        if (sent.leaf == nullptr)
+        if (sent.table == nullptr)
             continue;
-        ScanCursor& cursor = sent.leaf->cursor;
-        unsaved_.insert(sent.leaf);
+        ScanCursor& cursor = sent.table->cursor;
+        unsaved_.insert(sent.table);
         if (!sent.is_past_cursor) {
             cursor.ahead.insert(sent.place.version);
             continue;
         }
-        // Rows that had moved sort first, so this pass has sent all of them.
-        cursor.moved_since = pass_xmin_;
+        // Rows that had moved sort first, so all that the sort saw are sent.
+        cursor.moved_since = list_.oldest_running;
         cursor.has_started = true;
         cursor.last = std::move(sent.place);
     }
@@ -244,20 +225,18 @@ void TableScan::save_progress() {
     bool lacks_first_event = false;
     for (const Sent& sent : sent_) {
         const bool is_settled = delivery_.is_answered(sent.number) && !lacks_first_event;
-        lacks_first_event = sent.leaf == nullptr && !is_settled;
-        if (is_settled && sent.leaf != nullptr) {
-            sent.leaf->cursor.ahead.insert(sent.place.version);
-            unsaved_.insert(sent.leaf);
+        lacks_first_event = sent.table == nullptr && !is_settled;
+        if (is_settled && sent.table != nullptr) {
+            sent.table->cursor.ahead.insert(sent.place.version);
+            unsaved_.insert(sent.table);
         }
     }
     if (unsaved_.empty())
         return;
-    worker::transaction([&] {
-        for (const ScanLeaf* leaf : unsaved_)
-            pg::query(plan_.save_cursor, {leaf->token, pg::to_hex(leaf->cursor.bytes())});
-        pg::query("UPDATE outbox._stream_states SET rows_scanned = $2::bigint WHERE slot_name = $1",
-                  {slot_name_, ordinal_});
-    });
+    scans::Advanced advanced{turn_, {}};
+    for (const ScannedTable* table : unsaved_)
+        advanced.cursors[table->id] = table->cursor.bytes();
+    coverage_.save_cursors(advanced, ordinal_);
     unsaved_.clear();
 }
 

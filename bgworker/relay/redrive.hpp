@@ -1,12 +1,12 @@
 #pragma once
 
-#include "bgworker/jobs/job.hpp"
 #include "bgworker/relay/delivery.hpp"
+#include "bgworker/relay/relay_task.hpp"
 
 namespace outbox {
 
 // Sends the dead letters that redrive() has asked for, and those still due at their dead_letter_topic.
-class Redrive final : public Job {
+class Redrive final : public RelayTask {
 public:
     Redrive(const StreamConfig& config, Delivery& delivery) : config_(config), delivery_(delivery) {}
 

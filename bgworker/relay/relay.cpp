@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bgworker/catchup/scan_plans.hpp"
+#include "bgworker/catchup/table_scan.hpp"
 #include "bgworker/injection_point.hpp"
 #include "bgworker/relay/redrive.hpp"
 #include "bgworker/slot/slot.hpp"
@@ -43,18 +43,19 @@ void Relay::run() {
         delivery_.reading_from = GetCurrentTimestamp();
     delivery_.start();
     decode_into(*this);
-    if (slot::start_without(config_)) {
+    if (slot::start_without(coverage_)) {
         reload();
-        slot::finish_without(config_);
+        worker::transaction([&] {
+            config_.stop_if_outdated();
+            coverage_.store().stop_going_without_slot();
+        });
     }
-    slot::open(config_, delivery_);
+    slot::open(coverage_, config_.name, delivery_);
 
     Oid registry = InvalidOid;
     worker::transaction([&] {
         registry = pg::find_registry();
-        const auto state =
-            pg::query("SELECT settled FROM outbox._stream_states WHERE slot_name = $1", {config_.slot_name});
-        settled_ = Settled::parse(state.empty() ? "" : state.front()["settled"].text());
+        settled_ = Settled::parse(coverage_.store().load_progress().settled);
     });
     wal_.emplace(registry, static_cast<WalFilter::Stream&>(*this));
     reload();
@@ -125,7 +126,7 @@ void Relay::consume(const StoredEvent& event) {
     // them, and the next relay goes on after them.
     if (!wal_->is_skipping() && delivery_.dead_letters().is_full())
         throw worker::Stop();
-    if (!coverage_.was_replayed(event))
+    if (coverage_.takes_from_wal(event))
         delivery_.push(event, {.origin = Origin::wal});
     last_read_ = event.position;
 }
@@ -157,51 +158,39 @@ void Relay::await_visibility(TransactionId transaction) {
     delivery_.hold_up.clear();
 }
 
+// Sends all that must go before the rest of the WAL: catch-ups, then dead letters, then the other scans.
 void Relay::reload() {
-    const XLogRecPtr read_to = std::max(read_.lsn, slot::confirmed());
-    for (bool has_work = true; has_work;) {
-        bool must_catch_up = false;
-        std::optional<pg::Row> requests;
-        if (coverage_.is_deferred_catch_up_due())
-            // After a crash, the slot must not send the changes before it again.
-            slot::store_position([&] {
-                config_.stop_if_outdated();
-                coverage_.release_deferred_catch_up();
-            });
-        // A table that is gone by one query, from a stream that still runs by another, would lose events.
-        worker::read_transaction([&] {
-            config_.stop_if_outdated();
-            worker::injection_point("reload-settings-read");
-            must_catch_up = coverage_.reload();
-            worker::injection_point("reload-tables-read");
-            requests = pg::query("SELECT * FROM outbox._requests($1, '0/0'::pg_lsn + $2::numeric)",
-                                 {config_.slot_name, read_to})
-                           .at(0);
-        });
-        if (must_catch_up && !requests.value()["is_gaining_types"].flag()) {
+    // After a crash, the slot must not repeat the changes that a CDC table's catch-up has waited for.
+    if (wal_ && coverage_.awaits_position(slot::stored(), slot::confirmed()))
+        store_progress();
+    // Without a slot, the end of the backlog is yet to be sent, and a replay that waits for it must wait on.
+    const XLogRecPtr read_to = wal_ ? std::max(read_.lsn, slot::confirmed()) : slot::stored();
+    for (bool is_first = true;; is_first = false) {
+        const std::optional<scans::Turn> turn =
+            coverage_.next_turn(config_, read_to, slot::stored(), is_first);
+        const bool is_catch_up = turn && turn->place.first == scans::Rank::begun_catch_up;
+        bool has_dead_letters = false;
+        if (is_catch_up)
             delivery_.phase = RelayState::catching_up;
-            worker::injection_point("scan-chosen");
-            run_job(
-                std::make_unique<TableScan>(plan_catch_up(config_, read_to), config_.slot_name, delivery_));
-        } else if (requests.value()["has_dead_letters"].flag()) {
-            run_job(std::make_unique<Redrive>(config_, delivery_));
-        } else if (requests.value()["has_replays"].flag()) {
-            worker::injection_point("scan-chosen");
-            run_job(std::make_unique<TableScan>(plan_replay(config_, read_to), config_.slot_name, delivery_));
-        } else {
-            has_work = false;
-        }
+        else
+            worker::transaction([&] { has_dead_letters = coverage_.store().has_dead_letters_to_send(); });
+        if (has_dead_letters)
+            run_task(std::make_unique<Redrive>(config_, delivery_));
+        else if (turn)
+            run_task(std::make_unique<TableScan>(*turn, read_to, config_, coverage_, delivery_));
+        else
+            break;
     }
     delivery_.phase = RelayState::streaming;
     next_reload_ = Clock::now() + reload_interval;
 }
 
-void Relay::run_job(std::unique_ptr<Job> job) {
+void Relay::run_task(std::unique_ptr<RelayTask> task) {
     if (delivery_.reading_from == 0)
         delivery_.reading_from = GetCurrentTimestamp();
-    job_ = std::move(job);
-    job_->run();
-    job_.reset();
+    task_ = std::move(task);
+    task_->run();
+    task_.reset();
 }
 
 void Relay::keep_house() {
@@ -209,12 +198,12 @@ void Relay::keep_house() {
     if (delivery_.holds_back_slot()) {
         delivery_.store_dead_letters();
         if (delivery_.has_dead_letters_to_forward)
-            run_job(std::make_unique<Redrive>(config_, delivery_));
+            run_task(std::make_unique<Redrive>(config_, delivery_));
         confirm();
     }
 
     const auto now = Clock::now();
-    if (now >= next_reload_ || coverage_.is_deferred_catch_up_due())
+    if (now >= next_reload_ || coverage_.awaits_position(slot::stored(), slot::confirmed()))
         reload();
     if (now < next_horizon_)
         return;
@@ -256,18 +245,18 @@ void Relay::confirm() {
 void Relay::store_progress() {
     delivery_.store_dead_letters();
     delivery_.window().add_answered(settled_, last_read_);
-    const pg::shared::Counters& counters = delivery_.counters();
-    slot::store_position([&] {
-        if (!OidIsValid(pg::find_registry()))
-            throw worker::Stop();
-        pg::query(
-            "UPDATE outbox._stream_states SET settled = $2, delivered = $3::bigint, "
-            "filtered = $4::bigint, dead_lettered = $5::bigint, skipped = $6::bigint WHERE slot_name = $1",
-            {config_.slot_name, settled_.text(), counters.delivered, counters.filtered,
-             counters.dead_lettered, counters.skipped});
-        if (confirmed_.horizon > stored_horizon_)
-            coverage_.store_horizon(confirmed_.horizon, confirmed_.boundary.get());
-    });
+    const auto transaction = [&](const std::function<void()>& also) {
+        slot::store_position(coverage_.store(), [&] {
+            if (!OidIsValid(pg::find_registry()))
+                throw worker::Stop();
+            coverage_.store().save_settled(settled_.text(), delivery_.counters());
+            also();
+        });
+    };
+    if (confirmed_.horizon > stored_horizon_ && coverage_.has_horizons_behind())
+        coverage_.store_horizon(confirmed_.horizon, confirmed_.boundary.get(), transaction);
+    else
+        transaction([] {});
     stored_horizon_ = confirmed_.horizon;
 }
 
@@ -314,8 +303,8 @@ Milliseconds Relay::flush_asynchronous_commits() {
 
 void Relay::finish() {
     delivery_.finish();
-    if (job_)
-        job_->save_progress();
+    if (task_)
+        task_->save_progress();
     if (!wal_)
         return;
     confirm();

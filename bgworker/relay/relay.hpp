@@ -1,8 +1,8 @@
 #pragma once
 
 #include "bgworker/catchup/coverage.hpp"
-#include "bgworker/jobs/job.hpp"
 #include "bgworker/relay/delivery.hpp"
+#include "bgworker/relay/relay_task.hpp"
 #include "bgworker/wal/wal_reader.hpp"
 #include "decoder/plugin.hpp"
 
@@ -36,7 +36,7 @@ private:
     Reading read_wal();
     void await_visibility(TransactionId transaction);
     void reload();
-    void run_job(std::unique_ptr<Job> job);
+    void run_task(std::unique_ptr<RelayTask> task);
     void keep_house();
     void confirm();
     void store_progress();
@@ -48,7 +48,7 @@ private:
     Delivery delivery_;
     Coverage coverage_;
     std::optional<WalReader> wal_;
-    std::unique_ptr<Job> job_;
+    std::unique_ptr<RelayTask> task_;
 
     Settled settled_; // stored only after the dead letters that it covers
     Position last_read_;

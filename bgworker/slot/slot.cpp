@@ -63,108 +63,84 @@ pg::Boundary create(const char* name) {
     return start;
 }
 
-void replace(const std::string& name, const HoldUp& report) {
-    report("creating the replication slot, which waits for running write transactions to end");
-    const pg::Boundary start = create(name.c_str());
-    report("");
-    pg::call([&] { pg::acquire_slot(name.c_str()); });
-
-    // A table that a commit before the slot's start has registered must be seen below.
-    while (!start.is_visible())
-        worker::wait(worker::Milliseconds(10));
-    worker::injection_point("slot-created");
-    worker::transaction([&] {
-        pg::query("SELECT outbox._slot_created($1, outbox._keep_boundary($2))", {name, start.text()});
+void replace(Coverage& coverage, const HoldUp& report) {
+    const char* name = coverage.store().slot_name().c_str();
+    coverage.replace_slot([&] {
+        report("creating the replication slot, which waits for running write transactions to end");
+        pg::Boundary start = create(name);
+        report("");
+        pg::call([&] { pg::acquire_slot(name); });
+        // Every request that committed before the slot's start must be seen when the slot is recorded.
+        while (!start.is_visible())
+            worker::wait(worker::Milliseconds(10));
+        worker::injection_point("slot-created");
+        return start;
     });
 }
 
-void drop(const std::string& name) {
-    worker::transaction([&] {
-        pg::query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1",
-                  {name});
-    });
+void drop(const StreamStore& store) {
+    worker::transaction([&] { store.drop_slot(false); });
 }
 
-pg::Value query_value(const char* statement, std::initializer_list<pg::Value> parameters) {
-    pg::Value value = std::nullopt;
-    worker::transaction([&] { value = pg::query(statement, parameters).at(0).first(); });
-    return value;
-}
-
-void copy(const std::string& source, const char* name, XLogRecPtr position) {
-    worker::transaction([&] {
-        pg::query("SELECT pg_copy_logical_replication_slot($1::name, $2::name, false, 'pg_outbox')",
-                  {source, name});
-        pg::call([&] {
-            pg::enable_failover(name);
-            pg::acquire_slot(name);
-        });
-        move_to(position);
-        pg::call([] {
-            ReplicationSlotSave();
-            ReplicationSlotRelease();
-        });
-    });
-}
-
-void take_over(const pg::Row& takeover, const StreamConfig& config, Delivery& delivery) {
-    const std::string& source = takeover["source"].text();
-    const std::string& name = config.slot_name;
-    for (;;) {
-        const pg::Value verdict = query_value("SELECT outbox._judge_takeover($1, $2, $2)", {name, source});
-        if (verdict.text() == "ready")
+void take_over(const StreamStore::Takeover& takeover, Coverage& coverage, Delivery& delivery) {
+    using Verdict = StreamStore::TakeoverVerdict;
+    const StreamStore& store = coverage.store();
+    const char* name = store.slot_name().c_str();
+    for (Verdict verdict = Verdict::stop;;) {
+        worker::transaction([&] { verdict = store.judge_takeover(takeover.source); });
+        if (verdict == Verdict::ready)
             break;
-        if (verdict.text() == "stop")
+        if (verdict == Verdict::stop)
             throw worker::Stop();
-        delivery.hold_up = "waiting for the consumer of replication slot " + in_quotes(source) + " to stop";
+        delivery.hold_up =
+            "waiting for the consumer of replication slot " + in_quotes(takeover.source) + " to stop";
         delivery.exchange();
         delivery.wait(worker::Milliseconds(200));
     }
     delivery.hold_up.clear();
 
-    copy(source, name.c_str(), takeover["confirmed"].number());
+    worker::transaction([&] {
+        store.copy_slot(takeover.source);
+        pg::call([&] {
+            pg::enable_failover(name);
+            pg::acquire_slot(name);
+        });
+        move_to(takeover.confirmed);
+        pg::call([] {
+            ReplicationSlotSave();
+            ReplicationSlotRelease();
+        });
+    });
     worker::injection_point("slot-copied");
-    if (!query_value("SELECT outbox._finish_takeover($1, $2)", {name, source}).flag()) {
-        drop(name);
+    if (!coverage.finish_takeover(takeover.source)) {
+        drop(store);
         throw worker::Stop();
     }
-    pg::call([&] { pg::acquire_slot(name.c_str()); });
-    pg::report(LOG, "pg_outbox stream " + in_quotes(config.name) + " has taken over from replication slot " +
-                        in_quotes(source) + ", which keeps WAL until it is dropped");
+    pg::call([&] { pg::acquire_slot(name); });
 }
 
 // Drops the slot unless it is usable.
-pg::Row inspect(const std::string& name) {
-    const std::optional<std::string> flaw = examine_if_inherited(name);
-    std::optional<pg::Row> verdict;
-    worker::transaction([&] {
-        verdict = pg::query("SELECT * FROM outbox._inspect_slot($1, $2)", {name, flaw}).at(0);
-    });
-    const pg::Row& row = verdict.value();
-    if (!row["notice"].is_null())
-        pg::report(WARNING,
-                   "pg_outbox stream " + in_quotes(row["stream"].text()) + ": " + row["notice"].text());
-    if (!row["usable"].flag())
-        drop(name);
-    return row;
+StreamStore::SlotVerdict inspect(const StreamStore& store) {
+    const std::optional<std::string> flaw = examine_if_inherited(store.slot_name());
+    StreamStore::SlotVerdict verdict;
+    worker::transaction([&] { verdict = store.inspect_slot(flaw); });
+    if (verdict.warning)
+        pg::report(WARNING, *verdict.warning);
+    if (!verdict.is_usable)
+        drop(store);
+    return verdict;
 }
 
 // After a crash, or as a copy on a promoted standby, the slot stands before the stored position.
-void acquire(const std::string& name) {
-    pg::call([&] { pg::acquire_slot(name.c_str()); });
-    std::vector<pg::Row> rows;
-    worker::transaction([&] {
-        rows = pg::query(
-            "SELECT settled_to - '0/0' AS settled_to, catalog_xmin FROM outbox._slot_acquired($1)", {name});
-    });
-    if (rows.empty())
+void acquire(const StreamStore& store) {
+    pg::call([&] { pg::acquire_slot(store.slot_name().c_str()); });
+    std::optional<StreamStore::SlotPosition> stored;
+    worker::transaction([&] { stored = store.note_slot_acquired(); });
+    if (!stored)
         throw worker::Stop();
-    move_to(rows.front()["settled_to"].number());
-    if (const pg::Value& xmin = rows.front()["catalog_xmin"]; !xmin.is_null())
-        pg::call([&] {
-            LogicalIncreaseXminForSlot(MyReplicationSlot->data.confirmed_flush,
-                                       static_cast<TransactionId>(xmin.number()));
-        });
+    move_to(stored->lsn);
+    if (const TransactionId xmin = stored->catalog_xmin; TransactionIdIsValid(xmin))
+        pg::call([&] { LogicalIncreaseXminForSlot(MyReplicationSlot->data.confirmed_flush, xmin); });
 }
 
 // After others' transactions even a quiet stream moves its slot: vacuum waits for that, and so does a
@@ -189,56 +165,49 @@ void follow_stored_position() {
 
 } // namespace
 
-bool start_without(const StreamConfig& config) {
-    const XLogRecPtr now = pg::call([] { return GetFlushRecPtr(nullptr); });
-    if (!query_value("SELECT outbox._start_without_slot($1, '0/0'::pg_lsn + $2::numeric)",
-                     {config.slot_name, now})
-             .flag())
+bool start_without(Coverage& coverage) {
+    std::optional<XLogRecPtr> position;
+    worker::transaction([&] { position = coverage.store().position_without_slot(); });
+    if (!position)
         return false;
-    drop(config.slot_name);
-    confirmed_lsn = now;
+    drop(coverage.store());
+    coverage.go_without_slot();
+    stored_lsn = *position;
+    confirmed_lsn = pg::call([] { return GetFlushRecPtr(nullptr); });
     return true;
 }
 
-void finish_without(const StreamConfig& config) {
-    worker::transaction([&] {
-        config.stop_if_outdated();
-        pg::query("SELECT outbox._finish_without_slot($1)", {config.slot_name});
-    });
-}
-
-void open(const StreamConfig& config, Delivery& delivery) {
-    const std::string& name = config.slot_name;
+void open(Coverage& coverage, const std::string& stream, Delivery& delivery) {
+    const StreamStore& store = coverage.store();
     delivery.phase = pg::shared::RelayState::starting;
-    const pg::Row verdict = inspect(name);
-    if (verdict["must_stop"].flag())
+    const StreamStore::SlotVerdict verdict = inspect(store);
+    if (verdict.must_stop)
         throw worker::Stop();
-    std::vector<pg::Row> takeovers;
-    worker::transaction([&] {
-        takeovers = pg::query("SELECT source, confirmed - '0/0' AS confirmed FROM outbox._takeovers "
-                              "WHERE stream = outbox._stream_of($1)",
-                              {name});
-    });
-    if (!takeovers.empty()) {
-        take_over(takeovers.front(), config, delivery);
-    } else if (verdict["usable"].flag()) {
-        acquire(name);
+    std::optional<StreamStore::Takeover> takeover;
+    worker::transaction([&] { takeover = store.load_takeover(); });
+    if (takeover) {
+        take_over(*takeover, coverage, delivery);
+        pg::report(LOG, "pg_outbox stream " + in_quotes(stream) + " has taken over from replication slot " +
+                            in_quotes(takeover->source) + ", which keeps WAL until it is dropped");
+    } else if (verdict.is_usable) {
+        acquire(store);
     } else {
-        replace(name, [&](const char* hold_up) {
+        replace(coverage, [&](const char* hold_up) {
             delivery.hold_up = hold_up;
             delivery.exchange();
         });
     }
-    mark_as_primary(name);
+    mark_as_primary(store.slot_name());
     confirmed_lsn = stored_lsn = MyReplicationSlot->data.confirmed_flush;
 }
 
 void repair(const std::string& name, const HoldUp& report) {
-    const pg::Row verdict = inspect(name);
-    if (verdict["usable"].flag())
-        acquire(name);
-    else if (verdict["needs_wal"].flag())
-        replace(name, report);
+    Coverage coverage(name);
+    const StreamStore::SlotVerdict verdict = inspect(coverage.store());
+    if (verdict.is_usable)
+        acquire(coverage.store());
+    else if (verdict.needs_wal)
+        replace(coverage, report);
     else
         return;
     mark_as_primary(name);
@@ -246,13 +215,12 @@ void repair(const std::string& name, const HoldUp& report) {
 
 bool drop_if_inactive(const std::string& name) {
     bool is_dropped = false;
-    worker::try_transaction([&] {
-        is_dropped = !pg::query("SELECT pg_drop_replication_slot(slot_name) FROM pg_get_replication_slots() "
-                                "WHERE slot_name = $1 AND NOT active",
-                                {name})
-                          .empty();
-    });
+    worker::try_transaction([&] { is_dropped = StreamStore(name).drop_slot(true); });
     return is_dropped;
+}
+
+XLogRecPtr stored() {
+    return stored_lsn;
 }
 
 XLogRecPtr confirmed() {
@@ -264,16 +232,14 @@ void confirm(XLogRecPtr lsn) {
     follow_stored_position();
 }
 
-void store_position(const std::function<void()>& body) {
+void store_position(const StreamStore& store, const std::function<void()>& body) {
     const XLogRecPtr position = confirmed_lsn;
     note_other_transactions();
     ++pg::shared::Locked()->positions_stored;
     stores_owed = std::max(stores_owed - 1, 0);
     worker::transaction([&] {
         body();
-        pg::query("UPDATE outbox._stream_states SET settled_to = '0/0'::pg_lsn + $2::numeric, "
-                  "catalog_xmin = $3::xid WHERE slot_name = $1",
-                  {NameStr(MyReplicationSlot->data.name), position, pg::catalog_xmin_at(position)});
+        store.save_position({position, pg::catalog_xmin_at(position)});
     });
     stored_lsn = position;
     storing_commit = XactLastCommitEnd;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "bgworker/catchup/coverage.hpp"
 #include "bgworker/relay/delivery.hpp"
 
 // The stream's replication slot.
@@ -10,14 +11,13 @@
 namespace outbox::slot {
 
 // True if the stream has given up its slot under outbox.max_retained_wal. The relay then catches up before it
-// calls finish_without() and open(), so that a sink that is still down holds back no WAL.
-bool start_without(const StreamConfig& config);
-void finish_without(const StreamConfig& config);
+// calls open(), so that a sink that is still down holds back no WAL.
+bool start_without(Coverage& coverage);
 
 // Acquires it for the life of the process. One that is missing or lost is created first, with a
 // catch-up for every table, or as a copy of the slot that the stream takes over. Throws worker::Stop
 // if that could miss events.
-void open(const StreamConfig& config, Delivery& delivery);
+void open(Coverage& coverage, const std::string& stream, Delivery& delivery);
 
 // Is told what the process waits for, and "" when that is over.
 using HoldUp = std::function<void(const char*)>;
@@ -30,9 +30,10 @@ bool drop_if_inactive(const std::string& name);
 
 // How far all is settled, as this process knows. The slot follows with store_position().
 XLogRecPtr confirmed();
+XLogRecPtr stored();
 void confirm(XLogRecPtr lsn);
 // Stores confirmed() in one transaction with what `body` writes, and then moves the slot there.
-void store_position(const std::function<void()>& body);
+void store_position(const StreamStore& store, const std::function<void()>& body);
 // Whether that would spare a repeat, or free WAL or catalog rows. `last_event` is the end of the last commit
 // that had an event.
 bool should_store(XLogRecPtr last_event);

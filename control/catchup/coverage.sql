@@ -1,5 +1,5 @@
--- Which tables each stream carries. outbox._horizons follows every change of outboxes, streams,
--- partitions and privileges in the transaction that makes it.
+-- Which tables each stream carries. The transaction that changes an outbox, a partition, a stream or a privilege
+-- brings outbox._leaves and outbox._stream_outboxes up to date, and leaves a request for each stream's relay.
 
 -- Decoding knows no row security, so a role that is subject to it may not stream the table.
 CREATE VIEW outbox._readers AS
@@ -19,84 +19,111 @@ CREATE VIEW outbox._current_leaves AS
         SELECT inhrelid, outbox FROM tree JOIN pg_inherits ON inhparent = leaf)
     SELECT * FROM tree;
 
-CREATE VIEW outbox._gone_leaves AS TABLE outbox._leaves EXCEPT TABLE outbox._current_leaves;
+CREATE VIEW outbox._gone_leaves AS SELECT leaf, outbox FROM outbox._leaves EXCEPT TABLE outbox._current_leaves;
 
+-- Where outbox._stream_outboxes is out of date, with the kind of request that follows.
 CREATE VIEW outbox._coverage_changes AS
-    WITH wanted AS MATERIALIZED (
-        SELECT s.name AS stream, l.leaf, l.outbox, outbox._may_read(s.owner, l.outbox) AS is_readable
-        FROM outbox._streams s
-        JOIN outbox._live_states t ON t.stream = s.name
-        JOIN outbox._outboxes o ON outbox._may_hold(o, s.event_types)
-        JOIN outbox._current_leaves l ON l.outbox = o.relation)
     SELECT * FROM (
-        SELECT stream, leaf, coalesce(w.outbox, h.outbox) AS outbox,
-               CASE WHEN w.is_readable THEN
-                        CASE WHEN h.status IS DISTINCT FROM 'covered' OR h.outbox <> w.outbox THEN 'covered' END
-                    WHEN NOT w.is_readable THEN
-                        CASE WHEN h.status = 'unreadable' THEN NULL
-                             -- Also a partition that comes meanwhile, whose rows must be kept for the stream.
-                             WHEN h.status = 'covered' OR EXISTS (
-                                 SELECT FROM outbox._horizons root
-                                 WHERE (root.stream, root.leaf) = (w.stream, w.outbox) AND root.status <> 'left')
-                                 THEN 'unreadable'
-                             WHEN h.status = 'left' THEN 'forgotten' END
-                    WHEN h.status = 'unreadable' THEN 'forgotten'
-                    WHEN EXISTS (SELECT FROM outbox._outboxes o, outbox._streams s
-                                 WHERE o.relation = h.outbox AND s.name = h.stream
-                                   AND NOT outbox._may_read(s.owner, h.outbox))
-                        THEN 'forgotten'
-                    WHEN h.status = 'covered' THEN 'left'
-               END AS status
-        FROM wanted w FULL JOIN outbox._horizons h USING (stream, leaf)) changes
-    WHERE status IS NOT NULL;
+        SELECT s.name AS stream, o.relation::oid AS outbox,
+               CASE WHEN NOT (outbox._may_hold(o, s.event_types) AND s.name IN (SELECT stream FROM outbox._live_states))
+                        THEN CASE WHEN c.stream IS NOT NULL THEN 'leave' END
+                    WHEN outbox._may_read(s.owner, o.relation) THEN CASE WHEN c.is_readable IS NOT TRUE THEN 'cover' END
+                    WHEN c.is_readable THEN 'suspend' END AS kind
+        FROM outbox._outboxes o CROSS JOIN outbox._streams s
+        LEFT JOIN outbox._stream_outboxes c ON (c.outbox, c.stream) = (o.relation, s.name)) changes
+    WHERE kind IS NOT NULL;
 
--- A new leaf is locked against writers, so its rows split exactly: those before now are for the catch-up,
--- the others are in the WAL. A table that was covered before keeps its horizon.
-CREATE FUNCTION outbox._admit(stream_name text, new_leaf oid, its_outbox oid, leaf_is_new boolean, now text)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    -- Rows that come with an attached partition are new to its outbox, whenever they were written.
-    is_attached boolean := leaf_is_new AND EXISTS (SELECT FROM outbox._leaves WHERE leaf = its_outbox);
-    is_taking_over boolean := EXISTS (SELECT FROM outbox._takeovers WHERE stream = stream_name);
-    -- Once a stream has taken over a slot, further tables join as under 'latest'.
-    started text := (SELECT now FROM outbox._streams
-                     WHERE name = stream_name AND start <> 'initial' AND NOT is_attached AND NOT is_taking_over);
-    -- The WAL may still have older changes to the same keys.
-    is_cdc boolean := EXISTS (SELECT FROM outbox._outboxes WHERE relation = its_outbox AND cdc);
-    -- What was sent of this leaf before went under another table's name, or has since been disowned.
-    starts_over boolean := is_cdc AND leaf_is_new AND started IS NULL;
+-- The slot's events of a table that has left are still sent, but only while the stream's owner may read its outbox.
+CREATE VIEW outbox._unreadable_departures AS
+    SELECT d.* FROM outbox._departures d JOIN outbox._streams s ON s.name = d.stream
+    JOIN outbox._outboxes o ON o.relation = d.outbox WHERE NOT outbox._may_read(s.owner, d.outbox);
+
+-- Whoever adds a request for an outbox, or decides that a stream can recover from its rows, holds this until the
+-- commit. As an update, it also fails a transaction whose snapshot has missed the last holder.
+CREATE FUNCTION outbox._lock_outboxes(outboxes oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    -- A backlog may have changes to a CDC table from when the stream's owner could not read it.
-    INSERT INTO outbox._horizons AS h
-        (stream, leaf, outbox, status, horizon, started_at, pending, joined_at, file, needs_joined_at, awaits_wal,
-         caught_up_to)
-    VALUES (stream_name, new_leaf, its_outbox, 'covered',
-            CASE WHEN is_attached AND is_taking_over THEN '0' ELSE outbox._oldest_running(started) END, started,
-            CASE WHEN leaf_is_new THEN pg_relation_size(new_leaf) > 0 ELSE true END,
-            CASE WHEN leaf_is_new THEN now END, pg_relation_filenode(new_leaf), NOT leaf_is_new,
-            is_cdc AND is_attached, CASE WHEN is_cdc AND NOT is_taking_over THEN now END)
-    ON CONFLICT (stream, leaf) DO UPDATE
-    SET admission = DEFAULT, outbox = excluded.outbox, status = 'covered', pending = excluded.pending,
-        joined_at = excluded.joined_at, slot_created_at = NULL, file = excluded.file,
-        needs_joined_at = excluded.needs_joined_at, cursor = NULL, must_repeat = false, awaits_wal = is_cdc,
-        needs_slot = true,
-        caught_up_to = CASE WHEN is_cdc THEN h.caught_up_to END,
-        started_at = CASE WHEN NOT starts_over THEN h.started_at END,
-        -- With no horizon this would pass for a first snapshot, which leaves out earlier deletes.
-        horizon = CASE WHEN starts_over OR is_cdc AND h.horizon IS NULL THEN '0' ELSE h.horizon END;
+    UPDATE outbox._leaves SET changed_by = pg_current_xact_id()
+    WHERE leaf = ANY (outboxes) AND changed_by IS DISTINCT FROM pg_current_xact_id();
+    -- Their streams must not be dropped meanwhile.
+    PERFORM FROM outbox._stream_states
+    WHERE stream = ANY (ARRAY(SELECT stream FROM outbox._stream_outboxes WHERE outbox = ANY (outboxes))) FOR KEY SHARE;
+END $$;
+
+CREATE FUNCTION outbox._request(kind text, stream_name text, its_outbox oid, members oid[]) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    INSERT INTO outbox._requests (stream, member, outbox, kind) SELECT stream_name, unnest(members), its_outbox, kind;
+END;
+
+-- With `kind` create or attach, the tables are locked against writers, so `now` splits their rows exactly: the earlier
+-- ones are for a catch-up, and the others are in the WAL. The rows of an attached partition are new to its outbox,
+-- whenever they were written, so they are sent under any `start`.
+CREATE FUNCTION outbox._admit(kind text, stream_name text, its_outbox oid, members oid[], now text) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    INSERT INTO outbox._requests
+        (stream, member, outbox, kind, number, boundary, relfilenode, is_cdc, has_rows, skips_earlier_rows)
+    SELECT stream_name, member, its_outbox, final_kind, (SELECT nextval('outbox._request_numbers')), now,
+           pg_relation_filenode(member), (SELECT cdc FROM outbox._outboxes WHERE relation = its_outbox),
+           CASE final_kind WHEN 'cover' THEN true WHEN 'take_over' THEN false ELSE pg_relation_size(member) > 0 END,
+           -- Once a stream has taken over a slot, further tables join as under 'latest'.
+           final_kind IN ('cover', 'create') AND (SELECT start <> 'initial' FROM outbox._streams WHERE name = stream_name)
+    FROM unnest(members) member,
+         coalesce((SELECT 'take_over' FROM outbox._takeovers WHERE stream = stream_name AND kind <> 'attach'), kind) final_kind;
+END;
+
+-- A stream lets go of a table, under outbox._lock_outboxes(). `needs_slot` is false if it has delivered all of it.
+CREATE FUNCTION outbox._release(c outbox._coverage, needs_slot boolean) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    INSERT INTO outbox._requests (stream, member, outbox, kind, needs_slot)
+    VALUES ((c).stream, (c).member, (c).outbox, CASE (c).status WHEN 'covered' THEN 'leave' ELSE 'forget' END, needs_slot);
+    DELETE FROM outbox._stream_outboxes WHERE (outbox, stream) = ((c).member, (c).stream);
+END;
+
+-- A stream's patterns have grown. In a table with several event types, its horizon has passed the rows of the new ones.
+CREATE FUNCTION outbox._request_added_types(stream_name text, earlier text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    mixed oid[] := ARRAY(SELECT relation FROM outbox._outboxes o
+                         WHERE (type_column IS NOT NULL OR strpos(event_type, '{op}') > 0)
+                           AND outbox._may_hold(o, (SELECT event_types FROM outbox._streams WHERE name = stream_name)));
+BEGIN
+    PERFORM outbox._lock_outboxes(mixed);
+    INSERT INTO outbox._requests (stream, member, outbox, kind, number, has_rows, earlier_types)
+    SELECT *, 'add_types', (SELECT nextval('outbox._request_numbers')), true, array_to_string(earlier, ',')
+    FROM (SELECT stream, member, outbox FROM outbox._coverage
+          UNION ALL SELECT stream, member, outbox FROM outbox._departures) known
+    WHERE stream = stream_name AND outbox = ANY (mixed);
+END $$;
+
+-- For a new outbox with its partitions, or new partitions of one. It waits only for changes to the same outbox.
+CREATE FUNCTION outbox._add_members(its_outbox oid, members oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    now text := outbox._boundary_now();
+BEGIN
+    PERFORM outbox._lock_outboxes(ARRAY[its_outbox]);
+    INSERT INTO outbox._leaves SELECT unnest(members), its_outbox
+    ON CONFLICT (leaf) DO UPDATE SET outbox = excluded.outbox;
+    PERFORM outbox._admit('attach', stream, its_outbox, members, now) FROM outbox._stream_outboxes WHERE outbox = its_outbox;
+    PERFORM outbox._request('suspend', stream, its_outbox, members)
+    FROM outbox._stream_outboxes WHERE outbox = its_outbox AND NOT is_readable;
+    PERFORM outbox._announce_change();
 END $$;
 
 CREATE FUNCTION outbox._lose_access(stream_name text, lost regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF (SELECT append_only FROM outbox._outboxes WHERE relation = lost) THEN
-        RAISE WARNING 'stream "%" no longer carries outbox %, which its owner may not read', stream_name, lost
-            USING HINT = 'Retention keeps its rows, and the stream catches up when its owner may read them again.';
+        PERFORM outbox._warn(format('stream "%s" no longer carries outbox %s, which its owner may not read', stream_name, lost),
+            'Retention keeps its rows, and the stream catches up when its owner may read them again.');
         RETURN;
     END IF;
     -- Some of its events may be in the WAL alone, which the slot must not pass unasked.
-    RAISE WARNING 'stream "%" stops, because its owner may no longer read outbox %', stream_name, lost
-        USING HINT = 'Give the access back, or do without the outbox, and call outbox.resume_stream().';
+    PERFORM outbox._warn(format('stream "%s" stops, because its owner may no longer read outbox %s', stream_name, lost),
+        'Give the access back, or do without the outbox, and call outbox.resume_stream().');
     UPDATE outbox._stream_states
     SET stop_reason = format('its owner may no longer read outbox %s. Give the access back, or do without its events, '
                              'and run SELECT outbox.resume_stream(%L)', lost, stream_name)
@@ -105,57 +132,74 @@ END $$;
 
 -- After any change of configuration, under outbox._lock_configuration().
 CREATE FUNCTION outbox._outboxes_changed() RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    new_leaves oid[] := ARRAY(SELECT leaf FROM (TABLE outbox._current_leaves EXCEPT TABLE outbox._leaves) added);
+    gone oid[] := ARRAY(SELECT leaf FROM outbox._gone_leaves);
+    created oid[] := ARRAY(SELECT relation FROM outbox._outboxes EXCEPT SELECT leaf FROM outbox._leaves WHERE leaf = outbox);
     now text := outbox._boundary_now();
     change record;
+    members oid[];
     joined oid[];
 BEGIN
-    FOR change IN SELECT * FROM outbox._coverage_changes LOOP
-        IF change.status = 'covered' THEN
-            PERFORM outbox._admit(change.stream, change.leaf, change.outbox, change.leaf = ANY (new_leaves), now);
-            joined := joined || change.leaf;
-        ELSIF change.status = 'forgotten' THEN
-            DELETE FROM outbox._horizons WHERE (stream, leaf) = (change.stream, change.leaf);
-        ELSE
-            INSERT INTO outbox._horizons (stream, leaf, outbox, status, pending, needs_joined_at)
-            VALUES (change.stream, change.leaf, change.outbox, change.status, true, true)
-            ON CONFLICT (stream, leaf) DO UPDATE SET status = excluded.status;
-        END IF;
-        PERFORM outbox._follow_gains(change.stream, change.leaf, change.outbox, change.status,
-                                     change.leaf = ANY (new_leaves));
-        IF change.status = 'unreadable' AND change.leaf = change.outbox THEN
-            PERFORM outbox._lose_access(change.stream, change.outbox);
-        END IF;
-    END LOOP;
+    PERFORM outbox._lock_outboxes(ARRAY(SELECT outbox FROM outbox._leaves WHERE leaf = ANY (gone)));
+    PERFORM outbox._release(c, needs_slot => true) FROM outbox._coverage c WHERE member = ANY (gone);
+    DELETE FROM outbox._leaves WHERE leaf = ANY (gone);
+    PERFORM outbox._add_members(outbox, array_agg(leaf))
+    FROM (TABLE outbox._current_leaves EXCEPT SELECT leaf, outbox FROM outbox._leaves) added GROUP BY outbox;
 
-    DELETE FROM outbox._leaves WHERE leaf = ANY (ARRAY(SELECT leaf FROM outbox._gone_leaves));
-    INSERT INTO outbox._leaves SELECT * FROM outbox._current_leaves WHERE leaf = ANY (new_leaves);
+    FOR change IN SELECT * FROM outbox._coverage_changes ORDER BY outbox LOOP
+        PERFORM outbox._lock_outboxes(ARRAY[change.outbox]);
+        members := ARRAY(SELECT leaf FROM outbox._leaves WHERE outbox = change.outbox);
+        IF change.kind = 'leave' THEN
+            PERFORM outbox._release(c, needs_slot => true) FROM outbox._coverage c
+            WHERE (stream, outbox) = (change.stream, change.outbox);
+            CONTINUE;
+        ELSIF change.kind = 'cover' THEN
+            PERFORM outbox._admit(CASE WHEN change.outbox = ANY (created) THEN 'create' ELSE 'cover' END,
+                                  change.stream, change.outbox, members, now);
+            joined := joined || change.outbox;
+        ELSE
+            PERFORM outbox._request('suspend', change.stream, change.outbox, members),
+                    outbox._lose_access(change.stream, change.outbox);
+        END IF;
+        INSERT INTO outbox._stream_outboxes VALUES (change.outbox, change.stream, change.kind = 'cover')
+        ON CONFLICT (outbox, stream) DO UPDATE SET is_readable = excluded.is_readable;
+    END LOOP;
+    PERFORM outbox._request('forget', stream, outbox, ARRAY[member]) FROM outbox._unreadable_departures;
+
     DELETE FROM outbox._stream_tables t
     WHERE NOT EXISTS (SELECT FROM outbox._outboxes o WHERE o.relation = t.outbox)
-      AND NOT EXISTS (SELECT FROM outbox._horizons h WHERE h.stream = t.stream AND h.outbox = t.outbox)
+      AND NOT EXISTS (SELECT FROM outbox._departures d WHERE d.stream = t.stream AND d.outbox = t.outbox)
       -- A restore loads streams before it registers their tables.
       AND NOT EXISTS (SELECT FROM pg_seclabel
                       WHERE (objoid, classoid, provider) = (t.outbox, 'pg_class'::regclass, 'pg_outbox'));
     PERFORM outbox._announce_change();
     -- A restore may have left an outbox without its trigger. This is DDL, so it comes when all else is in order.
-    PERFORM outbox._keep_deleted_rows(o) FROM outbox._outboxes o JOIN unnest(joined) leaf ON leaf = o.relation;
+    PERFORM outbox._keep_deleted_rows(o) FROM outbox._outboxes o WHERE relation = ANY (joined);
 END $$;
 
--- Takes the lock only if something has changed. `tables` are those of a command, and NULL is all.
+-- After a command on `tables`, or with NULL on any. It takes a lock only if something has changed. The plans are held
+-- to the indexes, since they outlive the time when the tables were small.
 CREATE FUNCTION outbox._review_coverage(tables oid[] DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET jit = off SET enable_seqscan = off AS $$
+DECLARE
+    outboxes oid[] := ARRAY(SELECT leaf FROM outbox._leaves WHERE leaf = ANY (tables) AND leaf = outbox);
 BEGIN
-    IF tables IS NOT NULL AND NOT EXISTS (
-        SELECT FROM outbox._outboxes
-        WHERE relation = ANY (ARRAY(SELECT outbox._ancestors_and_descendants(changed) FROM unnest(tables) changed)))
-    THEN
+    PERFORM outbox._add_members(root, array_agg(DISTINCT member::oid))
+    FROM unnest(tables) changed, outbox._ancestors(changed) root, outbox._self_and_descendants(changed) member
+    WHERE (SELECT outbox FROM outbox._leaves WHERE leaf = root) = root
+      AND (SELECT outbox FROM outbox._leaves WHERE leaf = member) IS NULL
+    GROUP BY root;
+    IF tables IS NULL THEN
+        IF NOT EXISTS ((TABLE outbox._current_leaves EXCEPT SELECT leaf, outbox FROM outbox._leaves)
+                       UNION ALL TABLE outbox._gone_leaves)
+           AND NOT EXISTS (TABLE outbox._coverage_changes) AND NOT EXISTS (TABLE outbox._unreadable_departures) THEN
+            RETURN;
+        END IF;
+    ELSIF outboxes = '{}' OR NOT EXISTS (SELECT FROM outbox._coverage_changes WHERE outbox = ANY (outboxes))
+                         AND NOT EXISTS (SELECT FROM outbox._unreadable_departures WHERE outbox = ANY (outboxes)) THEN
         RETURN;
     END IF;
-    IF EXISTS ((TABLE outbox._current_leaves EXCEPT TABLE outbox._leaves) UNION ALL TABLE outbox._gone_leaves)
-       OR EXISTS (TABLE outbox._coverage_changes) THEN
-        PERFORM outbox._lock_configuration();
-        PERFORM outbox._outboxes_changed();
-    END IF;
+    PERFORM outbox._lock_configuration();
+    PERFORM outbox._outboxes_changed();
 END $$;

@@ -1,21 +1,15 @@
 -- A catch-up reads rows from their table, where a deleted one can no longer be found. So a trigger on each outbox
 -- copies a deleted row here, in the deleting transaction, for every stream that may yet need it.
 
--- A horizon says nothing of the types that its stream has gained.
-CREATE FUNCTION outbox._delivered_below(h outbox._horizons) RETURNS xid8
-LANGUAGE sql STABLE
-RETURN coalesce(CASE WHEN NOT outbox._awaits_gain((h).stream, (h).leaf) THEN (h).horizon END, '0');
-
 -- Each stream that may have to read a table's rows, of the transactions from `needed_from` on: now, because a
 -- catch-up is due, or after losing its slot, because the outbox is append_only. The rows of a CDC table are not events.
 CREATE VIEW outbox._row_readers AS
-    SELECT h.stream, t.slot_name, h.leaf, is_due,
+    SELECT c.stream, t.slot_name, c.member AS leaf, is_due,
            -- The delete of an old row is a new event.
-           CASE WHEN 'delete' = ANY (o.operations) THEN '0' ELSE outbox._delivered_below(h) END AS needed_from
-    FROM outbox._horizons h JOIN outbox._live_states t USING (stream) JOIN outbox._outboxes o ON o.relation = h.outbox,
-         LATERAL (SELECT h.status = 'unreadable' OR NOT t.slot_is_ready OR h.pending OR h.must_repeat
-                         OR outbox._awaits_gain(h.stream, h.leaf)) catch_up (is_due)
-    WHERE h.status <> 'left' AND o.cdc IS NOT TRUE AND (is_due OR o.append_only);
+           CASE WHEN 'delete' = ANY (o.operations) THEN '0' ELSE c.horizon END AS needed_from
+    FROM outbox._coverage c JOIN outbox._live_states t USING (stream) JOIN outbox._outboxes o ON o.relation = c.outbox,
+         LATERAL (SELECT c.status = 'unreadable' OR NOT t.slot_is_ready OR c.scans && '{catch_up,added_types}') catch_up (is_due)
+    WHERE o.cdc IS NOT TRUE AND (o.append_only OR is_due);
 
 CREATE VIEW outbox._needed_deleted_rows AS
     SELECT r.stream, d.leaf FROM outbox._deleted_rows d JOIN outbox._row_readers r USING (leaf, slot_name)

@@ -5,7 +5,7 @@ CREATE VIEW outbox._purgeable AS
     FROM outbox._outboxes o JOIN outbox._leaves l ON l.outbox = o.relation JOIN pg_class c ON c.oid = l.leaf
     WHERE o.retention IS NOT NULL AND c.relkind = 'r'
       AND (o.purge_uncovered
-           OR EXISTS (SELECT FROM outbox._horizons h JOIN outbox._live_states USING (stream) WHERE h.leaf = l.leaf));
+           OR l.outbox IN (SELECT outbox FROM outbox._stream_outboxes JOIN outbox._live_states USING (stream)));
 
 CREATE FUNCTION outbox._note_retention_failure(failed oid) RETURNS regclass
 LANGUAGE sql
@@ -116,16 +116,16 @@ BEGIN
     WHERE l.leaf = purged;
 
     -- A stream that is paused, stopped or restored covers the table too. A restore grants access last.
-    SELECT count(*) AS count, bool_or(h.horizon IS NULL) AS any_without_horizon, min(h.horizon) AS horizon,
+    SELECT count(*) AS count, min(c.horizon) AS horizon,
+           bool_or(coalesce(c.horizon = '0' OR 'replay' = ANY (c.scans), true)) AS need_all_rows,
            array_agg(DISTINCT pattern) AS patterns
     INTO streams
     FROM outbox._streams s CROSS JOIN unnest(s.event_types) pattern
-    LEFT JOIN outbox._horizons h ON h.stream = s.name AND h.leaf = purged AND h.status <> 'left'
-    WHERE h.leaf IS NOT NULL OR outbox._may_hold(entry, s.event_types)
+    LEFT JOIN outbox._coverage c ON c.stream = s.name AND c.member = purged
+    WHERE c.member IS NOT NULL OR outbox._may_hold(entry, s.event_types)
       AND (outbox._may_read(s.owner, entry.relation) OR s.name NOT IN (SELECT stream FROM outbox._live_states));
 
-    IF entry.retention IS NULL OR streams.any_without_horizon OR streams.count = 0 AND NOT entry.purge_uncovered
-       OR EXISTS (SELECT FROM outbox._replays WHERE leaf = purged) THEN
+    IF entry.retention IS NULL OR streams.need_all_rows OR streams.count = 0 AND NOT entry.purge_uncovered THEN
         RETURN;
     END IF;
     result := outbox._query_as(outbox._owner(purged), outbox._purge_sql(entry, purged, cursor::bigint,

@@ -92,7 +92,7 @@ BEGIN
     ELSIF EXISTS (SELECT FROM outbox._leaves WHERE outbox._is_written(leaf)) THEN
         PERFORM outbox._fail('25001', 'cannot wait for delivery in a transaction that has uncommitted events',
                              'Events are sent after they commit. Commit, then wait.');
-    ELSIF outbox._is_written('outbox._configuration'::regclass) THEN
+    ELSIF outbox._is_written('outbox._configuration'::regclass) OR outbox._is_written('outbox._requests'::regclass) THEN
         PERFORM outbox._fail('25001', 'cannot wait for delivery in a transaction that has changed the configuration',
                              'Changes take effect when they commit. Commit, then wait.');
     ELSIF outbox._obstacle() IS NOT NULL OR found_stream.slot_name IS NULL THEN

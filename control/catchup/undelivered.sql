@@ -16,11 +16,11 @@ CREATE FUNCTION outbox._rows_below(leaf oid) RETURNS xid8
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_rows_below';
 
 -- Whether a catch-up could find something to send, in the table or among its deleted rows. When in doubt, yes.
-CREATE FUNCTION outbox._has_unsent_rows(h outbox._horizons) RETURNS boolean
+CREATE FUNCTION outbox._has_unsent_rows(h outbox._coverage) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN coalesce(outbox._rows_below(h.leaf) > outbox._delivered_below(h), true)
-        OR EXISTS (SELECT FROM outbox._needed_deleted_rows WHERE (stream, leaf) = (h.stream, h.leaf));
+    RETURN coalesce(outbox._rows_below(h.member) > h.horizon, true)
+        OR EXISTS (SELECT FROM outbox._needed_deleted_rows WHERE (stream, leaf) = (h.stream, h.member));
 END $$;
 
 -- How many seconds to wait for a relay's word. Writers must not wait for a broker, so under a lock that keeps
@@ -41,21 +41,20 @@ BEGIN
 END $$;
 
 -- Whether the relay settles, in time, all that has committed. Its word is exact, but it knows nothing of this
--- transaction's own events, nor of tables that its owner may not read or whose event types it has yet to gain.
+-- transaction's own events, nor of tables that its owner may not read or that await a scan of added event types.
 -- `at_once` asks only a relay that is likely to answer before a search of the rows would.
-CREATE FUNCTION outbox._relay_vouches(state outbox._live_states, tables outbox._horizons[], at_once boolean)
+CREATE FUNCTION outbox._relay_vouches(state outbox._live_states, tables outbox._coverage[], at_once boolean)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     relay_state text := (SELECT s.state FROM outbox.status s WHERE s.stream = state.stream);
 BEGIN
     IF relay_state IN ('paused', 'stopped', 'blocked') OR at_once AND relay_state <> 'streaming'
-       OR EXISTS (SELECT FROM unnest(tables) h WHERE h.status = 'unreadable' OR outbox._is_written(h.leaf)) THEN
+       OR EXISTS (SELECT FROM unnest(tables) h WHERE h.status = 'unreadable' OR outbox._is_written(h.member)) THEN
         RETURN false;
     END IF;
     RETURN outbox._await_settled(state.slot_name, CASE WHEN at_once THEN 0.1 ELSE outbox._patience(relay_state) END)
        AND NOT EXISTS (SELECT FROM unnest(tables) h
-                       WHERE h.status = 'covered' AND outbox._awaits_gain(h.stream, h.leaf)
-                         AND outbox._has_unsent_rows(h));
+                       WHERE h.status = 'covered' AND 'added_types' = ANY (h.scans) AND outbox._has_unsent_rows(h));
 END $$;
 
 -- Of an outbox or one of its partitions, or with NULL of all. When it cannot tell, it says yes.
@@ -63,11 +62,13 @@ END $$;
 CREATE FUNCTION outbox._has_undelivered(state outbox._live_states, part regclass, rows_only boolean DEFAULT false)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    tables outbox._horizons[] := ARRAY(
-        SELECT h FROM outbox._horizons h
-        WHERE h.stream = state.stream AND (h.status <> 'left' OR h.needs_slot)
-          AND (part IS NULL OR h.outbox = part OR h.leaf IN (SELECT * FROM outbox._self_and_descendants(part)))
-          AND (NOT rows_only OR (h.stream, h.leaf) IN (SELECT stream, leaf FROM outbox._row_readers)));
+    tables outbox._coverage[] := ARRAY(
+        SELECT h::outbox._coverage
+        FROM (TABLE outbox._coverage
+              UNION ALL SELECT stream, member, outbox, 'left', '0', '{}' FROM outbox._departures WHERE needs_slot) h
+        WHERE h.stream = state.stream
+          AND (part IS NULL OR h.outbox = part OR h.member IN (SELECT * FROM outbox._self_and_descendants(part)))
+          AND (NOT rows_only OR (h.stream, h.member) IN (SELECT stream, leaf FROM outbox._row_readers)));
 BEGIN
     IF cardinality(tables) = 0 OR outbox._relay_vouches(state, tables, at_once => true) THEN
         RETURN false;
@@ -120,7 +121,7 @@ BEGIN
     PERFORM outbox._keep_for_restored_streams(entry, part);
     FOR state IN
         SELECT * FROM outbox._live_states t
-        WHERE EXISTS (SELECT FROM outbox._horizons h WHERE (h.stream, h.leaf) = (t.stream, part) AND h.status <> 'left')
+        WHERE EXISTS (SELECT FROM outbox._coverage h WHERE (h.stream, h.member) = (t.stream, part))
     LOOP
         IF outbox._has_undelivered(state, part, rows_only) THEN
             PERFORM outbox._fail('55006',
@@ -150,10 +151,12 @@ BEGIN
         RETURN;
     END IF;
     PERFORM outbox._lock_delivered(outboxes, outboxes, rows_only => false);
-    DELETE FROM outbox._horizons WHERE outbox = ANY (outboxes) AND status = 'unreadable';
-    UPDATE outbox._horizons SET status = 'left', needs_slot = false
-    WHERE outbox = ANY (outboxes)
-      AND stream IN (SELECT stream FROM outbox._horizons WHERE leaf = ANY (outboxes) AND status = 'covered');
+    PERFORM outbox._lock_outboxes(outboxes::oid[]);
+    -- Delivery has also passed the partitions that left earlier.
+    INSERT INTO outbox._requests (stream, member, outbox, kind, needs_slot)
+    SELECT stream, member, outbox, 'leave', false
+    FROM outbox._departures JOIN outbox._stream_outboxes USING (stream, outbox) WHERE outbox = ANY (outboxes);
+    PERFORM outbox._release(c, needs_slot => false) FROM outbox._coverage c WHERE outbox = ANY (outboxes);
 END $$;
 
 -- `tables` has all that the command reaches, in its order. Nothing is locked for a role that it will refuse.
@@ -200,7 +203,7 @@ BEGIN
     PERFORM outbox._require_all_settled();
     PERFORM outbox._lock_table(captured, 'AccessExclusiveLock')
     FROM (SELECT relation FROM outbox._captures UNION ALL SELECT child FROM outbox._aggregate_children) c (captured);
-    PERFORM outbox._lock_table(leaf, 'AccessExclusiveLock') FROM outbox._horizons WHERE leaf = outbox AND status <> 'left';
+    PERFORM outbox._lock_table(outbox, 'AccessExclusiveLock') FROM outbox._stream_outboxes;
     PERFORM outbox._require_all_settled();
 END $$;
 
@@ -211,9 +214,12 @@ RETURN coalesce(
     (SELECT format('events may be missing whose rows have since been updated, deleted or dropped, in %s',
                    string_agg(DISTINCT CASE WHEN o.relation IS NULL THEN 'an outbox that is gone'
                                             ELSE o.relation::text END, ', '))
-     FROM outbox._horizons h LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
-     WHERE h.stream = stream_name
-       AND (h.status = 'left' AND h.needs_slot OR h.status = 'covered' AND NOT o.append_only)
+     FROM (SELECT stream, outbox, false AS has_left FROM outbox._stream_outboxes WHERE is_readable
+           UNION ALL
+           SELECT stream, outbox, true FROM outbox._departures JOIN outbox._stream_states USING (stream)
+           WHERE needs_slot AND slot_is_ready) h
+     LEFT JOIN outbox._outboxes o ON o.relation = h.outbox
+     WHERE h.stream = stream_name AND (h.has_left OR NOT o.append_only)
      HAVING count(*) > 0),
     (SELECT 'on_slot_loss is "stop"' FROM outbox._streams
      WHERE name = stream_name AND options ->> 'on_slot_loss' = 'stop'));

@@ -11,13 +11,14 @@ DECLARE
 BEGIN
     FOR reader IN
         SELECT h, t AS state, r.stream, r.leaf, r.is_due
-        FROM outbox._row_readers r JOIN outbox._horizons h USING (stream, leaf) JOIN outbox._live_states t USING (stream)
-        WHERE r.leaf = ANY (tables)
+        FROM outbox._row_readers r JOIN outbox._coverage h ON (h.stream, h.member) = (r.stream, r.leaf)
+        JOIN outbox._live_states t ON t.stream = r.stream
+        WHERE r.leaf = ANY (tables) AND h.member = ANY (tables)
     LOOP
         CONTINUE WHEN NOT outbox._has_unsent_rows(reader.h);
         IF outbox._allows_data_loss() THEN
-            RAISE WARNING 'removing a table whose events stream "%" may not have delivered', reader.stream
-                USING HINT = 'Its rows are sent if it is restored, and attached or registered again.';
+            PERFORM outbox._warn(format('removing a table whose events stream "%s" may not have delivered', reader.stream),
+                                 'Its rows are sent if it is restored, and attached or registered again.');
         -- A horizon trails the relay by a few seconds.
         ELSIF reader.is_due OR NOT outbox._relay_vouches(reader.state, ARRAY[reader.h], at_once => false) THEN
             PERFORM outbox._fail('55006',
@@ -46,18 +47,19 @@ BEGIN
     END IF;
 END $$;
 
--- After the command has dropped or detached these tables, and before the streams let go of them.
+-- After the command has dropped or detached these tables. The streams then let go of them.
 CREATE FUNCTION outbox._after_leaving(tables oid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     -- From here on, neither a new stream nor a recovery can begin without seeing that the tables have left.
-    PERFORM outbox._lock_configuration();
-    PERFORM FROM outbox._horizons WHERE leaf = ANY (tables) FOR UPDATE;
+    PERFORM outbox._lock_outboxes(ARRAY(SELECT outbox FROM outbox._leaves WHERE leaf = ANY (tables)));
     PERFORM outbox._keep_for_readers(tables);
     PERFORM outbox._keep_for_restored_streams(outbox._outbox_of(leaf), leaf) FROM outbox._leaves WHERE leaf = ANY (tables);
-    UPDATE outbox._horizons h SET needs_slot = outbox._allows_data_loss() AND outbox._has_unsent_rows(h)
-    FROM outbox._outboxes o
-    WHERE h.leaf = ANY (tables) AND h.status = 'covered' AND o.relation = h.outbox AND o.append_only;
+    PERFORM outbox._release(c, CASE WHEN o.append_only THEN outbox._allows_data_loss() AND outbox._has_unsent_rows(c)
+                                    ELSE true END)
+    FROM outbox._coverage c LEFT JOIN outbox._outboxes o ON o.relation = c.outbox WHERE c.member = ANY (tables);
+    DELETE FROM outbox._leaves WHERE leaf = ANY (tables);
+    PERFORM outbox._announce_change();
 END $$;
 
 CREATE FUNCTION outbox._refuse_unseen_leaves(tables oid[]) RETURNS void

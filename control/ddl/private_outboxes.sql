@@ -106,9 +106,7 @@ BEGIN
     END IF;
 END $$;
 
--- These quote rows, in an error or as the place of a scan. Row security without a policy keeps pg_read_all_data out.
-ALTER TABLE outbox._horizons ENABLE ROW LEVEL SECURITY;
-ALTER TABLE outbox._replays ENABLE ROW LEVEL SECURITY;
+-- These quote rows, in an error or as the place of a job. Row security without a policy keeps pg_read_all_data out.
 ALTER TABLE outbox._jobs ENABLE ROW LEVEL SECURITY;
 ALTER TABLE outbox._publisher_runs ENABLE ROW LEVEL SECURITY;
 

@@ -130,14 +130,17 @@ END $$;
 
 CREATE FUNCTION outbox._tables_dropped(tables oid[]) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    -- If not, they are at most partitions, which need only the lock of their outbox.
+    are_declared boolean := EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables));
+    are_carried boolean := EXISTS (SELECT FROM outbox._stream_outboxes WHERE outbox = ANY (tables));
 BEGIN
-    IF NOT EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables))
-       AND NOT EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (tables)) THEN
+    IF NOT are_declared AND NOT EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (tables)) THEN
         PERFORM outbox._require_still_outside(quote_literal(tables));
         PERFORM outbox._children_dropped(tables);
         RETURN;
     END IF;
-    PERFORM outbox._lock_configuration();
+    PERFORM outbox._lock_configuration() WHERE are_declared;
     PERFORM outbox._give_up_name(objid, schema_name, object_name) FROM pg_event_trigger_dropped_objects()
     WHERE object_type = 'table' AND objid = ANY (tables);
     DELETE FROM outbox._former_names WHERE relation = ANY (tables) AND column_name IS NOT NULL;
@@ -149,14 +152,14 @@ BEGIN
     PERFORM outbox._children_dropped(tables);
     PERFORM outbox._refuse_if_captured_into(dropped) FROM unnest(tables) dropped;
     PERFORM outbox._after_leaving(tables);
-    IF EXISTS (SELECT FROM outbox._horizons WHERE leaf = outbox AND leaf = ANY (tables) AND status <> 'left') THEN
+    IF are_carried THEN
         PERFORM outbox._warn('dropping an outbox that a stream carries, with any undelivered events',
             'Unless the extension is restored with it, register the table again.');
     END IF;
     DELETE FROM outbox._outboxes WHERE relation = ANY (tables);
     -- An outbox outlives its source, because its events may be undelivered.
     UPDATE outbox._outboxes SET source = NULL WHERE source = ANY (tables);
-    PERFORM outbox._outboxes_changed();
+    PERFORM outbox._outboxes_changed() WHERE are_declared;
 END $$;
 
 CREATE FUNCTION outbox._column_dropped(changed regclass, name name) RETURNS void

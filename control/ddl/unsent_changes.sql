@@ -140,17 +140,17 @@ CREATE FUNCTION outbox._forget_replayed() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     UPDATE outbox._unsent_changes SET resent_to = resent_to || NEW.stream::text
-    WHERE relation = NEW.leaf AND event_type IS NULL;
+    WHERE relation = NEW.member AND event_type IS NULL;
     DELETE FROM outbox._unsent_changes
-    WHERE relation = NEW.leaf AND event_type IS NULL
-      AND NOT EXISTS (SELECT FROM outbox._horizons
-                      WHERE leaf = NEW.leaf AND status = 'covered' AND stream <> ALL (resent_to));
+    WHERE relation = NEW.member AND event_type IS NULL
+      AND NOT EXISTS (SELECT FROM outbox._stream_outboxes
+                      WHERE outbox = NEW.member AND is_readable AND stream <> ALL (resent_to));
     RETURN NULL;
 END $$;
 
-CREATE TRIGGER forget_replayed AFTER INSERT ON outbox._replays
-    FOR EACH ROW WHEN (NEW.since = '-infinity' AND NEW.former_types IS NULL) EXECUTE FUNCTION outbox._forget_replayed();
-ALTER TABLE outbox._replays ENABLE ALWAYS TRIGGER forget_replayed;
+CREATE TRIGGER forget_replayed AFTER INSERT ON outbox._requests
+    FOR EACH ROW WHEN (NEW.since = '-infinity') EXECUTE FUNCTION outbox._forget_replayed();
+ALTER TABLE outbox._requests ENABLE ALWAYS TRIGGER forget_replayed;
 
 CREATE FUNCTION outbox._forget_uncaptured() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -14,8 +14,8 @@ BEGIN
                c.relowner
         FROM outbox._passing_grants g JOIN pg_class c ON c.oid = g.outbox
         WHERE (g.is_default OR g.rule <> 'privileges') AND NOT EXISTS (
-            SELECT FROM outbox._horizons h JOIN outbox._streams s ON s.name = h.stream
-            WHERE h.outbox = g.outbox AND h.status = 'covered' AND s.owner = g.role)
+            SELECT FROM outbox._stream_outboxes h JOIN outbox._streams s ON s.name = h.stream
+            WHERE h.outbox = g.outbox AND h.is_readable AND s.owner = g.role)
         GROUP BY g.outbox, g.role, c.relowner;
 
     RETURN QUERY
@@ -48,9 +48,9 @@ BEGIN
         JOIN outbox._outboxes o ON outbox._may_hold(o, s.event_types) JOIN pg_class c ON c.oid = o.relation
         WHERE NOT outbox._may_read(s.owner, o.relation)
           AND (o.type_column IS NULL OR '*' = ANY (s.event_types)
-               OR NOT EXISTS (SELECT FROM outbox._horizons h WHERE h.outbox = o.relation AND h.status = 'covered'))
-          AND NOT EXISTS (SELECT FROM outbox._horizons h
-                          WHERE (h.stream, h.leaf, h.status) = (s.name, o.relation, 'unreadable'));
+               OR NOT EXISTS (SELECT FROM outbox._stream_outboxes h WHERE h.outbox = o.relation AND h.is_readable))
+          AND NOT EXISTS (SELECT FROM outbox._stream_outboxes h
+                          WHERE (h.stream, h.outbox) = (s.name, o.relation) AND NOT h.is_readable);
 
     RETURN QUERY
         SELECT 'error', 'missing_secret', m.sink::text COLLATE "default",

@@ -28,9 +28,9 @@ BEGIN
                    format('GRANT SELECT ON %s TO %s;', c.oid::regclass, s.owner),
                    CASE WHEN c.relrowsecurity THEN '-- Row security must not apply to the role.' END),
                r.oid
-        FROM outbox._horizons h JOIN outbox._streams s ON s.name = h.stream JOIN pg_roles r ON r.oid = s.owner
+        FROM outbox._stream_outboxes h JOIN outbox._streams s ON s.name = h.stream JOIN pg_roles r ON r.oid = s.owner
         JOIN pg_class c ON c.oid = h.outbox
-        WHERE h.status = 'unreadable' AND h.leaf = h.outbox;
+        WHERE NOT h.is_readable;
 
     RETURN QUERY
         SELECT p.severity, p.problem, s.name::text COLLATE "default",

@@ -67,8 +67,8 @@ BEGIN
                outbox._stream_suggestion(o), c.relowner
         FROM outbox._outboxes o JOIN pg_class c ON c.oid = o.relation
         WHERE NOT EXISTS (TABLE outbox._client_slots)
-          AND NOT EXISTS (SELECT FROM outbox._horizons h JOIN outbox._streams s ON s.name = h.stream
-                          WHERE h.outbox = o.relation AND h.status <> 'left' AND NOT outbox._drops_all(s, o.relation))
+          AND NOT EXISTS (SELECT FROM outbox._stream_outboxes h JOIN outbox._streams s ON s.name = h.stream
+                          WHERE h.outbox = o.relation AND NOT outbox._drops_all(s, o.relation))
           AND NOT EXISTS (SELECT FROM outbox._streams s
                           WHERE outbox._may_hold(o, s.event_types) AND outbox._may_read(s.owner, o.relation)
                             AND NOT outbox._drops_all(s, o.relation));
@@ -157,8 +157,7 @@ BEGIN
         LEFT JOIN pg_trigger root ON root.tgrelid = l.outbox AND root.tgname = outbox._keeping_trigger()
         WHERE o.cdc IS NOT TRUE AND coalesce(t.tgenabled NOT IN ('O', 'A'), true)
           AND (l.leaf = l.outbox OR root.tgenabled IN ('O', 'A'))
-          AND l.leaf IN (SELECT leaf FROM outbox._horizons JOIN outbox._live_states USING (stream)
-                         WHERE status <> 'left');
+          AND l.outbox IN (SELECT outbox FROM outbox._stream_outboxes JOIN outbox._live_states USING (stream));
 END $$;
 
 CREATE FUNCTION outbox._retention_problems() RETURNS SETOF outbox._problem

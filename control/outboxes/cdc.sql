@@ -54,9 +54,10 @@ BEGIN
     PERFORM outbox._fail('55006',
         format('cannot add updates while stream "%s" is taking a snapshot of %s', h.stream, entry.relation),
         'Let it run until outbox.wait_for_delivery() is true.')
-    FROM outbox._outboxes o JOIN outbox._horizons h ON h.outbox = o.relation
+    FROM outbox._outboxes o JOIN outbox._coverage h ON h.outbox = o.relation
+    JOIN outbox._owed_scans s USING (stream, member)
     WHERE o.relation = entry.relation AND 'update' = ANY (entry.operations) AND 'update' <> ALL (o.operations)
-      AND h.status = 'covered' AND h.pending AND coalesce(h.joined_at, h.slot_created_at) IS NOT NULL;
+      AND h.status = 'covered' AND s.reason = 'catch_up' AND s.has_boundary;
     PERFORM outbox._save_outbox(entry);
 END $$;
 
@@ -106,15 +107,6 @@ CREATE FUNCTION outbox.alter_cdc(
     reset text[] DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.alter_cdc IS 'Changes how the changes to a table of register_cdc become events';
-
--- Whether a scan of this table or partition may find snapshot events.
-CREATE FUNCTION outbox._has_snapshot(member oid) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN coalesce((SELECT pg_relation_size(member) > 0
-                     FROM outbox._leaves l JOIN outbox._outboxes o ON o.relation = l.outbox
-                     WHERE l.leaf = member AND o.cdc AND 'insert' = ANY (o.operations)), false);
-END $$;
 
 -- Copies what the debezium format must know of a capture, its key and its renamed columns, into the outbox's row of the
 -- registry. Decoding can read the registry, but not outbox._captures.

@@ -25,7 +25,7 @@ BEGIN
         CASE WHEN m.is_cdc THEN (
                  SELECT string_agg(format('SELECT outbox.replay(%L, ''-infinity'', %L);', stream, m.relation), E'\n'
                                    ORDER BY stream)
-                 FROM outbox._horizons WHERE leaf = m.relation AND status = 'covered')
+                 FROM outbox._stream_outboxes WHERE outbox = m.relation AND is_readable)
              WHEN outbox._primary_key(m.relation) <> '{}' THEN
                  format('SELECT outbox.backfill(%L, %L, restart => true);', m.relation, m.event_type) END,
         format('SELECT outbox.dismiss(%L);', m.relation));

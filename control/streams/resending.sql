@@ -145,79 +145,39 @@ CREATE FUNCTION outbox._replay(stream text, since timestamptz, relation regclass
 LANGUAGE plpgsql AS $$
 DECLARE
     s outbox._stream_overview := outbox._start_managing_stream(stream);
-    leaves oid[];
-    files oid[];
+    members oid[];
+    outboxes oid[];
+    relfilenodes oid[];
     timeless text;
     now text;
 BEGIN
     PERFORM outbox._check_given('since', since);
-    SELECT array_agg(h.leaf), array_agg(pg_relation_filenode(h.leaf)),
+    SELECT array_agg(h.member), array_agg(h.outbox), array_agg(pg_relation_filenode(h.member)),
            string_agg(DISTINCT o.relation::text, ', ') FILTER (WHERE o.time_column IS NULL AND since > '-infinity')
-    INTO leaves, files, timeless
-    FROM outbox._horizons h JOIN outbox._outboxes o ON o.relation = h.outbox
+    INTO members, outboxes, relfilenodes, timeless
+    FROM outbox._coverage h JOIN outbox._outboxes o ON o.relation = h.outbox
     WHERE h.stream = s.name AND h.status = 'covered' AND s.slot_name IS NOT NULL
       AND ($3 IS NULL OR $3 IN (o.relation, o.source));
-    IF leaves IS NULL THEN
+    IF members IS NULL THEN
         PERFORM outbox._fail('55000',
             format('stream "%s" carries %s', stream, coalesce('no outbox of table ' || relation, 'no outbox')),
                              'The view outbox.streams lists the outboxes of each stream.');
     ELSIF timeless IS NOT NULL THEN
         PERFORM outbox._fail('55000', format('cannot replay by time what has no time_column: %s', timeless),
             'Set one with outbox.alter_table(), name another relation, or use since => ''-infinity''.');
-    ELSIF EXISTS (SELECT FROM unnest(leaves) leaf WHERE outbox._is_written(leaf)) THEN
+    ELSIF EXISTS (SELECT FROM unnest(members) member WHERE outbox._is_written(member)) THEN
         PERFORM outbox._fail('25001', 'cannot replay in a transaction that has uncommitted events',
                              'The replay would overtake them. Commit, then replay.');
     END IF;
     now := outbox._boundary_now();
-    INSERT INTO outbox._replays (stream, leaf, since, request, requested_at, due_at, file)
-    SELECT s.name, leaf, $2, (SELECT nextval('outbox._replay_requests')), now, (SELECT pg_current_wal_insert_lsn()),
-           file
-    FROM unnest(leaves, files) requested (leaf, file);
+    PERFORM outbox._lock_outboxes(outboxes);
+    INSERT INTO outbox._requests (member, outbox, relfilenode, stream, kind, number, has_rows, since, boundary, not_before)
+    SELECT requested.*, s.name, 'replay', (SELECT nextval('outbox._request_numbers')), true, $2, now,
+           (SELECT pg_current_wal_insert_lsn())
+    FROM unnest(members, outboxes, relfilenodes) requested;
     PERFORM outbox._announce_change();
 END $$;
 
 CREATE FUNCTION outbox.replay(stream text, since timestamptz, relation regclass DEFAULT NULL) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'outbox_call_as_owner';
 COMMENT ON FUNCTION outbox.replay IS 'Has the retained rows from a time on sent again under current settings';
-
--- Any replay but a begun gain follows the catch-up, whose rows it would otherwise repeat or overtake.
-CREATE VIEW outbox._runnable_replays AS
-    SELECT * FROM outbox._due_replays
-    WHERE is_begun_gain OR stream NOT IN (SELECT stream FROM outbox._horizons
-                                          WHERE status = 'covered' AND (pending OR must_repeat) AND NOT awaits_wal);
-
-CREATE FUNCTION outbox._next_replay(slot text, read_to pg_lsn)
-RETURNS TABLE (merge_group oid, token bigint, leaf oid, cursor text, since timestamptz, requested_at text, file oid,
-               former_types text, only_types text)
-LANGUAGE plpgsql AS $$
-#variable_conflict use_column
-DECLARE
-    stream_name text := outbox._stream_of(slot);
-    oldest bigint := (SELECT request FROM outbox._due_replays WHERE stream = stream_name AND due_at <= read_to
-                      ORDER BY is_begun_gain DESC, request LIMIT 1);
-    now text;
-BEGIN
-    DELETE FROM outbox._due_replays r
-    WHERE request = oldest
-      AND NOT EXISTS (SELECT FROM outbox._horizons h
-                      WHERE (h.stream, h.leaf, h.status) = (r.stream, r.leaf, 'covered'));
-
-    -- A command that holds these rows may add one, which needs its file noted too.
-    PERFORM FROM outbox._replays WHERE request = oldest AND requested_at IS NULL FOR UPDATE;
-    -- Only the relay knows how far it has read under the former patterns: no further than now.
-    UPDATE outbox._replays SET file = pg_relation_filenode(leaf) WHERE request = oldest AND requested_at IS NULL;
-    now := outbox._boundary_now();
-    WITH begun AS (UPDATE outbox._runnable_replays SET requested_at = now
-                   WHERE request = oldest AND requested_at IS NULL RETURNING *)
-    UPDATE outbox._horizons h SET widened_at = now, former_types = begun.former_types
-    FROM begun, outbox._outboxes o
-    WHERE (h.stream, h.leaf) = (begun.stream, begun.leaf) AND o.relation = h.outbox AND o.append_only
-      AND h.status = 'covered';
-
-    RETURN QUERY
-        SELECT outbox._merge_group(h.outbox), r.token, r.leaf, encode(r.cursor, 'hex'), r.since, r.requested_at, r.file,
-               r.former_types, outbox._types_before_gain(r.stream, r.leaf)
-        FROM outbox._runnable_replays r JOIN outbox._horizons h USING (stream, leaf)
-        WHERE r.request = oldest AND r.requested_at IS NOT NULL
-        ORDER BY 1, 3;
-END $$;

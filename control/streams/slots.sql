@@ -27,46 +27,31 @@ CREATE VIEW outbox._inherited_slots AS
     FROM outbox._stream_states t JOIN pg_replication_slots s ON s.slot_name = t.slot_name
     WHERE slot_is_ready AND timeline IS DISTINCT FROM outbox._timeline() AND outbox._slot_loss(t) IS NULL;
 
--- Makes a catch-up of every table due, for a stream that is without its slot from now on.
-CREATE FUNCTION outbox._plan_recovery(stream_name text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
+-- The relay queues a catch-up of every table once it knows where its next slot starts.
+CREATE FUNCTION outbox._go_without_slot(stream_name text) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
     UPDATE outbox._stream_states SET slot_is_ready = false, settled = NULL WHERE stream = stream_name;
-    DELETE FROM outbox._horizons WHERE stream = stream_name AND status = 'left';
-    -- Writers cache whether a catch-up is due.
-    PERFORM outbox._announce_change();
-    -- Starting over each time, a catch-up that outlasts its slot would never end.
-    IF EXISTS (SELECT FROM outbox._horizons
-               WHERE stream = stream_name AND status = 'covered' AND cursor IS NOT NULL) THEN
-        UPDATE outbox._horizons SET must_repeat = true, awaits_wal = false WHERE stream = stream_name;
-        RETURN;
-    END IF;
-    -- The file is noted before the slot's start, so that a rewrite at any later time shows.
-    UPDATE outbox._horizons
-    SET pending = true, joined_at = NULL, slot_created_at = NULL, file = pg_relation_filenode(leaf),
-        needs_joined_at = false, caught_up_to = NULL, cursor = NULL, must_repeat = false,
-        -- A new slot has none of the awaited changes. One that is taken over may.
-        awaits_wal = awaits_wal AND EXISTS (SELECT FROM outbox._takeovers WHERE stream = stream_name)
-    WHERE stream = stream_name;
-END $$;
+    SELECT outbox._announce_change(); -- writers cache whether a catch-up is due
+END;
 
--- Decides whether the stream can use its slot. If not, it plans the recovery, and stops the stream if that may miss
+-- Decides whether the stream can use its slot. If not, it stops the stream where a recovery may miss
 -- events. `flaw` is what the caller has found wrong with an inherited slot.
-CREATE FUNCTION outbox._inspect_slot(slot text, flaw text, OUT stream text, OUT usable boolean, OUT must_stop boolean,
-                                     OUT needs_wal boolean, OUT notice text)
+CREATE FUNCTION outbox._inspect_slot(slot text, flaw text, OUT usable boolean, OUT must_stop boolean,
+                                     OUT needs_wal boolean, OUT warning text)
 LANGUAGE plpgsql AS $$
 DECLARE
     state outbox._stream_states;
     loss text;
     objection text;
+    notice text;
 BEGIN
     SELECT * INTO state FROM outbox._stream_states WHERE slot_name = slot FOR NO KEY UPDATE;
-    stream := state.stream;
     loss := CASE WHEN state.slot_is_ready THEN coalesce(outbox._slot_loss(state), flaw) END;
     usable := coalesce(state.slot_is_ready AND loss IS NULL, false);
     IF loss IS NOT NULL THEN
         -- An open transaction may be taking a table away, whose events only the slot had.
-        PERFORM FROM outbox._horizons h WHERE h.stream = state.stream FOR UPDATE;
+        PERFORM outbox._lock_outboxes(ARRAY(SELECT outbox FROM outbox._stream_outboxes WHERE stream = state.stream));
         objection := outbox._need_of_wal(state);
         notice := 'its replication slot ' || loss
                || coalesce(', and ' || objection, '; recovering from the rows in its outboxes');
@@ -79,9 +64,10 @@ BEGIN
     SET timeline = CASE WHEN slot_start IS NOT NULL THEN outbox._timeline() END,
         gap = coalesce(gap, CASE WHEN objection IS NOT NULL THEN notice END)
     WHERE slot_name = slot RETURNING * INTO state;
+    warning := format('pg_outbox stream "%s": ', state.stream) || notice;
     must_stop := state.stream IS NULL OR state.gap IS NOT NULL;
     IF NOT usable THEN
-        PERFORM outbox._plan_recovery(state.stream);
+        PERFORM outbox._go_without_slot(state.stream);
     END IF;
     needs_wal := state.gap IS NOT NULL OR outbox._need_of_wal(state) IS NOT NULL;
 END $$;
@@ -105,18 +91,5 @@ BEGIN
     SET slot_is_ready = true, gives_up_slot = false, timeline = outbox._timeline(), slot_start = s.confirmed_flush_lsn,
         settled_to = s.confirmed_flush_lsn, catalog_xmin = s.catalog_xmin
     FROM pg_replication_slots s WHERE t.slot_name = slot AND s.slot_name = slot;
-END $$;
-
-CREATE FUNCTION outbox._slot_created(slot text, boundary text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM outbox._start_from_slot(slot);
-    -- A table that joined meanwhile waits for the repeat too, or its rows would overtake those of the others.
-    -- One that awaits the WAL is merged with none, and its changes may be in the new slot.
-    UPDATE outbox._horizons h SET must_repeat = true
-    WHERE stream = outbox._stream_of(slot) AND NOT awaits_wal
-      AND EXISTS (SELECT FROM outbox._horizons o WHERE o.stream = h.stream AND o.must_repeat);
-    UPDATE outbox._horizons SET pending = true, slot_created_at = boundary
-    WHERE stream = outbox._stream_of(slot) AND NOT must_repeat;
     PERFORM outbox._announce_change();
 END $$;

@@ -197,6 +197,7 @@ CREATE FUNCTION outbox._store_stream(stream_name text, settings jsonb) RETURNS v
 LANGUAGE plpgsql AS $$
 DECLARE
     s outbox._streams := jsonb_populate_record(NULL::outbox._streams, settings);
+    unwanted oid[];
 BEGIN
     PERFORM outbox._check_outboxes_of(stream_name, settings);
     INSERT INTO outbox._streams AS old (name, owner, sink, event_types, start, format, topic, filter, on_error, options)
@@ -208,9 +209,11 @@ BEGIN
          old.revision + 1);
 
     -- What the WAL still has of a table that the patterns no longer take would be left out anyway.
-    UPDATE outbox._horizons h SET needs_slot = false FROM outbox._outboxes o
-    WHERE h.stream = stream_name AND h.status = 'covered' AND o.relation = h.outbox
-      AND NOT outbox._may_hold(o, s.event_types);
+    unwanted := ARRAY(SELECT relation FROM outbox._stream_outboxes JOIN outbox._outboxes o ON relation = outbox
+                      WHERE stream = stream_name AND NOT outbox._may_hold(o, s.event_types));
+    PERFORM outbox._lock_outboxes(unwanted);
+    PERFORM outbox._release(c, needs_slot => false) FROM outbox._coverage c
+    WHERE stream = stream_name AND outbox = ANY (unwanted);
     -- Those of a dropped outbox stay for as long as its events are in the WAL.
     DELETE FROM outbox._stream_tables t
     WHERE stream = stream_name AND t.outbox IN (SELECT relation FROM outbox._outboxes);

@@ -18,11 +18,11 @@ RETURN coalesce((pg_stat_file(pg_relation_filepath(relation), true)).size > 0, f
 -- Their transactions began after `restart_lsn`, which is NULL if the stream has no usable slot.
 CREATE VIEW outbox._backlog_places AS
     SELECT t.slot_name, b.since, slot.restart_lsn, greatest(t.settled_to, slot.confirmed_flush_lsn) AS settled_to,
-           EXISTS (SELECT FROM outbox._replays r WHERE r.stream = t.stream)
-           OR EXISTS (SELECT FROM outbox._horizons h
-                      WHERE h.stream = t.stream AND h.status <> 'left'
-                        AND CASE WHEN h.pending OR h.must_repeat OR slot.restart_lsn IS NULL
-                                 THEN outbox._has_pages(h.leaf) END) AS owes_rows
+           EXISTS (SELECT FROM outbox._coverage c
+                   WHERE c.stream = t.stream
+                     AND CASE WHEN c.scans && '{added_types,replay}' THEN true
+                              WHEN c.scans <> '{}' OR slot.restart_lsn IS NULL
+                              THEN outbox._has_pages(c.member) END) AS owes_rows
     FROM outbox._stream_states t
     LEFT JOIN outbox._backlogs b ON b.stream = t.stream
     LEFT JOIN pg_replication_slots slot
@@ -32,7 +32,7 @@ CREATE VIEW outbox._backlog_places AS
 CREATE VIEW outbox._event_sources AS
     SELECT t.slot_name, operation, CASE operation WHEN 'truncate' THEN c.oid ELSE c.relfilenode END AS target
     FROM outbox._stream_states t
-    JOIN outbox._horizons h ON h.stream = t.stream AND h.status <> 'left'
+    JOIN outbox._coverage h ON h.stream = t.stream
     JOIN outbox._outboxes o ON o.relation = h.outbox
-    JOIN pg_class c ON c.oid = h.leaf,
+    JOIN pg_class c ON c.oid = h.member,
          unnest(o.operations) operation;

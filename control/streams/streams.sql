@@ -68,7 +68,7 @@ BEGIN
         PERFORM outbox._count_streams();
         PERFORM outbox._give_state(stream_name);
     ELSIF settings ->> 'start' = 'initial' AND NOT stored -> 'event_types' @> (settings -> 'event_types') THEN
-        PERFORM outbox._replay_gained_types(stream_name,
+        PERFORM outbox._request_added_types(stream_name,
                                             ARRAY(SELECT jsonb_array_elements_text(stored -> 'event_types')));
     END IF;
     IF has_new_start THEN
@@ -197,7 +197,7 @@ BEGIN
     -- Nothing says what a restored stream had delivered, so even with start => 'latest' it sends every row.
     PERFORM outbox._give_state(name);
     PERFORM outbox._outboxes_changed();
-    UPDATE outbox._horizons SET horizon = NULL, started_at = NULL WHERE stream = s.name;
+    UPDATE outbox._requests SET skips_earlier_rows = false WHERE stream = s.name;
 END $$;
 
 CREATE FUNCTION outbox.resume_stream(name text) RETURNS void
@@ -210,9 +210,9 @@ CREATE VIEW outbox.streams WITH (security_barrier) AS
            coalesce(s.format, outbox._default_format(k.kind)) AS format,
            s.topic, s.filter, s.on_error, o.options, s.paused,
            CASE WHEN s.name IN (SELECT stream FROM outbox._live_states)
-                THEN ARRAY(SELECT h.outbox::regclass FROM outbox._horizons h
-                           WHERE h.stream = s.name AND h.leaf = h.outbox AND h.status = 'covered' ORDER BY h.outbox)
-                -- A restored stream has no horizons until it is resumed.
+                THEN ARRAY(SELECT h.outbox::regclass FROM outbox._stream_outboxes h
+                           WHERE h.stream = s.name AND h.is_readable ORDER BY h.outbox)
+                -- A restored stream carries nothing until it is resumed.
                 ELSE ARRAY(SELECT e.relation FROM outbox._outboxes e JOIN outbox._readers r ON r.outbox = e.relation
                            WHERE r.role = s.owner AND outbox._may_hold(e, s.event_types) ORDER BY e.relation)
            END AS outboxes

@@ -27,7 +27,7 @@ DECLARE
     s pg_replication_slots := (SELECT r FROM pg_replication_slots r WHERE slot_name = slot);
     confirmed pg_lsn := greatest(s.confirmed_flush_lsn,
                                  (SELECT t.confirmed FROM outbox._takeovers t WHERE stream = stream_name));
-    carried oid[] := ARRAY(SELECT h.outbox FROM outbox._horizons h WHERE stream = stream_name AND status = 'covered');
+    carried oid[] := ARRAY(SELECT outbox FROM outbox._stream_outboxes WHERE stream = stream_name AND is_readable);
     too_recent text := (
         SELECT string_agg(relation::regclass::text, ', ' ORDER BY relation) FROM outbox._registration_points
         WHERE relation = ANY (carried) AND (confirmed < lsn OR outbox._full_xid(s.catalog_xmin) <= written_by));
@@ -72,7 +72,9 @@ BEGIN
     DELETE FROM outbox._takeovers WHERE stream = stream_name;
     has_begun := NOT (FOUND OR is_new);
     IF NOT has_begun THEN
-        DELETE FROM outbox._horizons WHERE stream = stream_name;
+        PERFORM outbox._lock_outboxes(ARRAY(SELECT outbox FROM outbox._stream_outboxes WHERE stream = stream_name));
+        PERFORM outbox._release(c, needs_slot => false) FROM outbox._coverage c WHERE stream = stream_name;
+        PERFORM outbox._request('forget', stream, outbox, ARRAY[member]) FROM outbox._departures WHERE stream = stream_name;
     END IF;
     IF NOT starts_with(start, 'slot:') THEN
         RETURN;
@@ -126,27 +128,17 @@ BEGIN
     RETURN 'stop';
 END $$;
 
--- The relay has made the copy. False if it may not be used after all.
-CREATE FUNCTION outbox._finish_takeover(slot text, source text) RETURNS boolean
+-- The relay has made the copy. Gives the horizon that the other consumer had reached: every transaction below the
+-- slot's catalog_xmin ended before its confirmed position. NULL if the copy may not be used after all.
+CREATE FUNCTION outbox._finish_takeover(slot text, source text) RETURNS xid8
 LANGUAGE plpgsql AS $$
-DECLARE
-    copy pg_replication_slots := (SELECT r FROM pg_replication_slots r WHERE slot_name = slot);
 BEGIN
-    -- No table may join between the check and the commit.
+    -- No outbox may join between the check and the commit.
     LOCK TABLE outbox._configuration IN SHARE MODE;
     IF outbox._judge_takeover(slot, source, slot) <> 'ready' THEN
-        RETURN false;
+        RETURN NULL;
     END IF;
     DELETE FROM outbox._takeovers WHERE stream = outbox._stream_of(slot);
     PERFORM outbox._start_from_slot(slot);
-    -- Every transaction below catalog_xmin ended before the confirmed position, so was the other consumer's.
-    UPDATE outbox._horizons
-    SET pending = false, needs_joined_at = false, joined_at = NULL, awaits_wal = false,
-        horizon = outbox._full_xid(copy.catalog_xmin)
-    WHERE stream = outbox._stream_of(slot) AND status = 'covered' AND horizon IS NULL;
-    -- A partition that was attached meanwhile brought rows that nobody has sent.
-    UPDATE outbox._horizons SET pending = true, needs_joined_at = true
-    WHERE stream = outbox._stream_of(slot) AND status = 'covered' AND horizon = '0';
-    PERFORM outbox._announce_change();
-    RETURN true;
+    RETURN (SELECT outbox._full_xid(catalog_xmin) FROM pg_replication_slots WHERE slot_name = slot);
 END $$;

@@ -12,8 +12,8 @@ RETURN coalesce(
     outbox._recovery_objection((state).stream),
     (SELECT 'events may be missing whose rows have since been updated or deleted, in '
             || string_agg(o.relation::text, ', ' ORDER BY o.relation)
-     FROM outbox._horizons h JOIN outbox._outboxes o ON o.relation = h.leaf
-     WHERE h.stream = (state).stream AND h.status = 'unreadable' AND NOT o.append_only
+     FROM outbox._stream_outboxes h JOIN outbox._outboxes o ON o.relation = h.outbox
+     WHERE h.stream = (state).stream AND NOT h.is_readable AND NOT o.append_only
        AND (state).stop_reason IS NOT NULL));
 
 -- Whether the slot must be seen to at once, even if the stream is paused or stopped: after a promotion, and when a
@@ -51,23 +51,3 @@ CREATE VIEW outbox._table_policies AS
            coalesce(overrides ->> 'on_error', s.on_error) AS on_error,
            coalesce(overrides ->> 'dead_letter_topic', s.options ->> 'dead_letter_topic') AS dead_letter_topic
     FROM outbox._stream_tables t JOIN outbox._streams s ON s.name = t.stream;
-
-CREATE VIEW outbox._relay_leaves AS
-    SELECT t.slot_name, h.leaf, h.outbox, h.admission, h.status = 'left' AS has_left,
-           (h.pending OR h.must_repeat) AND h.status = 'covered' AS pending, h.awaits_wal,
-           h.caught_up_to, h.widened_at, h.former_types, c.relfilenode AS current_file,
-           CASE WHEN h.status = 'covered' AND c.relpersistence <> 'p' THEN h.leaf::regclass END AS unlogged
-    FROM outbox._stream_states t JOIN outbox._horizons h USING (stream) LEFT JOIN pg_class c ON c.oid = h.leaf
-    WHERE h.status <> 'unreadable';
-
--- The relay chooses its next scan by these. A commit can outdate them, so the statement that hands out a scan's
--- tables checks the order again, and hands out none if it is another scan's turn.
-CREATE FUNCTION outbox._requests(slot text, read_to pg_lsn, OUT has_dead_letters boolean, OUT has_replays boolean,
-                                 OUT is_gaining_types boolean)
-LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT EXISTS (SELECT FROM outbox._dead_letters
-                   WHERE stream = outbox._stream_of(slot) AND (to_forward OR redrive_request IS NOT NULL)),
-           EXISTS (SELECT FROM outbox._due_replays WHERE stream = outbox._stream_of(slot) AND due_at <= read_to),
-           outbox._is_gaining_types(outbox._stream_of(slot));
-END;

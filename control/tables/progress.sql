@@ -1,52 +1,76 @@
 -- How far streams have come in each table, and what they have yet to read. None of this is dumped.
+-- bgworker/catchup/README.md says who writes what. A "member" is an outbox or one of its partitions, at any depth.
 
 -- The outboxes and all their partitions, as of the last change.
 CREATE TABLE outbox._leaves (
-    leaf   oid PRIMARY KEY,
-    outbox oid NOT NULL
+    leaf       oid PRIMARY KEY,
+    outbox     oid NOT NULL,
+    changed_by xid8 -- in an outbox's own row: see outbox._lock_outboxes()
+);
+CREATE INDEX _leaves_outbox ON outbox._leaves (outbox);
+
+-- The outboxes that each stream carries. One stays, as unreadable, when the stream's owner loses access to it.
+CREATE TABLE outbox._stream_outboxes (
+    outbox      oid,
+    stream      text COLLATE "C" REFERENCES outbox._stream_states ON DELETE CASCADE,
+    is_readable boolean NOT NULL,
+    PRIMARY KEY (outbox, stream)
 );
 
--- How far a stream has delivered a table. The text columns are boundaries (control/catchup/boundaries.sql).
-CREATE TABLE outbox._horizons (
-    stream          text COLLATE "C" REFERENCES outbox._stream_states ON DELETE CASCADE,
-    leaf            oid,
-    outbox          oid NOT NULL,
-    admission       bigint GENERATED ALWAYS AS IDENTITY UNIQUE, -- new each time the table joins
-    -- unreadable: the owner has lost access. left: no longer wanted, but it may have events in the WAL.
-    status          text NOT NULL CHECK (status IN ('covered', 'unreadable', 'left')),
-    horizon         xid8,             -- every row of a lower transaction is delivered
-    started_at      text,             -- the horizon's: earlier rows are delivered, or not wanted
-    pending         boolean NOT NULL, -- a catch-up must send the rows from before these two:
-    joined_at       text,
-    slot_created_at text,
-    file            oid,              -- the table's, before either; a rewrite voids both
-    needs_joined_at boolean NOT NULL, -- the relay has passed over this table, so only it can say
-    caught_up_to    text,             -- what the WAL has before this is the catch-up's, or not wanted
-    awaits_wal      boolean NOT NULL DEFAULT false, -- the catch-up must follow the changes that came before it
-    cursor          bytea,            -- see bgworker/catchup/scan_cursor.hpp
-    -- The slot was lost during a catch-up. That one is finished first, and another closes the gap.
-    must_repeat     boolean NOT NULL DEFAULT false,
-    -- The stream has gained event types of this table. Before this, a replay has sent all but the former ones.
-    widened_at      text,
-    former_types    text,
-    -- With status left: the table was not shown to be delivered, so the slot may have events that no row has.
-    needs_slot      boolean NOT NULL DEFAULT true,
-    PRIMARY KEY (stream, leaf),
-    CHECK (NOT (must_repeat AND awaits_wal)) -- the WAL is read only after the repeat
+-- What users' transactions have asked of a stream, until its relay takes it. Rows are only added and deleted.
+CREATE SEQUENCE outbox._request_numbers;
+CREATE TABLE outbox._requests (
+    stream             text COLLATE "C" REFERENCES outbox._stream_states ON DELETE CASCADE,
+    member             oid,
+    outbox             oid NOT NULL,
+    kind               text NOT NULL CHECK (kind IN ('cover', 'create', 'attach', 'take_over', 'suspend', 'leave',
+                                                     'forget', 'add_types', 'replay')),
+    number             bigint DEFAULT nextval('outbox._request_numbers'), -- in commit order, within one outbox
+    made_by            xid8 NOT NULL DEFAULT pg_current_xact_id(),
+    has_rows           boolean NOT NULL DEFAULT false, -- it needs a scan
+    is_cdc             boolean,
+    skips_earlier_rows boolean, -- start => 'latest'
+    needs_slot         boolean, -- as in outbox._progress; the rest as in outbox._scans
+    boundary           text,
+    relfilenode        oid,
+    not_before         pg_lsn,
+    earlier_types      text,
+    since              timestamptz,
+    PRIMARY KEY (member, stream, number)
 );
 
-CREATE TABLE outbox._replays (
-    token        bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    stream       text COLLATE "C" NOT NULL REFERENCES outbox._stream_states ON DELETE CASCADE,
-    leaf         oid NOT NULL,
-    since        timestamptz NOT NULL,
-    request      bigint NOT NULL, -- shared by the rows of one call
-    requested_at text, -- a boundary; with former_types, the relay sets it
-    due_at       pg_lsn NOT NULL DEFAULT '0/0', -- the relay reads this far first, or it would overtake its backlog
-    former_types text, -- patterns to leave out, where the stream has gained event types
-    file         oid,
-    cursor       bytea
+-- How far a stream has delivered a table. Only its relay writes this. See control/catchup/boundaries.sql.
+CREATE TABLE outbox._progress (
+    stream         text COLLATE "C" REFERENCES outbox._stream_states ON DELETE CASCADE,
+    member         oid,
+    outbox         oid NOT NULL,
+    status         text NOT NULL CHECK (status IN ('covered', 'unreadable', 'left')),
+    needs_slot     boolean NOT NULL, -- it left undelivered, so the slot may have events that no row has
+    horizon        xid8 NOT NULL,    -- every row of a lower transaction is delivered, or not wanted
+    delivered_to   text,             -- and so is every row that committed before this boundary
+    wal_from       text,             -- the WAL's events before this boundary are a catch-up's, or not wanted
+    types_added_at text,             -- a scan has sent the events before this boundary, except those of these types:
+    earlier_types  text,
+    PRIMARY KEY (member, stream)
 );
+
+-- The rows that a stream has yet to read from its tables. Only its relay writes this.
+CREATE TABLE outbox._scans (
+    stream        text COLLATE "C" REFERENCES outbox._stream_states ON DELETE CASCADE,
+    member        oid,
+    reason        text CHECK (reason IN ('catch_up', 'added_types', 'replay')),
+    number        bigint,          -- of the request; 0 for a catch-up
+    has_begun     boolean,
+    boundary      text,            -- later rows are left to the WAL; NULL until the relay takes one
+    relfilenode   oid,             -- the table's, from before the boundary; under another, every row counts as early
+    not_before    pg_lsn NOT NULL, -- the relay sends the WAL up to here first
+    earlier_types text,            -- for added types: the stream's patterns before, whose events are left out
+    since         timestamptz,     -- for a replay
+    cursor        bytea,           -- see bgworker/catchup/scan_cursor.hpp
+    PRIMARY KEY (member, stream, reason, number, has_begun)
+);
+-- A cursor quotes a row. Row security without a policy keeps pg_read_all_data out.
+ALTER TABLE outbox._scans ENABLE ROW LEVEL SECURITY;
 
 CREATE TABLE outbox._long_boundaries (
     reference text COLLATE "C" PRIMARY KEY,

@@ -90,7 +90,6 @@ CREATE TABLE outbox._stream_states (
     keeps_slot_to pg_lsn  -- undelivered rows that were deleted before this have no copies
 );
 
-CREATE SEQUENCE outbox._replay_requests;
 CREATE SEQUENCE outbox._dead_letter_numbers;
 
 CREATE TABLE outbox._dead_letters (

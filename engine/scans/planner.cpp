@@ -101,7 +101,8 @@ void apply(State& state, const Request& request) {
     if (request.kind <= Kind::take_over)
         return join(state, request);
     const auto entry = state.tables.find(request.table);
-    if (entry == state.tables.end())
+    // A table that has left one outbox may have joined another, under that one's lock.
+    if (entry == state.tables.end() || entry->second.outbox != request.outbox)
         return;
     Table& table = entry->second;
     if (request.kind == Kind::forget) {
@@ -184,7 +185,8 @@ void apply(State& state, const Rewritten& event) {
             scan->has_begun = false;
             scan->cursor.clear();
         });
-    const TableId group = merge_group(state, state.tables.at(event.turn.tables.front()));
+    std::optional<TableId> group;
+    for_each_scan(state, event.turn, [&](TableId, Table& table, auto) { group = merge_group(state, table); });
     for (auto& [id, table] : state.tables)
         if (table.status == Status::covered && merge_group(state, table) == group) {
             std::erase_if(table.scans, [](const Scan& scan) { return scan.reason == Reason::catch_up; });

@@ -143,13 +143,15 @@ DeletedRow DeletedRows::read(HeapTuple copy) const {
             .address = copy->t_self};
 }
 
-DeletedRow DeletedRows::fetch(ItemPointerData address, Snapshot snapshot) const {
+DeletedRow DeletedRows::fetch(Relation leaf, ItemPointerData address, Snapshot snapshot) const {
     HeapTupleData copy;
     copy.t_self = address;
     ::Buffer page = InvalidBuffer;
-    if (!heap_fetch(table_, snapshot, &copy, &page, false))
-        elog(ERROR, "the copy of a deleted row vanished under its snapshot");
-    const DeletedRow row = read(&copy);
+    if (ItemPointerGetBlockNumber(&address) >= RelationGetNumberOfBlocks(table_) ||
+        !heap_fetch(table_, snapshot, &copy, &page, false))
+        return {};
+    const bool is_ours = DatumGetObjectId(value_of(&copy, table_, leaf_column)) == RelationGetRelid(leaf);
+    const DeletedRow row = is_ours && fits(&copy, leaf) ? read(&copy) : DeletedRow{};
     ReleaseBuffer(page);
     return row;
 }

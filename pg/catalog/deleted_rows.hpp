@@ -45,8 +45,9 @@ public:
         systable_endscan(scan);
     }
 
-    // A row that for_each() has given under the same snapshot.
-    DeletedRow fetch(ItemPointerData address, Snapshot snapshot) const;
+    // A row that for_each() has given, perhaps under an earlier snapshot. Without a tuple if it is not there
+    // now.
+    DeletedRow fetch(Relation leaf, ItemPointerData address, Snapshot snapshot) const;
 
 private:
     SysScanDesc begin_scan(Oid leaf, Snapshot snapshot) const;

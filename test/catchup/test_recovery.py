@@ -255,7 +255,7 @@ def test_a_busy_outbox_that_has_left_does_not_prevent_recovery(make_cluster, fol
 
     def is_forgotten():
         emit_numbers(db, "busy", 0, 0)
-        return db.value("SELECT count(*) = 1 FROM outbox._horizons")
+        return db.value("SELECT count(*) = 1 FROM outbox._progress")
 
     wait_until(is_forgotten)
     stream.drop_slot()
@@ -284,8 +284,9 @@ def test_a_catch_up_sends_no_commit_that_a_crash_would_undo(make_cluster, receiv
     db.execute("SET synchronous_commit = off; BEGIN; LOCK own")
     receiver.rule = stall_after_new_row
     wait_until(lambda: db.value("SELECT true FROM pg_locks WHERE relation = 'own'::regclass AND NOT granted"))
-    # An updated row may be an old one, so the catch-up sends it.
-    db.execute("""INSERT INTO own VALUES (-1); UPDATE own SET payload = '{"n": -1}' WHERE id = -1; COMMIT""")
+    # An updated row may be an old one, so the catch-up sends it, once it has missed a row and sorted again.
+    db.execute("""INSERT INTO own VALUES (-1); UPDATE own SET payload = '{"n": -1}' WHERE id = -1""")
+    db.execute("UPDATE own SET id = id WHERE id % 10 = 0; COMMIT")
     assert arrived.wait(30)
     db.cluster.restart("immediate")
     assert db.value("SELECT count(*) FROM own WHERE id = -1") == 1

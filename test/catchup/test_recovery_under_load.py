@@ -13,6 +13,8 @@ from harness.stalling import BRISK, slots
 from harness.streams import FileStream, call, first_copies_by_key
 from harness.waiting import wait_until
 
+PROGRESS = ["outbox._requests", "outbox._scans", "outbox._progress"]
+
 
 def emit(key, n):
     return f"outbox.emit('e', jsonb_build_object('n', {n}), key => '{key}'::text)"
@@ -132,7 +134,7 @@ def test_savepoints_elsewhere_do_not_cost_memory_for_each_partition(db, folder):
     db.execute("""INSERT INTO parted VALUES (2, '{"n": 2}')""")
     call(db, "alter_stream", "s", event_types="{later}")
     assert stream.numbers() == [1, 2]
-    assert db.value("SELECT pg_total_relation_size('outbox._horizons')") < 1_000_000
+    assert db.value("SELECT sum(pg_total_relation_size(t)) FROM unnest(%s::text[]) t", [PROGRESS]) < 1_000_000
     if "PG_OUTBOX_PRELOAD" not in os.environ:  # a sanitizer keeps freed memory
         status = Path(f"/proc/{stream.status()['relay_pid']}/status").read_text()
         assert int(status.split("VmHWM:")[1].split()[0]) < 100_000

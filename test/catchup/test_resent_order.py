@@ -87,7 +87,7 @@ def test_a_snapshot_outranks_the_changes_that_a_failing_event_keeps_in_the_slot(
 
 
 def await_horizon(db, xid):
-    wait_until(lambda: db.value("SELECT bool_and(horizon >= %s::xid8) FROM outbox._horizons", [xid]))
+    wait_until(lambda: db.value("SELECT bool_and(horizon >= %s::xid8) FROM outbox._progress", [xid]))
 
 
 def begin(session):
@@ -147,7 +147,7 @@ def test_a_lost_slot_loses_no_savepoint_that_the_wal_did_not_list_as_running(db,
         sessions[1].execute(MANY_SAVEPOINTS)
         sessions[0].execute("COMMIT")
         sessions.reverse()
-        return db.value("SELECT bool_and(horizon >= %s::xid8) FROM outbox._horizons", [goal])
+        return db.value("SELECT bool_and(horizon >= %s::xid8) FROM outbox._progress", [goal])
 
     wait_until(has_moved)
 

@@ -184,8 +184,8 @@ def test_horizons_cover_only_what_the_other_consumer_had(db, folder):
     with db.connection.transaction():
         # Its sink cannot write yet.
         stream = FileStream(db, folder / "later", start="slot:old")
-        assert db.column("SELECT horizon FROM outbox._horizons") == [None]
-    wait_until(lambda: db.value("SELECT horizon FROM outbox._horizons"))
+        assert db.column("SELECT horizon::text FROM outbox._coverage") == ["0"]
+    wait_until(lambda: db.value("SELECT horizon > '0' FROM outbox._coverage"))
     db.execute("SET LOCAL search_path = ''; SELECT outbox._purge('public.o'::regclass, NULL)")
     assert db.column("SELECT payload -> 'n' FROM o") == [3]
 

@@ -138,7 +138,7 @@ def test_resending_to_a_sink_that_is_down_keeps_no_wal(db, receiver, request_):
     emit_numbers(db, "e", 1, 1)
     db.wait_for_delivery("s")
     wait_until(
-        lambda: db.value("SELECT horizon > outbox._full_xid(e.xmin) FROM outbox._horizons, e_outbox e")
+        lambda: db.value("SELECT horizon > outbox._full_xid(e.xmin) FROM outbox._progress, e_outbox e")
     )
     receiver.rule = Reply(503)
     call(db, request_, "s", **({"since": "-infinity"} if request_ == "replay" else {}))

@@ -10,7 +10,7 @@ import pytest
 
 from harness import machine
 from harness.changes import Slot
-from harness.races import held_at, wait_for_blocked_relay
+from harness.races import held_at
 from harness.streams import FileStream, call, emit_numbers
 from harness.waiting import wait_until
 
@@ -257,7 +257,7 @@ def test_access_that_returns_as_a_slot_is_made_does_not_hold_up_a_repeated_catch
     with db.connect() as migration:
         with after_the_new_slots_start(stream):
             migration.execute(f"BEGIN; GRANT SELECT ON t TO {role}")
-        wait_for_blocked_relay(db, "transactionid")
+        wait_until(lambda: db.value("SELECT slot_is_ready FROM outbox._stream_states"))
         migration.execute("COMMIT")
     db.wait_for_state("s", "blocked")
     call(db, "skip_event", "s", blocking)
@@ -391,7 +391,7 @@ def test_a_table_that_comes_back_keeps_its_deletes(db, folder):
     stream.events()
     stream.pause()
     # As during its first snapshot.
-    db.execute("UPDATE outbox._horizons SET horizon = NULL; DELETE FROM t; INSERT INTO u VALUES (1)")
+    db.execute("UPDATE outbox._progress SET horizon = '0'; DELETE FROM t; INSERT INTO u VALUES (1)")
     call(db, "alter_stream", "s", event_types="{u}")
     call(db, "alter_stream", "s", event_types="{t,u}")
     call(db, "register_cdc", "u", "u")

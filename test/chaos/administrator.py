@@ -69,7 +69,7 @@ class Administrator:
             case Kind.DELETE:
                 self._run(db, f"DELETE FROM {dice.choice(_carried(db))}")
             case Kind.REPACK:
-                tables = ["emitted_outbox", f"journal_{parts[-1]}", "notes", "products", "outbox._horizons"]
+                tables = ["emitted_outbox", f"journal_{parts[-1]}", "notes", "products", "outbox._progress"]
                 repack(db, dice.choice([dice.choice(tables), "outbox._outboxes"]))
 
     def _undo_later(self, fault: Fault, statement: str) -> None:

@@ -51,7 +51,7 @@ def emit_numbers(db: Database, event_type: str, first: int, last: int, keys: int
 def await_horizons(db: Database, stream: str, table: str) -> None:
     """Return once the stream has stored that it has delivered every row of the table."""
     passed = f"""SELECT bool_and(coalesce(horizon > outbox._full_xid(t.xmin), false))
-                 FROM {table} t LEFT JOIN outbox._horizons h ON leaf = t.tableoid AND stream = %s"""
+                 FROM {table} t LEFT JOIN outbox._progress h ON member = t.tableoid AND stream = %s"""
     wait_until(lambda: db.value(passed, [stream]))
 
 

@@ -188,7 +188,7 @@ def test_access_that_goes_while_the_relay_reloads_costs_no_event_of_the_backlog(
     alice.wait_for_delivery("s")
     # A scheduler that is not busy would end the relay first.
     with frozen(db, "scheduler"):
-        with held_at(db, "reload-settings-read") as point:
+        with held_at(db, "requests-unread") as point:
             call(db, "create_event_type", "causes_a_reload")
             point.wait()
             db.execute("""INSERT INTO own VALUES (1, '{"n": 1}'); DELETE FROM own""")

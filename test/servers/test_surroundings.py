@@ -74,7 +74,7 @@ def test_a_stream_that_is_dropped_in_replica_mode_leaves_nothing(db, folder):
     emit_numbers(db, "e", 1, 1)
     db.execute("SET session_replication_role = replica")
     call(db, "drop_stream", "s", force=True)
-    assert db.value("SELECT count(*) FROM outbox._horizons") == 0
+    assert db.value("SELECT count(*) FROM outbox._progress") == 0
     db.execute("DROP TABLE e_outbox")
 
 

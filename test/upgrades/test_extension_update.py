@@ -493,3 +493,52 @@ def test_unusual_outboxes_are_updated_and_outlast_two_restores(old, folder):
         copy = restore(old, path, path.name + "_copy")
         check(copy)
     check(restore(old, dump(copy, folder / "again", "plain"), "again"))
+
+
+def test_scans_that_are_owed_survive_the_update(old, folder):
+    db = old.create_database()
+    db.execute("""
+        CREATE TABLE mixed (id serial, kind text, payload jsonb);
+        SELECT outbox.register_table('mixed', type_column => 'kind', order_column => 'id',
+                                     append_only => true)""")
+
+    def put(kind, *written):
+        for n in written:
+            db.execute("INSERT INTO mixed (kind, payload) VALUES (%s, %s)", [kind, json.dumps({"n": n})])
+
+    # Number 0 blocks a scan halfway.
+    def blocked(name, event_types):
+        return FileStream(db, folder, event_types, name, filter="1 / $.payload.n > 0")
+
+    put("a", 1)
+    put("b", 11, 0, 12)
+    streams = {name: FileStream(db, folder, "{a}", name).start() for name in ("added", "replayed", "revoked")}
+    streams["adding"] = blocked("adding", "{a}").start()
+    call(db, "alter_stream", "adding", event_types="{a,b}")
+    streams["lost"] = blocked("lost", "{b}")
+    for name in ("adding", "lost"):
+        db.wait_for_state(name, "blocked")
+        wait_until(lambda: 11 in numbers(streams[name].written()))  # noqa: B023
+    streams["lost"].drop_slot()
+    put("b", 13)
+    streams["lost"].resume()
+    wait_until(lambda: db.value("SELECT bool_or(must_repeat) FROM outbox._horizons"))
+    role = streams["revoked"].hand_over("mixed")
+    db.execute(f"REVOKE SELECT ON mixed FROM {role}")
+    for stream in streams.values():
+        stream.pause()
+    call(db, "alter_stream", "added", event_types="{a,b}")
+    call(db, "replay", "replayed", "-infinity")
+    put("a", 2)
+
+    replace_library(old)
+    db.execute(UPDATE)
+    db.execute(f"GRANT SELECT ON mixed TO {role}")
+    for name, stream in streams.items():
+        call(db, "alter_stream", name, on_error="skip")
+        stream.resume()
+    assert streams["added"].numbers() == [1, 11, 0, 12, 13, 2]
+    assert streams["replayed"].numbers() == [1, 1, 2]
+    assert list(dict.fromkeys(streams["revoked"].numbers())) == [1, 2]
+    assert streams["adding"].numbers() == [1, 11, 12, 13, 2]
+    assert streams["lost"].numbers() == [11, 12, 13]

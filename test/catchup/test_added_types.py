@@ -1,11 +1,9 @@
 """What a stream comes to carry later: further event types, and an outbox that its owner may read again."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import psycopg
 import pytest
 
-from harness.races import frozen, held_at, is_waiting_for_lock
+from harness.races import frozen, held_at
 from harness.streams import FileStream, await_horizons, call, emit_numbers, numbers
 from harness.waiting import wait_until
 from harness.web import Reply
@@ -43,9 +41,13 @@ def put(db, kind, number):
     )
 
 
-def begin_gain(db):
-    """As the relay of a paused stream would have."""
-    db.execute("SELECT outbox._next_replay(slot_name, '0/0') FROM outbox.status")
+def begin_scan_of_added_types(stream):
+    """Leaves the paused stream with a scan that has its boundary, and has sent nothing."""
+    with held_at(stream.db, "scan-begun") as point:
+        stream.resume()
+        point.wait()
+        stream.pause()
+    assert stream.db.value("SELECT bool_or(has_begun) FROM outbox._scans WHERE reason = 'added_types'")
 
 
 def test_a_relay_leaves_the_catch_up_of_newer_settings_to_its_successor(db, folder):
@@ -64,7 +66,7 @@ def test_a_relay_leaves_the_catch_up_of_newer_settings_to_its_successor(db, fold
 
 
 @pytest.mark.smoke
-def test_a_recovery_does_not_overtake_a_gained_types_older_rows(db, stream):
+def test_a_recovery_does_not_overtake_an_added_types_older_rows(db, stream):
     stream.drop_slot()
     put(db, "b", 2)
     call(db, "alter_stream", "s", event_types="{a,b}")
@@ -72,17 +74,17 @@ def test_a_recovery_does_not_overtake_a_gained_types_older_rows(db, stream):
     assert stream.numbers() == [1, 2]
 
 
-def test_a_recovery_waits_for_a_gain_that_has_begun(db, stream):
+def test_a_recovery_waits_for_a_scan_of_added_types_that_has_begun(db, stream):
     stream.pause()
     call(db, "alter_stream", "s", event_types="{a,b}")
-    begin_gain(db)
+    begin_scan_of_added_types(stream)
     stream.drop_slot()
     put(db, "b", 2)
     stream.resume()
     assert stream.numbers() == [1, 2]
 
 
-def test_a_type_gained_before_the_first_catch_up_is_sent_once(db, folder):
+def test_a_type_added_before_the_first_catch_up_is_sent_once(db, folder):
     put(db, "a", 1)
     put(db, "b", 2)
     db.execute("BEGIN")
@@ -92,7 +94,7 @@ def test_a_type_gained_before_the_first_catch_up_is_sent_once(db, folder):
     assert stream.numbers() == [1, 2]
 
 
-def test_two_gains_in_a_row_repeat_nothing(db, stream):
+def test_types_added_twice_in_a_row_repeat_nothing(db, stream):
     stream.pause()
     put(db, "b", 2)
     put(db, "c", 3)
@@ -106,7 +108,7 @@ def add_partition(db):
     db.execute("CREATE TABLE late PARTITION OF mixed DEFAULT; SELECT setval('mixed_id_seq', 100)")
 
 
-def test_a_second_gain_keeps_its_order_during_the_first(db, stream):
+def test_a_type_added_during_the_scan_of_another_keeps_its_order(db, stream):
     for kind, number in [("c", 2), ("b", 3), ("b", 0), ("c", 4)]:
         put(db, kind, number)
     await_horizons(db, "s", "mixed")
@@ -116,7 +118,7 @@ def test_a_second_gain_keeps_its_order_during_the_first(db, stream):
     assert [number for number in stream.numbers() if number % 2 == 0] == [2, 4]
 
 
-def test_a_new_partition_does_not_overtake_a_gain(db, stream):
+def test_a_new_partition_does_not_overtake_a_scan_of_added_types(db, stream):
     stream.drop_slot()
     call(db, "alter_stream", "s", event_types="{a,b}")
     add_partition(db)
@@ -125,7 +127,7 @@ def test_a_new_partition_does_not_overtake_a_gain(db, stream):
     assert stream.numbers() == [1, 2]
 
 
-def test_a_partition_that_leaves_during_a_gain_is_sent_from_the_wal(db, stream):
+def test_a_partition_that_leaves_during_a_scan_of_added_types_is_sent_from_the_wal(db, stream):
     put(db, "b", 0)
     await_horizons(db, "s", "mixed")
     add_partition(db)
@@ -139,7 +141,7 @@ def test_a_partition_that_leaves_during_a_gain_is_sent_from_the_wal(db, stream):
     assert stream.numbers() == [1, 2]
 
 
-def test_a_replay_does_not_overtake_a_gain_and_a_recovery(db, receiver):
+def test_a_replay_does_not_overtake_a_scan_of_added_types_and_a_recovery(db, receiver):
     call(db, "create_sink", "s", "http", {"url": receiver.url})
     call(db, "create_stream", "s", "s", "{a}")
     db.wait_for_delivery("s")
@@ -168,7 +170,7 @@ def test_a_replay_does_not_overtake_a_gain_and_a_recovery(db, receiver):
     assert sent.index(1) < sent.index(2) and sent.index(11) < sent.index(12)
 
 
-def test_a_gained_types_rows_count_as_undelivered(db, stream):
+def test_an_added_types_rows_count_as_undelivered(db, stream):
     db.execute("BEGIN")
     call(db, "alter_stream", "s", event_types="{a,b}")
     with pytest.raises(psycopg.errors.ObjectInUse):
@@ -181,7 +183,7 @@ def test_a_gained_types_rows_count_as_undelivered(db, stream):
             db.execute(f"DROP TABLE {table}")
 
 
-def test_a_type_gained_without_access_is_sent_when_that_returns(db, stream):
+def test_a_type_added_without_access_is_sent_when_that_returns(db, stream):
     role = stream.hand_over("mixed")
     db.execute(f"REVOKE SELECT ON mixed FROM {role}")
     call(db, "alter_stream", "s", event_types="{a,b}")
@@ -204,15 +206,15 @@ def add_readable_outbox(db):
 
 
 def resume_and_grant_while_planning(stream, role):
-    """Access returns after the relay has chosen its next scan, and before it has that scan's tables."""
-    with held_at(stream.db, "scan-chosen") as point:
+    """Access returns after the relay has read its requests, and before it acts on them."""
+    with held_at(stream.db, "requests-read") as point:
         stream.resume()
         point.wait()
         stream.db.execute(f"GRANT SELECT ON mixed TO {role}")
 
 
 @pytest.mark.parametrize("has_begun_elsewhere", [False, True])
-def test_a_gain_waits_for_the_catch_up_of_access_that_just_returned(db, stream, has_begun_elsewhere):
+def test_added_types_wait_for_access_that_just_returned(db, stream, has_begun_elsewhere):
     add_readable_outbox(db)
     role = stream.hand_over("mixed")
     stream.pause()
@@ -220,7 +222,7 @@ def test_a_gain_waits_for_the_catch_up_of_access_that_just_returned(db, stream, 
     call(db, "alter_stream", "s", event_types="{a,b}")
     put(db, "b", 2)
     if has_begun_elsewhere:
-        begin_gain(db)
+        begin_scan_of_added_types(stream)
     resume_and_grant_while_planning(stream, role)
     assert stream.numbers() == [1, 2]
 
@@ -237,11 +239,11 @@ def test_a_replay_waits_for_the_catch_up_of_access_that_just_returned(db, stream
     assert stream.numbers() == [2, 3, 3]
 
 
-def test_a_catch_up_waits_for_a_begun_gain_whose_access_just_returned(db, stream):
+def test_a_catch_up_waits_for_a_begun_scan_whose_access_just_returned(db, stream):
     role = stream.hand_over("mixed")
     stream.pause()
     call(db, "alter_stream", "s", event_types="{a,b}")
-    begin_gain(db)
+    begin_scan_of_added_types(stream)
     db.execute(f"REVOKE SELECT ON mixed FROM {role}")
     put(db, "b", 2)
     add_readable_outbox(db)
@@ -249,9 +251,9 @@ def test_a_catch_up_waits_for_a_begun_gain_whose_access_just_returned(db, stream
     assert stream.numbers() == [1, 2]
 
 
-def test_the_backlog_does_not_overtake_a_gain_whose_access_just_went(db, stream):
+def test_the_backlog_does_not_overtake_a_scan_of_added_types_whose_access_just_went(db, stream):
     role = stream.hand_over("mixed")
-    with held_at(db, "reload-tables-read") as point:
+    with held_at(db, "requests-read") as point:
         # Pausing would put a change of settings before the backlog, and the next relay would reload there.
         with frozen(db, "relay") as former:
             put(db, "b", 2)
@@ -264,17 +266,38 @@ def test_the_backlog_does_not_overtake_a_gain_whose_access_just_went(db, stream)
     assert stream.numbers() == [1, 2]
 
 
-def test_a_partition_made_as_a_gain_begins_repeats_no_row(db, stream):
+def test_a_partition_made_as_a_scan_of_added_types_begins_repeats_no_row(db, stream):
     stream.pause()
     call(db, "alter_stream", "s", event_types="{a,b}")
-    with ThreadPoolExecutor() as pool, db.connect() as relay, db.connect() as migration:
+    with db.connect() as migration:
         migration.execute("BEGIN; CREATE TABLE late PARTITION OF mixed FOR VALUES FROM (100) TO (200)")
-        pid = relay.value("SELECT pg_backend_pid()")
-        begun = pool.submit(begin_gain, relay)
-        wait_until(lambda: is_waiting_for_lock(db, pid, "transactionid"))
+        begin_scan_of_added_types(stream)
         migration.execute("COMMIT")
-        begun.result()
     db.execute("""INSERT INTO mixed (id, kind, payload) VALUES (100, 'b', '{"n": 2}')""")
+    stream.resume()
+    assert stream.numbers() == [1, 2]
+
+
+def test_a_partition_made_before_the_boundary_is_part_of_the_scan(db, stream):
+    db.execute("CREATE TABLE last PARTITION OF mixed FOR VALUES FROM (300) TO (400)")
+    with held_at(db, "scan-chosen") as point:
+        call(db, "alter_stream", "s", event_types="{a,b}")
+        point.wait()
+        add_partition(db)
+        put(db, "b", 2)
+        db.execute("""INSERT INTO mixed (id, kind, payload) VALUES (300, 'b', '{"n": 3}')""")
+    assert stream.numbers() == [1, 2, 3]
+
+
+def test_a_partition_that_was_away_when_a_type_was_added_sends_it(db, stream):
+    add_partition(db)
+    put(db, "b", 2)
+    await_horizons(db, "s", "mixed")
+    stream.pause()
+    db.execute("ALTER TABLE mixed DETACH PARTITION late")
+    call(db, "alter_stream", "s", event_types="{a,b}")
+    begin_scan_of_added_types(stream)
+    db.execute("ALTER TABLE mixed ATTACH PARTITION late DEFAULT")
     stream.resume()
     assert stream.numbers() == [1, 2]
 
@@ -318,7 +341,9 @@ def test_an_outbox_made_during_a_repeated_catch_up_keeps_its_place_in_a_keys_ord
     stream.resume()
     wait_until(lambda: stream.status()["retained_wal_bytes"] is not None)
     bad = db.wait_for_state("s", "blocked")["blocked_event_id"]
-    assert db.value("SELECT bool_or(must_repeat) FROM outbox._horizons")
+    assert db.column(
+        "SELECT has_begun FROM outbox._scans WHERE member = 'old_outbox'::regclass ORDER BY 1"
+    ) == [False, True]
     call(db, "create_event_type", "new")
     emit_numbers(db, "new", 2, 2)
     emit_numbers(db, "old", 3, 3)
@@ -327,7 +352,7 @@ def test_an_outbox_made_during_a_repeated_catch_up_keeps_its_place_in_a_keys_ord
 
 
 @pytest.mark.parametrize(("append_only", "sent"), [(True, [2]), (False, [1, 2])])
-def test_a_backlog_may_hold_earlier_changes_of_a_gained_table(db, folder, append_only, sent):
+def test_a_backlog_may_hold_earlier_changes_of_an_added_table(db, folder, append_only, sent):
     stream = FileStream(db, folder, "{*}", start="latest")
     role = stream.hand_over("mixed")
     db.execute("CREATE TABLE plain (id serial, payload jsonb)")

@@ -3,9 +3,9 @@
 namespace outbox {
 
 // Sends events from somewhere other than the WAL, while the WAL waits. Both run outside a transaction.
-class Job {
+class RelayTask {
 public:
-    virtual ~Job() = default;
+    virtual ~RelayTask() = default;
 
     // Until all its events are answered.
     virtual void run() = 0;

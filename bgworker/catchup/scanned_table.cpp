@@ -1,0 +1,62 @@
+#include "bgworker/catchup/scanned_table.hpp"
+
+#include "bgworker/relay/stream_store.hpp"
+#include "pg/guard.hpp"
+
+extern "C" {
+#include "utils/rel.h"
+#include "utils/timestamp.h"
+}
+
+namespace outbox {
+namespace {
+
+KeyCheck key_check_of(const OutboxTable& table) {
+    return table.layout ? table.layout->key_check : KeyCheck::at_once;
+}
+
+// Whether the WAL has all of a row that was updated after the boundary. The snapshot then leaves it out, or
+// older versions would follow it. Today's replica identity says nothing of the one that an update was logged
+// under.
+bool is_wholly_logged(const Candidate& candidate) {
+    return candidate.table.cdc && key_check_of(candidate.table) == KeyCheck::at_once &&
+           candidate.table.publishes(Op::update) && !HeapTupleHasExternal(candidate.tuple);
+}
+
+} // namespace
+
+bool has_deferrable_key(const OutboxTable& table) {
+    return key_check_of(table) == KeyCheck::deferrable;
+}
+
+ScannedTable::ScannedTable(Oid id, const scans::Table& progress, scans::Place place)
+    : id(id), progress(progress), scan(*scans::scan_at(progress, place)),
+      cursor(ScanCursor::parse(scan.cursor)) {
+    if (!scan.since.empty())
+        since = pg::call([&] {
+            return DatumGetTimestampTz(DirectFunctionCall3(
+                timestamptz_in, CStringGetDatum(scan.since.c_str()), 0, Int32GetDatum(-1)));
+        });
+}
+
+bool ScannedTable::selects(const Candidate& candidate) const {
+    HeapTupleHeader row = candidate.tuple->t_data;
+    if (!scans::may_send(progress, scan, pg::raw_xmin(row, candidate.next_xid)))
+        return false;
+    // A rewrite or an update hides when a row was inserted, so then it counts as early.
+    const bool is_early = candidate.relation->rd_rel->relfilenode != scan.relfilenode ||
+                          has_deferrable_key(candidate.table) ||
+                          ((row->t_infomask & HEAP_UPDATED) != 0 &&
+                           !(scan.reason == scans::Reason::catch_up && is_wholly_logged(candidate))) ||
+                          StoredBoundary::of(scan.until).written_before(row, candidate.next_xid);
+    if (!is_early || TIMESTAMP_IS_NOBEGIN(since))
+        return is_early;
+    bool is_null = true;
+    const std::optional<OutboxColumn>& column = candidate.table.time;
+    const Datum time = column ? heap_getattr(candidate.tuple, column->index + 1,
+                                             RelationGetDescr(candidate.relation), &is_null)
+                              : 0;
+    return !is_null && DatumGetTimestampTz(time) >= since;
+}
+
+} // namespace outbox

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "bgworker/catchup/scan_cursor.hpp"
+#include "decoder/outbox_table.hpp"
+#include "engine/scans/planner.hpp"
+#include "pg/boundary.hpp"
+
+namespace outbox {
+
+// A visible row or the copy of a deleted one.
+struct Candidate {
+    const OutboxTable& table;
+    Relation relation;
+    HeapTuple tuple;
+    pg::FullXid next_xid;
+};
+
+// One table's part in a turn of the queue of scans.
+struct ScannedTable {
+    ScannedTable(Oid id, const scans::Table& progress, scans::Place place);
+
+    // Whether the row is the scan's to send, as far as its header and its time tell. Runs inside pg::call().
+    bool selects(const Candidate& candidate) const;
+
+    Oid id;
+    scans::Table progress;
+    scans::Scan scan;
+    ScanCursor cursor;
+    std::int64_t since = PG_INT64_MIN; // a replay's, as a timestamptz
+};
+
+// Then a row that takes the place of one with the same values may give no event: see
+// decoder/rows/key_visits.hpp.
+bool has_deferrable_key(const OutboxTable& table);
+
+} // namespace outbox

@@ -1,0 +1,98 @@
+#pragma once
+
+#include "engine/scans/planner.hpp"
+#include "pg/boundary.hpp"
+#include "pg/query.hpp"
+#include "pg/shared_state.hpp"
+
+namespace outbox {
+
+// The planner's boundaries are all of this type. See control/catchup/boundaries.sql.
+struct StoredBoundary final : scans::Moment, pg::Boundary {
+    StoredBoundary(std::string stored, std::string_view whole)
+        : pg::Boundary(parse(whole)), stored(std::move(stored)) {}
+    static const StoredBoundary& of(const scans::Boundary& boundary) {
+        return static_cast<const StoredBoundary&>(*boundary);
+    }
+    bool committed_before(scans::Xid xid) const override { return pg::Boundary::committed_before(xid); }
+    scans::Xid oldest_running() const override { return pg::Boundary::oldest_running(); }
+
+    std::string stored;
+};
+
+// The SQL with which a relay reads and writes its stream's progress and slot. Every call is inside a
+// transaction. It names the stream by its slot, so the relay of a dropped stream cannot touch a new one of
+// the same name.
+class StreamStore {
+public:
+    using Tables = std::map<scans::TableId, scans::Table>;
+
+    explicit StreamStore(std::string slot_name) : slot_(std::move(slot_name)) {}
+    const std::string& slot_name() const { return slot_; }
+
+    Tables load_tables() const;
+    void save_tables(const Tables& before, const Tables& after) const;
+    // Removes them, and gives them in order, each with the transaction that made it.
+    std::vector<std::pair<scans::Request, pg::FullXid>> take_requests() const;
+    bool has_requests() const;
+    static scans::Boundary keep_boundary(const std::string& whole);
+
+    struct Description {
+        scans::TableId table;
+        scans::TableId outbox;
+        scans::Outbox registration;
+        Oid relfilenode;
+        std::optional<std::string> unlogged_name;
+    };
+    // The two lists are of equal length.
+    std::vector<Description> describe(const std::vector<Oid>& tables, const std::vector<Oid>& outboxes) const;
+    // Whether a scan of these tables may find snapshot events.
+    static bool has_snapshot(const std::vector<Oid>& tables);
+    bool has_dead_letters_to_send() const;
+
+    struct Progress {
+        std::string settled; // see engine/settled.hpp
+        std::uint64_t rows_scanned = 0;
+    };
+    Progress load_progress() const;
+    void save_settled(const std::string& settled, const pg::shared::Counters& counters) const;
+    void save_rows_scanned(std::uint64_t rows) const;
+
+    // control/streams/slots.sql explains the rest, with takeover.sql and wal_limit.sql.
+    struct SlotPosition {
+        scans::Lsn lsn = 0;
+        TransactionId catalog_xmin = 0;
+    };
+    struct SlotVerdict {
+        bool is_usable = false;
+        bool must_stop = false;
+        bool needs_wal = false;
+        std::optional<std::string> warning;
+    };
+    SlotVerdict inspect_slot(const std::optional<std::string>& flaw) const;
+    std::optional<SlotPosition> note_slot_acquired() const;
+    void note_slot_created() const;
+    void save_position(SlotPosition position) const;
+    // With `if_inactive`, leaves one that a process holds. Says whether it dropped one.
+    bool drop_slot(bool if_inactive) const;
+
+    struct Takeover {
+        std::string source;
+        scans::Lsn confirmed = 0;
+    };
+    enum class TakeoverVerdict : std::uint8_t { ready, in_use, stop };
+    std::optional<Takeover> load_takeover() const;
+    TakeoverVerdict judge_takeover(const std::string& source) const;
+    void copy_slot(const std::string& source) const;
+    // The horizon that the other consumer had reached. Nothing if the copy may not be used after all.
+    std::optional<pg::FullXid> finish_takeover(const std::string& source) const;
+
+    // The stored position of a stream that has given up its slot, and nothing for any other.
+    std::optional<scans::Lsn> position_without_slot() const;
+    void stop_going_without_slot() const;
+
+private:
+    std::string slot_;
+};
+
+} // namespace outbox

@@ -1,0 +1,35 @@
+-- How far each stream has come, counting the requests that its relay has not applied. A paused or stopped stream has
+-- no relay, so retention, the guards and the status ask these views and never outbox._progress alone.
+
+CREATE FUNCTION outbox._scan_reason(request_kind text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE request_kind WHEN 'add_types' THEN 'added_types' WHEN 'replay' THEN 'replay' ELSE 'catch_up' END;
+
+CREATE VIEW outbox._owed_scans AS
+    SELECT stream, member, reason, boundary IS NOT NULL AS has_boundary FROM outbox._scans
+    UNION ALL
+    SELECT stream, member, outbox._scan_reason(kind), kind NOT IN ('cover', 'add_types') FROM outbox._requests
+    WHERE has_rows;
+
+-- Each table that a stream carries, or would if its owner could still read it. Every row of a transaction below
+-- `horizon` is delivered or not wanted. `scans` has the reasons of those that the stream owes.
+CREATE VIEW outbox._coverage AS
+    SELECT s.stream, l.leaf AS member, l.outbox, CASE WHEN s.is_readable THEN 'covered' ELSE 'unreadable' END AS status,
+           -- A stored horizon says nothing of the types that were added since.
+           CASE WHEN EXISTS (SELECT FROM outbox._owed_scans o
+                             WHERE (o.stream, o.member, o.reason) = (s.stream, l.leaf, 'added_types')) THEN '0'
+                ELSE coalesce((SELECT horizon FROM outbox._progress p WHERE (p.stream, p.member) = (s.stream, l.leaf)),
+                              (SELECT min(CASE WHEN skips_earlier_rows THEN outbox._oldest_running(boundary) ELSE '0' END)
+                               FROM outbox._requests r WHERE (r.stream, r.member) = (s.stream, l.leaf)), '0') END AS horizon,
+           ARRAY(SELECT reason FROM outbox._owed_scans o WHERE (o.stream, o.member) = (s.stream, l.leaf)) AS scans
+    FROM outbox._stream_outboxes s JOIN outbox._leaves l USING (outbox);
+
+-- The tables that a stream no longer carries, but whose events its slot may still have.
+CREATE VIEW outbox._departures AS
+    SELECT stream, member, outbox, needs_slot
+    FROM (SELECT stream, member, outbox, needs_slot, 0 AS number FROM outbox._progress WHERE status = 'left'
+          UNION ALL
+          SELECT stream, member, outbox, needs_slot, number FROM outbox._requests WHERE kind = 'leave') d
+    WHERE NOT EXISTS (SELECT FROM outbox._requests later
+                      WHERE (later.stream, later.member) = (d.stream, d.member) AND later.number > d.number
+                        AND later.kind <> 'add_types');
