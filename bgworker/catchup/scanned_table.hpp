@@ -30,7 +30,7 @@ struct ScannedTable {
 };
 
 // Then a row that takes the place of one with the same values may give no event: see
-// decoder/rows/key_visits.hpp.
+// common/key_turns.hpp.
 bool has_deferrable_key(const OutboxTable& table);
 
 } // namespace outbox

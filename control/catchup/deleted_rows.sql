@@ -95,8 +95,9 @@ CREATE FUNCTION outbox._refuse_unseen_copies(rewritten oid) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF EXISTS (SELECT FROM outbox._deleted_rows WHERE leaf = rewritten) THEN
-        RAISE 'rows were deleted from this outbox since the transaction''s snapshot'
-            USING ERRCODE = '40001', HINT = 'Run the transaction again.';
+        PERFORM outbox._fail('40001',
+            'rows were deleted from this outbox since the transaction''s snapshot',
+            'Run the transaction again.');
     END IF;
 END $$;
 

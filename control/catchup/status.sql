@@ -96,7 +96,8 @@ BEGIN
         PERFORM outbox._fail('25001', 'cannot wait for delivery in a transaction that has changed the configuration',
                              'Changes take effect when they commit. Commit, then wait.');
     ELSIF outbox._obstacle() IS NOT NULL OR found_stream.slot_name IS NULL THEN
-        RAISE WARNING 'stream "%" cannot run: %', stream, coalesce(outbox._obstacle(), found_stream.stop_reason);
+        PERFORM outbox._warn(
+            format('stream "%s" cannot run: %s', stream, coalesce(outbox._obstacle(), found_stream.stop_reason)));
         RETURN false;
     END IF;
     RETURN outbox._await_settled(found_stream.slot_name, extract(epoch FROM timeout));

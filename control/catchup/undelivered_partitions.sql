@@ -66,8 +66,9 @@ CREATE FUNCTION outbox._refuse_unseen_leaves(tables oid[]) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (tables)) THEN
-        RAISE 'a table that this removes has joined an outbox since the transaction''s snapshot'
-            USING ERRCODE = '40001', HINT = 'Run the transaction again.';
+        PERFORM outbox._fail('40001',
+            'a table that this removes has joined an outbox since the transaction''s snapshot',
+            'Run the transaction again.');
     END IF;
 END $$;
 

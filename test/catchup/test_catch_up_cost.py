@@ -7,7 +7,6 @@ import pytest
 
 from harness.streams import FileStream, call, emit_numbers, numbers
 from harness.waiting import wait_until
-from harness.web import Reply
 
 ROWS_READ = """SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_xact_user_tables
                WHERE schemaname = 'outbox'"""
@@ -77,10 +76,10 @@ def test_a_new_partition_costs_the_same_beside_many(db, folder):
 
 @pytest.mark.parametrize("is_cdc", [False, True])
 def test_a_catch_up_into_a_slow_sink_does_not_sort_again_for_each_stall(db, receiver, is_cdc):
-    # The relay's window holds 256 of these rows.
+    # The relay's window holds about 250 of these rows.
     db.execute("""
         CREATE TABLE t (id int PRIMARY KEY, n int, filler text) WITH (autovacuum_enabled = off);
-        INSERT INTO t SELECT n, n, repeat('x', 16384) FROM generate_series(1, 700) n;
+        INSERT INTO t SELECT n, n, repeat('x', 16384) FROM generate_series(1, 1000) n;
         SELECT pg_stat_force_next_flush()""")
     if is_cdc:
         call(db, "register_cdc", "t", "t")
@@ -89,28 +88,32 @@ def test_a_catch_up_into_a_slow_sink_does_not_sort_again_for_each_stall(db, rece
     scans = "SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 't'"
     before = db.value(scans)
 
-    answers = threading.Semaphore(0)
-    receiver.rule = lambda _: None if answers.acquire(timeout=30) else Reply(503)
+    # No request is answered from the time that one has this row, until the test sets the event.
+    stalls = {1: threading.Event(), 400: threading.Event()}
+    reached = set()
+
+    def stall(request):
+        reached.update(stalls.keys() & numbers(request.json()))
+        for n in sorted(reached):
+            stalls[n].wait(30)
+
+    receiver.rule = stall
     call(db, "create_sink", "s", "http", {"url": receiver.url, "batch": True})
     call(db, "create_stream", "s", "s", "{*}", options={"batch_size": 50})
     has_ended_pass = "SELECT xact_start IS NULL FROM pg_stat_activity WHERE pid = %s"
-    stored = "SELECT rows_scanned FROM outbox._stream_states"
-
-    def answer_until_stored(former):
-        if db.value(stored) > former:
-            return True
-        return answers.release()
-
-    for _ in range(2):
-        former = db.value(stored)
-        wait_until(lambda: receiver.requests)
+    for n, end in stalls.items():
+        wait_until(lambda: n in reached)  # noqa: B023
         relay = db.status("s")["relay_pid"]
         wait_until(lambda: db.value(has_ended_pass, [relay]))  # noqa: B023
-    answers.release(100)
+        # Each stall ends a pass of its own.
+        assert (db.value("SELECT rows_scanned FROM outbox._stream_states") > 0) == (n > 1)
+        if is_cdc and n == 1:
+            db.execute("UPDATE t SET n = n WHERE id = 390")
+        end.set()
     db.wait_for_delivery("s")
     db.execute("SELECT pg_terminate_backend(%s, 10000)", [relay])
 
     sent = numbers([event for request in receiver.accepted for event in request.json()])
-    assert sorted(sent) == list(range(1, 701))
+    assert sorted(sent) == list(range(1, 1001))
     # The rows of a CDC table that have changed meanwhile are looked for once, at the end.
     assert db.value(scans) - before == (2 if is_cdc else 1)

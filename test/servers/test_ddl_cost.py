@@ -11,7 +11,8 @@ OTHERS = """
     CREATE POLICY open ON elsewhere.plain USING (true);
     CREATE FUNCTION elsewhere.nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
     CREATE TABLE events (id int, at timestamptz, payload jsonb) PARTITION BY LIST (id);
-    CREATE TABLE twin (LIKE events) PARTITION BY LIST (id)"""
+    CREATE TABLE twin (LIKE events) PARTITION BY LIST (id);
+    CREATE TABLE loose (LIKE events)"""
 UNRELATED = [
     "GRANT SELECT ON elsewhere.plain TO other",
     "REVOKE SELECT ON elsewhere.plain FROM other",
@@ -33,6 +34,10 @@ UNRELATED = [
     "DROP FUNCTION elsewhere.nothing",
     "DROP SCHEMA elsewhere CASCADE",
 ]
+NEW_PARTITIONS = [
+    "CREATE TABLE fresh PARTITION OF events FOR VALUES IN (-1)",
+    "ALTER TABLE events ATTACH PARTITION loose FOR VALUES IN (-1)",
+]
 # Fewer than the captures or the partitions that a test adds.
 ALLOWANCE = 15
 
@@ -52,7 +57,8 @@ def rows_read(db, statement, with_triggers):
             before = db.value(so_far, [relations])
             db.execute(statement)
             counts.append(db.value(so_far, [relations]) - before)
-    return min(counts)
+    # Only the later ones follow a rollback of the same statement, which empties the same caches each time.
+    return min(counts[1:])
 
 
 def costs(db, statements):
@@ -93,3 +99,10 @@ def test_unrelated_ddl_reads_no_more_beside_many_captures_and_partitions(db):
     add_partitions(db, range(1, 21))
     db.execute("ANALYZE")
     assert_no_growth(few, costs(db, UNRELATED))
+
+
+def test_a_new_partition_costs_what_it_does_in_a_plain_table_and_a_constant(db):
+    add_partitions(db, range(1))
+    few = costs(db, NEW_PARTITIONS)
+    add_partitions(db, range(1, 61))
+    assert_no_growth(few, costs(db, NEW_PARTITIONS))
