@@ -61,6 +61,8 @@ void ChangeOrder::place(const KeyChange& change, const KeyChange& at) {
     by_place_.add(record.view());
 }
 
+// Gives the changes of one key their places among all changes. Each keeps its own place, unless one that must
+// precede it is later. It then goes right after that one.
 void ChangeOrder::place_changes_of_key() {
     std::vector<KeyChange>& changes = scratch_->changes;
     std::ranges::sort(changes, {}, order_of);

@@ -14,7 +14,7 @@ namespace outbox {
 
 // One version of a row: an update makes a new one.
 struct TupleAddress {
-    Oid file;
+    Oid relfilenode;
     std::uint32_t block;
     std::uint32_t offset;
 

@@ -88,8 +88,9 @@ Instant KafkaTopic::advance() {
     if ((unplaced_.empty() && ready_.empty()) || !look_up())
         return never;
 
-    // Keys move when partitions are added. What was hashed before must end first: if it failed, it would be
-    // sent again to the new partition, behind later events of its key.
+    // Adding partitions moves keys, so a new partition count is used only when no message that was hashed
+    // with the old one is unanswered. If such a message failed, it would be sent again to its new partition,
+    // behind later events of its key.
     if (requests_.size() == unplaced_.size())
         partition_count_ = probed_.count;
     while (!unplaced_.empty() && partition_count_ == probed_.count) {
@@ -125,8 +126,9 @@ Instant KafkaTopic::advance() {
     return wake;
 }
 
-// Returns whether the library knows the topic's partitions. While it does not, it would collect messages
-// elsewhere, and later move them to their partitions one by one.
+// Returns whether librdkafka knows the topic's partitions, and asks for them if not. Until then it gets no
+// message: it would keep them in a queue of unassigned ones, and later move them to their partitions one by
+// one, which could split our batch.
 bool KafkaTopic::look_up() {
     if (probing_)
         return false;
@@ -163,7 +165,9 @@ void KafkaTopic::place(RequestHandle request) {
             closed_ = message.hold_if_rejected;
             answer(request, i, Outcome::rejected("the event's partition or timestamp is negative"));
         } else if (number >= partition_count_) {
-            // It may have been added since. Only a new producer, which must ask a broker, may condemn it.
+            // The event names a partition that we do not know, but that may have been added since we asked.
+            // So it is retried, and is rejected only by a new producer, whose count comes fresh from a
+            // broker.
             closed_ = outdated_ = true;
             answer(request, i,
                    batch.suspect && !just_probed_ ? Outcome::again() : kafka_missing_partition(message));
@@ -193,8 +197,9 @@ Instant KafkaTopic::due(const Partition& partition) const {
     return full || oldest.batch->suspect ? Instant{} : oldest.added_at + batching_.linger;
 }
 
-// A broker's thread sends whatever it finds queued. A partition is therefore paused while it is given
-// several messages, or the first of them could leave as a batch of their own.
+// Gives librdkafka the next batch of each of these partitions. Its broker threads send whatever they find
+// queued, so the first few messages could leave as a batch of their own, and two would be in flight. A
+// partition is therefore paused while it is given several messages.
 void KafkaTopic::start(const std::vector<Partition*>& partitions) {
     if (partitions.empty())
         return;
