@@ -273,6 +273,7 @@ def test_migrations_of_the_application_go_on_before_the_update(old, folder):
         ALTER TABLE captured RENAME note TO remark; ALTER TABLE mirrored ADD remark text;
         CREATE INDEX ON lines (line);
         CREATE ROLE reader; GRANT SELECT ON captured TO reader; REVOKE SELECT ON captured FROM reader;
+        GRANT pg_monitor TO reader; REVOKE pg_monitor FROM reader; REASSIGN OWNED BY reader TO postgres;
         CREATE TABLE daily_1 PARTITION OF daily FOR VALUES IN (1); INSERT INTO daily VALUES (1, '{}');
         ALTER TABLE mirrored DROP remark""")
     write(db, 2)
