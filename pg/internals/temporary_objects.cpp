@@ -1,5 +1,8 @@
 #include "pg/internals/temporary_objects.hpp"
 
+#include <algorithm>
+#include <vector>
+
 #include "common/error.hpp"
 #include "common/spelling.hpp"
 #include "pg/guard.hpp"
@@ -29,10 +32,12 @@ namespace {
 
 constexpr int opened_flag = XACT_FLAGS_ACCESSEDTEMPNAMESPACE;
 
-// A temporary type through which `author` can have code run: by a check, or by a cast.
+// A temporary type through which a role can have code run: by a check, or by a cast.
 struct TypeWithCode {
     Oid type;
-    Oid author;
+    // Whose doing that is. If one of them has a role's privileges, running the code as that role gains
+    // nothing.
+    std::vector<Oid> authors;
 };
 
 // The session's temporary objects, as of `listed_version` of the catalogs.
@@ -40,6 +45,7 @@ std::vector<Oid> relation_owners;
 std::vector<TypeWithCode> types_with_code;
 std::uint64_t catalog_version = 1;
 std::uint64_t listed_version = 0;
+Oid listed_for = InvalidOid; // the session's user, which SET SESSION AUTHORIZATION changes
 
 Oid watched_role = InvalidOid;
 ExecutorStart_hook_type next_start = nullptr;
@@ -50,7 +56,8 @@ Oid type_value(Oid type, AttrNumber column) {
 }
 
 // A relation is also a type, which has those of its columns. Only the session's own types count there, since
-// a staging table often has a domain of some third role's.
+// a staging table often has a domain of some third role's. The session's user counts beside the relation's
+// owner, because it may have made the type as one of its roles, and the relation as another.
 void list_relation(Oid relation) {
     const auto value = [&](AttrNumber column) {
         return GetSysCacheOid1(RELOID, column, ObjectIdGetDatum(relation));
@@ -64,9 +71,16 @@ void list_relation(Oid relation) {
         const Oid type = get_atttype(relation, column);
         if (type < FirstNormalObjectId)
             continue;
-        if (const Oid author = type_value(type, Anum_pg_type_typowner); is_member_of_role(owner, author))
-            types_with_code.push_back({row_type, author});
+        const Oid author = type_value(type, Anum_pg_type_typowner);
+        for (const Oid chooser : {owner, GetSessionUserId()})
+            if (is_member_of_role(chooser, author))
+                types_with_code.push_back({row_type, {author, owner, chooser}});
     }
+}
+
+void list_type(Oid type) {
+    const Oid author = type_value(type, Anum_pg_type_typowner);
+    types_with_code.push_back({type, {author}});
 }
 
 void list_members(Oid schema) {
@@ -81,7 +95,7 @@ void list_members(Oid schema) {
         if (member.classid == RelationRelationId)
             list_relation(member.objid);
         else if (member.classid == TypeRelationId)
-            types_with_code.push_back({member.objid, type_value(member.objid, Anum_pg_type_typowner)});
+            list_type(member.objid);
     }
     systable_endscan(scan);
     table_close(catalog, AccessShareLock);
@@ -94,7 +108,7 @@ void list_casts(Oid schema) {
         const auto& cast = *reinterpret_cast<Form_pg_cast>(GETSTRUCT(row));
         for (const Oid type : {cast.castsource, cast.casttarget})
             if (type >= FirstNormalObjectId && type_value(type, Anum_pg_type_typnamespace) == schema)
-                types_with_code.push_back({type, type_value(type, Anum_pg_type_typowner)});
+                list_type(type);
     }
     systable_endscan(scan);
     table_close(catalog, AccessShareLock);
@@ -102,12 +116,14 @@ void list_casts(Oid schema) {
 
 void list_objects(Oid schema) {
     const std::uint64_t version = catalog_version;
+    listed_version = 0;
     relation_owners.clear();
     types_with_code.clear();
     list_members(schema);
     if (!relation_owners.empty())
         list_casts(schema);
     listed_version = version;
+    listed_for = GetSessionUserId();
 }
 
 std::string name_of(Oid role) {
@@ -162,10 +178,10 @@ void install_hooks() {
 // type.
 bool must_watch(Oid schema, Oid role) {
     install_hooks();
-    if (listed_version != catalog_version)
+    if (listed_version != catalog_version || listed_for != GetSessionUserId())
         list_objects(schema);
-    for (const auto& [type, author] : types_with_code) {
-        if (has_privs_of_role(author, role))
+    for (const auto& [type, authors] : types_with_code) {
+        if (std::ranges::any_of(authors, [&](Oid author) { return has_privs_of_role(author, role); }))
             continue;
         const char* name = format_type_be_qualified(type);
         throw Error(sqlstate::insufficient_privilege,

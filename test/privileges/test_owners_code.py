@@ -141,6 +141,33 @@ def test_temporary_tables_serve_a_writer_and_the_owner_as_before(shop, db):
     assert shop.column("SELECT key FROM orders_order_outbox ORDER BY seq") == ["1", "2", "3", "5"]
 
 
+def test_an_administrators_temporary_table_may_have_a_third_roles_type(shop, db):
+    db.execute("""
+        CREATE ROLE types; CREATE TYPE size AS ENUM ('small'); ALTER TYPE size OWNER TO types;
+        CREATE ROLE deployer LOGIN IN ROLE shop, types""")
+    shop.execute(SHOP.format(""))
+    shop.execute(USES["condition"])
+    for n, session in enumerate([db, db.connect("deployer")]):
+        session.execute(f"CREATE TEMP TABLE staged AS SELECT {n} AS n, 'small'::size")
+        session.execute("INSERT INTO orders SELECT n FROM staged")
+    assert shop.value("SELECT count(*) FROM orders_order_outbox") == 2
+
+
+def test_a_writers_type_counts_in_the_temporary_table_of_their_group(shop, db):
+    db.execute("CREATE ROLE staff ROLE writer")
+    shop.execute(SHOP.format(""))
+    shop.execute(USES["condition"])
+    shop.execute("""
+        CREATE OR REPLACE FUNCTION wanted(n int) RETURNS boolean LANGUAGE plpgsql AS $$
+            BEGIN PERFORM '(1)'::rates; RETURN true; END $$""")
+    writer = shop.connect("writer")
+    writer.execute(f"{TELL}; SET ROLE staff; {TABLE.format('own.told')}; RESET ROLE")
+    writer.execute("SELECT '(1)'::rates")  # from now on, using the type opens no relation
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="this session's type"):
+        writer.execute("INSERT INTO orders VALUES (1)")
+    assert "shop" not in checkers(writer)
+
+
 def test_a_call_that_was_set_up_earlier_is_refused(shop):
     """PL/pgSQL keeps a domain's check ready for the rest of the transaction."""
     shop.execute(SHOP.format(""))
