@@ -147,19 +147,30 @@ Finding& finding_for(Oid table) {
     return findings->by_table[table];
 }
 
-} // namespace
-} // namespace outbox
-
-PG_OUTBOX_FUNCTION(outbox_rows_below) {
-    using namespace outbox;
-    require_superuser(fcinfo);
-    const Oid oid = PG_GETARG_OID(0);
+// Null if the table is gone, and this transaction has not searched it before.
+const Finding* search_if_present(Oid oid) {
     if (Relation table = try_relation_open(oid, AccessShareLock)) {
         search_table(table, finding_for(oid));
         relation_close(table, AccessShareLock);
     }
-    const Finding* finding = earlier_finding(oid);
+    return earlier_finding(oid);
+}
+
+} // namespace
+} // namespace outbox
+
+PG_OUTBOX_FUNCTION(outbox_rows_below) {
+    outbox::require_superuser(fcinfo);
+    const outbox::Finding* finding = outbox::search_if_present(PG_GETARG_OID(0));
     if (finding == nullptr)
         PG_RETURN_NULL();
     PG_RETURN_UINT64(finding->rows_below);
+}
+
+// Until ALTER EXTENSION UPDATE, the event triggers of 0.1.0 ask this about a table that is dropped or
+// detached.
+PG_OUTBOX_FUNCTION(outbox_has_rows_from) {
+    outbox::require_superuser(fcinfo);
+    const outbox::Finding* finding = outbox::search_if_present(PG_GETARG_OID(0));
+    PG_RETURN_BOOL(finding != nullptr && finding->rows_below > DatumGetUInt64(PG_GETARG_DATUM(1)));
 }

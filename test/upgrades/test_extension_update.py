@@ -6,7 +6,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import psycopg
 import pytest
 
 from harness import machine
@@ -276,9 +275,11 @@ def test_migrations_of_the_application_go_on_before_the_update(old, folder):
         GRANT pg_monitor TO reader; REVOKE pg_monitor FROM reader; REASSIGN OWNED BY reader TO postgres;
         CREATE TABLE daily_1 PARTITION OF daily FOR VALUES IN (1); INSERT INTO daily VALUES (1, '{}');
         ALTER TABLE mirrored DROP remark""")
+    db.execute("ALTER TABLE daily DETACH PARTITION daily_1")
     write(db, 2)
-    with pytest.raises(psycopg.Error):
-        db.execute("DROP TABLE shop_emitted_outbox")
+    assert "may not have delivered" in refusal(db, "DROP TABLE shop_emitted_outbox")
+    # The validator fails for a function whose symbol the library lacks.
+    db.execute("SELECT fmgr_c_validator(oid) FROM pg_proc WHERE probin = '$libdir/pg_outbox'")
     db.execute(UPDATE)
     assert_complete(db, stream.events())
     assert "shop.daily" in [event["type"] for event in stream.written()]
