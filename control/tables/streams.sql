@@ -130,7 +130,7 @@ SELECT pg_extension_config_dump('outbox._stream_tables', 'WHERE outbox::oid IN (
 SELECT pg_extension_config_dump('outbox._dead_letters', '');
 SELECT pg_extension_config_dump('outbox._dead_letter_numbers', '');
 
--- The last event that a stream skipped, and the last that it made a dead letter. See bgworker/relay/last_bad_event.hpp.
+-- The last event that a stream skipped, and the last that it made a dead letter. See engine/delivery/last_bad_event.hpp.
 CREATE TABLE outbox._last_bad_events (
     stream     text COLLATE "C" REFERENCES outbox._stream_states ON DELETE CASCADE,
     on_error   text,
