@@ -4,7 +4,7 @@
 CREATE FUNCTION outbox._configure_capture(capture outbox._captures, changes jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    known_gaps text[] := outbox._privilege_gaps();
+    known_gaps text[] := outbox._privilege_gaps(capture.relation);
 BEGIN
     PERFORM outbox._lock_out_writers(capture.relation);
     PERFORM outbox._settle_aggregate(capture);
@@ -41,7 +41,7 @@ BEGIN
     IF capture.aggregate THEN
         PERFORM outbox._configure_aggregate(capture, changes);
     END IF;
-    PERFORM outbox._check_privileges(known_gaps);
+    PERFORM outbox._check_privileges(known_gaps, capture.relation);
     IF changes -> 'backfill' = 'true' THEN
         PERFORM outbox._backfill(capture.relation, capture.event_type, NULL, false);
     END IF;

@@ -26,11 +26,11 @@ BEGIN
                    WHERE conname = 'outbox_event_check');
 END $$;
 
--- The same, or a stored query reads one. That is a function in this schema, and may read the table through views.
-CREATE FUNCTION outbox._uses_table(tables oid[]) RETURNS boolean
+-- Whether a stored query reads one of these tables, perhaps through views. Such a query is a function in this schema.
+CREATE FUNCTION outbox._is_queried(tables oid[]) RETURNS boolean
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off AS $$
 BEGIN
-    RETURN outbox._is_configured(tables) OR EXISTS (
+    RETURN EXISTS (
         WITH RECURSIVE readers (relation) AS (
             SELECT unnest(tables)
             UNION
@@ -40,6 +40,10 @@ BEGIN
         WHERE CASE WHEN classid = 'pg_proc'::regclass
                    THEN (SELECT pronamespace FROM pg_proc WHERE oid = objid) = 'outbox'::regnamespace END);
 END $$;
+
+CREATE FUNCTION outbox._uses_table(tables oid[]) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN outbox._is_configured(tables) OR outbox._is_queried(tables);
 
 -- Whether a predicate, a transform or a stored query may call one of these functions. pg_depend has nothing on a
 -- built-in function, and has an operator in place of the function behind it.

@@ -2,20 +2,26 @@
 
 -- Each predicate, transform and query: who runs it, and where the catalogs keep it. That of a publisher or a
 -- backfill has no role here: it cannot fail a write, so it keeps nobody from revoking.
-CREATE VIEW outbox._stored_code (what, hint, role, classid, objid, tree) AS
+CREATE VIEW outbox._stored_code (what, hint, role, classid, objid, tree, captured) AS
     SELECT format('the %s of %s', kind, outbox._capture_name(c)), outbox._alter_hint(c, kind),
-           outbox._owner(c.relation), 'pg_trigger'::regclass, t.oid, t.tgqual
+           outbox._owner(c.relation), 'pg_trigger'::regclass, t.oid, t.tgqual, c.relation
     FROM outbox._captures c CROSS JOIN unnest(c.predicates) kind
     JOIN pg_trigger t ON tgrelid = c.relation AND tgname = c.trigger_name || ':' || kind
     UNION ALL
-    SELECT 'the query of ' || q.used_by, q.hint, outbox._owner(c.relation), 'pg_proc'::regclass, p.oid, p.prosqlbody
-    FROM outbox._queries q JOIN pg_proc p ON proname = q.name AND pronamespace = 'outbox'::regnamespace
+    SELECT 'the query of ' || q.used_by, q.hint, outbox._owner(c.relation), 'pg_proc'::regclass, p.oid, p.prosqlbody,
+           c.relation
+    FROM outbox._queries q
+    -- OFFSET keeps the planner from starting at all of this schema's functions.
+    CROSS JOIN LATERAL (SELECT oid, prosqlbody FROM pg_proc
+                        WHERE proname = q.name AND pronamespace = 'outbox'::regnamespace OFFSET 0) p
     LEFT JOIN outbox._captures c ON c.query = q.name;
 
--- `gap` tells them apart, whatever is renamed.
-CREATE FUNCTION outbox._missing_privileges() RETURNS TABLE (what text, hint text, role regrole, privilege text, gap text)
+-- `gap` tells them apart, whatever is renamed. `of_table` narrows the search to the captures of one table.
+CREATE FUNCTION outbox._missing_privileges(of_table regclass DEFAULT NULL)
+RETURNS TABLE (what text, hint text, role regrole, privilege text, gap text)
 LANGUAGE sql STABLE AS $$
-    WITH code AS MATERIALIZED (SELECT * FROM outbox._stored_code WHERE role IS NOT NULL)
+    WITH code AS MATERIALIZED (
+        SELECT * FROM outbox._stored_code WHERE role IS NOT NULL AND (of_table IS NULL OR captured = of_table))
     SELECT what, hint, role, format('EXECUTE ON FUNCTION %s', called::regprocedure), concat_ws('/', objid, called)
     FROM code s,
          LATERAL (SELECT outbox._called_functions(tree)
@@ -35,7 +41,7 @@ LANGUAGE sql STABLE AS $$
          LATERAL (VALUES (format('SELECT ON %s', member), has_table_privilege(relowner, member::oid, 'SELECT')),
                          (format('USAGE ON SCHEMA %s', relnamespace::regnamespace),
                           has_schema_privilege(relowner, relnamespace, 'USAGE'))) privileges (missing, granted)
-    WHERE a.aggregate AND NOT granted
+    WHERE a.aggregate AND (of_table IS NULL OR a.relation = of_table) AND NOT granted
 $$;
 
 CREATE FUNCTION outbox._needs_privileges() RETURNS boolean
@@ -45,21 +51,21 @@ BEGIN
 END $$;
 
 -- What is missing before a command is not its fault. Otherwise one broken capture would stop everyone's DDL.
-CREATE FUNCTION outbox._privilege_gaps() RETURNS text[]
+CREATE FUNCTION outbox._privilege_gaps(of_table regclass DEFAULT NULL) RETURNS text[]
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     IF NOT outbox._needs_privileges() THEN
         RETURN '{}';
     END IF;
-    RETURN ARRAY(SELECT gap FROM outbox._missing_privileges());
+    RETURN ARRAY(SELECT gap FROM outbox._missing_privileges(of_table));
 END $$;
 
-CREATE FUNCTION outbox._check_privileges(known_gaps text[]) RETURNS void
+CREATE FUNCTION outbox._check_privileges(known_gaps text[], of_table regclass DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     IF outbox._needs_privileges() THEN
         PERFORM outbox._fail('42501', format('role %s could not run %s', role, what),
                              format('It needs: GRANT %s TO %s; %s', privilege, role, hint))
-        FROM outbox._missing_privileges() WHERE role IN (SELECT oid FROM pg_roles) AND gap <> ALL (known_gaps);
+        FROM outbox._missing_privileges(of_table) WHERE role IN (SELECT oid FROM pg_roles) AND gap <> ALL (known_gaps);
     END IF;
 END $$;

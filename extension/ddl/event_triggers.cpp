@@ -72,8 +72,8 @@ void at_start(const Command& command) {
     CommandNotes notes{.concerns_extension = names_concern_extension(command.tree, owner)};
     notes.follow_ups = check_subcommands_before(command.tree, owner, notes.concerns_extension);
     if (notes.concerns_extension && command.may_take_privileges())
-        notes.privilege_gaps =
-            static_cast<const char*>(linitial(call_own(owner, "_privilege_gaps_before_ddl()")));
+        notes.privilege_gaps = static_cast<const char*>(linitial(
+            call_own(owner, psprintf("_privilege_gaps_before_ddl(%s)", named_tables(command.tree)))));
     leave_notes(command.tree, notes);
 }
 
@@ -105,9 +105,9 @@ void at_end(const Command& command) {
         call_own(owner, psprintf("_check_changed_tables('%u')", attached));
     }
     if (command.may_take_privileges())
-        call_own(owner,
-                 psprintf("_check_privileges_after_ddl(%s)",
-                          quote_literal_cstr(notes.privilege_gaps != nullptr ? notes.privilege_gaps : "{}")));
+        call_own(owner, psprintf("_check_privileges_after_ddl(%s, %s)", tables,
+                                 notes.privilege_gaps != nullptr ? quote_literal_cstr(notes.privilege_gaps)
+                                                                 : "NULL"));
     if (command.tag == CMDTAG_ALTER_POLICY)
         call_own(owner, "_keep_own_policy()");
 

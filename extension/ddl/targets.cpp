@@ -127,6 +127,11 @@ bool names_concern_extension(Node* command, Oid owner) {
     return is_true(ask(owner, call));
 }
 
+const char* named_tables(Node* command) {
+    const NamedObjects named = named_objects(command);
+    return named.tables != NIL ? oid_array(named.tables) : "NULL";
+}
+
 Oid attached_partition(Node* command) {
     const AlterTableCmd* attach = find_subcommand(command, AT_AttachPartition);
     if (attach == nullptr)

@@ -19,6 +19,9 @@ const AlterTableCmd* find_subcommand(Node* command, AlterTableType type);
 // Before a command, by the names in its parse tree.
 bool names_concern_extension(Node* command, Oid owner);
 
+// The literal of an array of the tables that a command names. NULL if it names other objects, or none.
+const char* named_tables(Node* command);
+
 // After ATTACH PARTITION, that partition. Otherwise InvalidOid.
 Oid attached_partition(Node* command);
 

@@ -44,3 +44,8 @@ def test_no_file_uses_a_later_one():
 def test_stored_tables_are_together():
     with_tables = {file for file in ORDER for kind, _ in definitions(file) if kind == "TABLE"}
     assert {file.split("/")[0] for file in with_tables} == {"tables"}
+
+
+def test_messages_go_through_the_functions_that_hide_internal_context():
+    raising = re.compile(r"^\s*RAISE\s+(NOTICE|WARNING|INFO|EXCEPTION|')", re.MULTILINE)
+    assert [file for file in ORDER if raising.search((CONTROL / file).read_text())] == []

@@ -49,6 +49,8 @@ def rows_read(db, statement, with_triggers):
     )
     so_far = "SELECT sum(pg_stat_get_xact_tuples_returned(relation)) FROM unnest(%s::oid[]) relation"
     disabled = [] if with_triggers else db.column("SELECT evtname FROM pg_event_trigger")
+    # A bitmap scan would count the index entries that earlier runs have rolled back.
+    db.execute("VACUUM (INDEX_CLEANUP ON) pg_depend, pg_trigger, pg_constraint")
     counts = []
     for _ in range(3):
         with db.connection.transaction(force_rollback=True):
