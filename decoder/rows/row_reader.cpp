@@ -1,5 +1,7 @@
 #include "decoder/rows/row_reader.hpp"
 
+#include <algorithm>
+
 #include "common/error.hpp"
 #include "common/json/json_text.hpp"
 #include "pg/time.hpp"
@@ -15,6 +17,15 @@ namespace {
 constexpr const char* unlogged_value =
     "an update left a large value unchanged, so the WAL lacks it, and the table no longer has it: "
     "set the outbox's REPLICA IDENTITY to FULL";
+
+bool is_in_events(const OutboxTable& table, int index) {
+    const auto is_it = [&](const std::optional<OutboxColumn>& column) {
+        return column && column->index == index;
+    };
+    return table.whole_row || table.layout || is_it(table.payload) || is_it(table.id) || is_it(table.key) ||
+           is_it(table.type) ||
+           std::ranges::find(table.headers, index, &OutboxColumn::index) != table.headers.end();
+}
 
 bool is_text(Oid type) {
     return type == TEXTOID || type == VARCHAROID || type == BPCHAROID;
@@ -96,8 +107,10 @@ void RowReader::deform(const OutboxRow& row) {
     row_.deform(row.tuple, row.descriptor, row.from_wal, row.old_tuple);
     // Without REPLICA IDENTITY FULL, which 0.1.0 did not ask for, only the table has an unchanged large
     // value.
-    if (!row_.absent.empty() && !row.table.generated) [[unlikely]]
+    if (!row_.absent.empty() && !row.table.generated) [[unlikely]] {
+        std::erase_if(row_.absent, [&](int index) { return !is_in_events(row.table, index); });
         row_.fetch_absent(row.tuple, row.descriptor);
+    }
 }
 
 bool RowReader::has(const OutboxColumn& column) {

@@ -87,18 +87,20 @@ std::string_view members_of(std::string_view object) {
 const Event& RemovalMarker::marked(const Event& event) {
     if (!removes_rows(event))
         return event;
-    if (event.payload_kind != PayloadKind::json || !json::is_object(event.payload))
-        throw BadEvent("without headers, format \"payload\" can mark a delete only in a JSON object",
-                       sqlstate::data_exception, "Use format \"cloudevents\", or filter out deletes.");
-    // Last, so that it counts also where the payload has a member of that name.
-    const std::string_view members = members_of(event.payload);
     payload_.clear();
     payload_.append('{');
-    payload_.append(members);
-    payload_.append(members.empty() ? R"("__op":")" : R"(,"__op":")");
+    if (event.payload_kind == PayloadKind::json && json::is_object(event.payload)) {
+        payload_.append(members_of(event.payload));
+    } else {
+        payload_.append(R"("payload":)");
+        write_payload_as_json(payload_, event);
+    }
+    // Last, so that it counts also where the payload has a member of that name.
+    payload_.append(payload_.size() == 1 ? R"("__op":")" : R"(,"__op":")");
     payload_.append(op_name(event.op));
     payload_.append("\"}");
     event_ = event;
+    event_.payload_kind = PayloadKind::json;
     event_.payload = payload_.view();
     return event_;
 }

@@ -65,8 +65,8 @@ std::string_view members_of(std::string_view object);
 // Without a header `op`, a bare payload of a delete or a truncate would pass for an update.
 class RemovalMarker {
 public:
-    // Such an event with the member "__op" in its payload, until the next call; any other as it is. Throws
-    // BadEvent if the payload is no object.
+    // Such an event with the member "__op" in its payload, until the next call; any other as it is. A
+    // payload that is no object becomes the member "payload" of one.
     const Event& marked(const Event& event);
 
 private:

@@ -145,6 +145,35 @@ def test_an_update_never_publishes_half_a_payload(db):
         events(db)
 
 
+def test_an_update_reads_no_large_value_that_its_event_lacks(db):
+    db.execute("""
+        CREATE TABLE own (id int, payload json, attachment text);
+        ALTER TABLE own REPLICA IDENTITY FULL, ALTER attachment SET STORAGE EXTERNAL;
+        SELECT outbox.register_table('own', 'own', operations => '{update}');
+        ALTER TABLE own REPLICA IDENTITY DEFAULT;
+        INSERT INTO own VALUES (1, '{}', repeat('x', 16000000))""")
+    db.execute("UPDATE own SET id = 2")
+    assert [event["data"] for event in events(db)] == [{}]
+    peek = f"SELECT FROM pg_logical_slot_peek_changes('{db.name}', NULL, NULL)"
+    [[explained]] = db.column("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) " + peek)
+    pages_of_attachment = 2000
+    assert sum(explained["Plan"][f"Shared {how} Blocks"] for how in ("Hit", "Read")) < pages_of_attachment
+
+
+@pytest.mark.parametrize(
+    ("type", "value", "sent"), [("bytea", "a", "YQ=="), ("json", "[1]", [1]), ("json", None, None)]
+)
+def test_the_delete_of_a_bare_payload_that_is_no_object_is_marked_too(db, type, value, sent):
+    db.execute(f"CREATE TABLE own (id int, payload {type}); ALTER TABLE own REPLICA IDENTITY FULL")
+    call(db, "register_table", "own", "own", operations=["insert", "delete"])
+    db.execute("INSERT INTO own VALUES (1, %s)", [value])
+    db.execute("DELETE FROM own")
+    for options in ({}, {"key_column": "id"}):
+        assert events(db, format="payload", **options) == [sent, {"payload": sent, "__op": "delete"}]
+    if value is None:
+        assert events(db, format="payload", tombstone_on_empty_payload="true") == [None, None]
+
+
 def test_a_bad_event_fails_with_two_ways_past_it(db):
     db.execute("CREATE TABLE own (id int, payload text)")
     call(db, "register_table", "own", "own")

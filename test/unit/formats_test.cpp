@@ -268,14 +268,14 @@ TEST_F(Formats, NakadisMarkCanBeRenamedAndIsLeftToATopicThatComesFromTheOperatio
     EXPECT_EQ(body(), event.payload);
 }
 
-TEST_F(Formats, APayloadWithoutHeadersMarksADeleteOrIsBad) {
+TEST_F(Formats, APayloadWithoutHeadersMarksADelete) {
     event.op = Op::remove;
     use("payload", "kafka");
     EXPECT_EQ(body(), event.payload);
     use("payload", "file");
     EXPECT_EQ(json(), (Json{{"n", 1}, {"__op", "delete"}}));
     EXPECT_EQ(json_for("{ }"), (Json{{"__op", "delete"}}));
-    EXPECT_THROW(json_for("[1]"), BadEvent);
+    EXPECT_EQ(json_for("[1]"), (Json{{"payload", Json::array({1})}, {"__op", "delete"}}));
 }
 
 TEST_F(Formats, EveryFormatTellsWhichPartitionIsTruncated) {
