@@ -15,7 +15,7 @@ enum class CloudEventsBinding : std::uint8_t { none, http, kafka };
 enum class TruncateDelivery : std::uint8_t {
     once,            // a consumer gets messages in the order in which the sink took them
     every_partition, // each partition of the topic gets a copy
-    unordered,       // it cannot
+    by_sequence,     // it reaches one partition or message group, and consumers compare sequences
 };
 
 // All that code outside a sink's folder may know about a kind of sink. Nothing compares a sink's name: ask
@@ -56,9 +56,9 @@ struct SinkTraits {
          .has_record_keys = true, .has_tombstones = true, .cloudevents_binding = CloudEventsBinding::kafka, \
          .truncates = TruncateDelivery::every_partition, .topic_rule = kafka_topic_rule) \
     SINK(nakadi, .default_format = "nakadi", .takes_any_format = false, .describes_topics = true, \
-         .truncates = TruncateDelivery::unordered, .topic_rule = nakadi_event_type_rule) \
+         .truncates = TruncateDelivery::by_sequence, .topic_rule = nakadi_event_type_rule) \
     SINK(sqs, .carries_headers = true, .needs_body = true, .drops_repeats = true, \
-         .truncates = TruncateDelivery::unordered, .url_option = "queue_url", .url_segment_rule = sqs_queue_rule)
+         .truncates = TruncateDelivery::by_sequence, .url_option = "queue_url", .url_segment_rule = sqs_queue_rule)
 // clang-format on
 
 // The output plugin is no sink, but formats write for it as for one.

@@ -93,11 +93,8 @@ PG_OUTBOX_FUNCTION(outbox_format_needs) {
         columns += (columns.empty() ? R"({"option":)" : R"(,{"option":)") + json::quoted(column.option) +
                    R"(,"name":)" + json::quoted(column.name) + R"(,"use":)" +
                    json::quoted(uses.at(static_cast<std::size_t>(column.use))) + "}";
-    const bool orders_truncates =
-        find_sink_traits(text_argument(fcinfo, 2)).truncates != TruncateDelivery::unordered;
-    const std::string needs = R"({"columns":[)" + columns + R"(],"names_topics":)" +
-                              (format->names_topics() ? "true" : "false") + R"(,"orders_truncates":)" +
-                              (orders_truncates ? "true}" : "false}");
+    const std::string needs =
+        R"({"columns":[)" + columns + R"(],"names_topics":)" + (format->names_topics() ? "true}" : "false}");
     Buffer scratch;
     return jsonb_datum(std::string(pg::from_utf8(needs, scratch)));
 }

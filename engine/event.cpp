@@ -3,6 +3,8 @@
 #include <array>
 #include <charconv>
 
+#include "engine/formats/row_change.hpp"
+
 namespace outbox {
 namespace {
 
@@ -49,6 +51,10 @@ std::optional<Position> parse_sequence(std::string_view text) {
         parse_hex(text.substr(lsn_digits + 1), position.ordinal))
         return position;
     return std::nullopt;
+}
+
+bool is_of_cdc_table(const Event& event) {
+    return event.change != nullptr && RowShape::role_of(event.change->shape) == RowShape::Role::cdc;
 }
 
 } // namespace outbox

@@ -61,4 +61,7 @@ struct Event {
     std::string_view delete_lacks = {};
 };
 
+// Whether it comes from a table of register_cdc().
+bool is_of_cdc_table(const Event& event);
+
 } // namespace outbox

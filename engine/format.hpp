@@ -49,6 +49,8 @@ public:
     // Whether topic_of() stands in for the default topic. Its result lasts until the next call.
     virtual bool names_topics() const { return false; }
     virtual std::string_view topic_of(const Event& event) { return event.type; }
+    // Whether topic_of() takes the topic from a column, which a truncate lacks.
+    virtual bool routes_by_column() const { return false; }
 
     // A delete with a key is followed by the same message without a body.
     bool tombstones_on_delete = false;

@@ -72,29 +72,35 @@ SELECT stream($$'{order.*}'$$, 'queues');
 SELECT stream($$'{order.*}', topic => '{table}-{op}'$$, 'queues');
 SELECT stream($$'{own}'$$, 'nakadi');
 
--- A truncate must reach all who have the table's rows, in its place.
+-- The default operations suit every stream. A truncate that was asked for must have a topic.
 CREATE TABLE stock (id int PRIMARY KEY, region text);
 ALTER TABLE stock REPLICA IDENTITY FULL;
 SELECT outbox.register_cdc('stock', 'stock');
 SELECT stream(arguments, sink) FROM (VALUES
     ($$'{stock}'$$, 'nakadi'),
     ($$'{stock}'$$, 'queues'),
-    ($$'{stock}', options => '{"route_column": "region"}'$$, 'bus'),
-    ($$'{stock}', options => '{"route_column": "region"}', filter => '$.op != "truncate"'$$, 'bus'),
-    ($$'{stock}', options => '{"route_column": "region", "route_topic": "stock"}'$$, 'bus'),
-    ($$'{stock}', topic => 'stock.{op}'$$, 'nakadi')) cases (arguments, sink);
+    ($$'{stock}', options => '{"route_column": "region"}'$$, 'bus')) cases (arguments, sink);
 SAVEPOINT without_streams;
-SELECT outbox.create_stream('users', 'nakadi', '{user}');
+SELECT outbox.alter_cdc('stock', 'stock.{op}');
+SELECT stream($$'{stock.truncated}', options => '{"route_column": "region"}'$$);
+SELECT outbox.alter_cdc('stock', 'stock', operations => '{insert,truncate}');
+SELECT stream(arguments) FROM (VALUES
+    ($$'{stock}', options => '{"route_column": "region"}'$$),
+    ($$'{stock}', options => '{"route_column": "region"}', filter => '$.op != "truncate"'$$),
+    ($$'{stock}', options => '{"route_column": "region", "route_topic": "stock"}'$$)) cases (arguments);
+SELECT outbox.create_stream('users', 'bus', '{user}', options => '{"route_column": "id"}');
 SELECT refused($$SELECT outbox.alter_capture('users', 'user', on_truncate => 'event')$$);
+SELECT outbox.create_stream('stock', 'bus', '{stock}');
+UPDATE outbox._streams SET options = '{"route_column": "region"}' WHERE name = 'stock';
+SELECT object, fix FROM outbox.diagnose() WHERE problem = 'stream_misfit';
 
 -- A change of the sink counts as one of its streams.
-SELECT outbox.create_stream('stock', 'bus', '{stock}');
-SELECT refused($$SELECT outbox.create_sink('bus', 'nakadi', '{"url": "http://127.0.0.1:1"}', replace => true)$$);
+SELECT outbox.create_sink('other', 'kafka', '{"bootstrap.servers": "127.0.0.1:1"}');
+SELECT outbox.create_stream('own', 'other', '{own}');
+SELECT refused($$SELECT outbox.create_sink('other', 'nakadi', '{"url": "http://127.0.0.1:1"}', replace => true)$$);
 SELECT outbox.alter_sink('queues', '{"queue_url": "http://127.0.0.1:1/1/all"}');
 SELECT outbox.create_stream('orders', 'queues', '{order.*}');
 SELECT refused($$SELECT outbox.alter_sink('queues', '{"queue_url": "http://127.0.0.1:1/1/{topic}"}')$$);
-UPDATE outbox._streams SET sink = 'nakadi' WHERE name = 'stock';
-SELECT object, fix FROM outbox.diagnose() WHERE problem = 'stream_misfit';
 ROLLBACK TO without_streams;
 
 -- The delete of an aggregate has neither children nor the query's members.
@@ -156,11 +162,12 @@ SELECT count(*) FROM outbox.diagnose() WHERE problem = 'stream_misfit';
 CREATE ROLE regress_reader;
 SELECT outbox.grant_sink('nakadi', 'regress_reader');
 SELECT outbox.create_stream('granted', 'nakadi', '{none}');
-SELECT outbox.alter_stream('granted', owner => 'regress_reader', event_types => '{stock}');
+SELECT outbox.alter_stream('granted', owner => 'regress_reader', event_types => '{own}');
 RESET client_min_messages;
 GRANT USAGE ON SCHEMA shop TO regress_reader;
-GRANT SELECT ON stock TO regress_reader;
+GRANT SELECT ON own TO regress_reader;
 SET client_min_messages = error;
+REVOKE UPDATE (payload) ON own FROM PUBLIC;
 
 -- What an earlier version stored is in the way of nothing else, and can be put right.
 SELECT outbox.create_stream('old', 'bus', '{order.*}');

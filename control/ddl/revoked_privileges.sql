@@ -32,7 +32,7 @@ CREATE FUNCTION outbox._after_readers_change(tables oid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (TABLE outbox._live_states) THEN
-        PERFORM outbox._check_streams_after_ddl(tables::regclass[]);
+        PERFORM outbox._check_streams_after_ddl(tables::regclass[], may_refuse => false);
         PERFORM outbox._review_coverage(tables);
     END IF;
 END $$;

@@ -46,13 +46,13 @@ BEGIN
                    outbox._format_needs(coalesce(s.format, outbox._default_format(k.kind)),
                                         s.options - outbox._stream_option_names(), k.kind) AS needs
             FROM outbox._streams s JOIN outbox._live_states t ON t.stream = s.name JOIN outbox._sinks k ON k.name = s.sink
-            WHERE EXISTS (SELECT FROM truncating WHERE outbox._may_hold(entry, s.event_types))
+            WHERE s.options <> '{}' AND EXISTS (SELECT FROM truncating WHERE outbox._may_hold(entry, s.event_types))
         )
         SELECT 'error', 'stream_misfit', s.name::text COLLATE "default", outbox._misfit_message(r, m.message),
                '-- ' || m.hint, s.owner::oid
         FROM formats s JOIN truncating t ON outbox._may_hold(t.entry, s.event_types),
              outbox._routes(s.name, outbox._stream_settings(s.name), t.entry, t.capture) r,
              outbox._truncate_misfits(r, s.needs) m
-        WHERE s.needs @? '$ ? (@.orders_truncates == false || @.columns[*].use == "topic")'
+        WHERE s.needs @? '$.columns[*] ? (@.use == "topic")'
           AND 'truncate' IN (SELECT outbox._route_ops(r)) AND outbox._forecast(r, 'truncate') ->> 'verdict' <> 'no';
 END $$;

@@ -7,7 +7,7 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_refuse_undecidable_filter';
 CREATE FUNCTION outbox._broken_topic_rule(topic text, sink_kind text, sink_options jsonb) RETURNS text
 LANGUAGE c STRICT IMMUTABLE AS 'MODULE_PATHNAME', 'outbox_broken_topic_rule';
 
--- {"names_topics", "orders_truncates", "columns": [{"option", "name", "use": any, time, integer or topic}]}
+-- {"names_topics": boolean, "columns": [{"option", "name", "use": any, time, integer or topic}]}
 CREATE FUNCTION outbox._format_needs(format text, options jsonb, sink_kind text) RETURNS jsonb
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_format_needs';
 
@@ -277,26 +277,23 @@ BEGIN
     END IF;
 END $$;
 
--- A truncate must reach every consumer of the table's rows, after their earlier events and before their later ones.
+-- A truncate has no row, so where a column chooses the topic it has no topic. The relay leaves out those of a CDC table,
+-- which the default operations include. Only one that somebody has asked for is a misfit.
 CREATE FUNCTION outbox._truncate_misfits(r outbox._route, needs jsonb) RETURNS SETOF outbox._misfit
 LANGUAGE plpgsql AS $$
 DECLARE
-    has_format_topics boolean := needs -> 'names_topics' = 'true' AND r.topic = '{event_type}';
     route_column text := jsonb_path_query_first(needs, '$.columns[*] ? (@.use == "topic").name') #>> '{}';
-    hint text := CASE WHEN (r).entry.cdc THEN 'Use a capture, which sends a delete for each row.'
-                      ELSE 'Set on_truncate => ''delete''.' END
-                 || ' Or do without truncates, with the filter $.op != "truncate".';
 BEGIN
-    IF has_format_topics AND route_column IS NOT NULL THEN
-        RETURN NEXT (format('it routes by column "%s", which a truncate lacks', route_column),
-                     hint, NULL, NULL, false)::outbox._misfit;
-    -- With a topic for each operation, the stream keeps no order among them anyway.
-    ELSIF needs -> 'orders_truncates' = 'false'
-          AND (has_format_topics OR strpos(replace(r.topic, '{event_type}', (r).entry.event_type COLLATE "default"),
-                                           '{op}') = 0) THEN
-        RETURN NEXT (format('a sink of kind %s cannot keep a truncate in order with the events of every key',
-                            r.sink_kind), hint, NULL, NULL, false)::outbox._misfit;
+    IF route_column IS NULL OR r.topic <> '{event_type}'
+       OR (r).entry.cdc AND (r).entry.operations @> '{insert,update,delete,truncate}'
+          AND EXISTS (SELECT FROM outbox._route_ops(r) op WHERE op <> 'truncate') THEN
+        RETURN;
     END IF;
+    RETURN NEXT (format('it routes by column "%s", which a truncate lacks', route_column),
+                 CASE WHEN (r).entry.cdc THEN 'Use a capture, which sends a delete for each row.'
+                      ELSE 'Set on_truncate => ''delete''.' END
+                 || ' Or do without truncates, with the filter $.op != "truncate".',
+                 NULL, NULL, false)::outbox._misfit;
 END $$;
 
 -- For an error about the route: what the stream could not do, and why.

@@ -156,7 +156,8 @@ END $$;
 
 -- DDL cannot be compared with the state before it. So it is refused for a misfit of a column that it has added or
 -- changed, and warned of any other. As for a CDC table's key, a migration may pass through a lesser replica identity.
-CREATE FUNCTION outbox._check_streams_after_ddl(tables regclass[]) RETURNS void
+-- GRANT and REVOKE are never refused, though a column whose privileges they change looks changed.
+CREATE FUNCTION outbox._check_streams_after_ddl(tables regclass[], may_refuse boolean DEFAULT true) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     misfit record;
@@ -173,7 +174,7 @@ BEGIN
              coalesce(outbox._payload_table(r), o.relation) row_table
         WHERE NOT outbox._may_await_capture(o)
     LOOP
-        IF misfit.is_new THEN
+        IF misfit.is_new AND may_refuse THEN
             PERFORM outbox._fail('2BP01', misfit.message, misfit.hint);
         END IF;
         PERFORM outbox._warn(misfit.message, misfit.hint, sqlstate => '55000');

@@ -63,7 +63,7 @@ std::optional<std::uint64_t> DeliveryPolicy::send(const StoredEvent& stored, con
     const Event& event = encoder_.check(stored);
     const bool is_forward = route.origin == Origin::forward;
     const TablePolicy& policy = settings_.policy_of(stored.outbox);
-    if (!is_forward && !encoder_.passes_filter(event, policy)) {
+    if (!is_forward && !is_wanted(event, policy)) {
         ++counters_.filtered;
         // An entry for it would split the gap at the end of the window in two, and many would fill the
         // window. Without one, the next relay merely filters and counts the event again.
@@ -107,6 +107,16 @@ std::optional<std::uint64_t> DeliveryPolicy::send(const StoredEvent& stored, con
         hand_over(stored, *message, route, true);
     }
     return message->number;
+}
+
+bool DeliveryPolicy::is_wanted(const Event& event, const TablePolicy& policy) {
+    if (!encoder_.passes_filter(event, policy))
+        return false;
+    if (!encoder_.is_unroutable_truncate(event)) [[likely]]
+        return true;
+    log_bad_events("left out a truncate of table " + in_quotes(host_.printable(event.source.table)),
+                   "a column chooses the topic, and a truncate has no row");
+    return false;
 }
 
 // Waits until the event may be sent without passing a truncate, or without a truncate passing others.

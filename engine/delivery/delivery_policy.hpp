@@ -88,6 +88,7 @@ private:
     };
 
     std::optional<std::uint64_t> send(const StoredEvent& stored, const Route& route);
+    bool is_wanted(const Event& event, const TablePolicy& policy);
     bool await_turn(std::uint32_t outbox, Op op, Instant deadline);
     bool confirm_description(std::string_view topic, Instant deadline);
     void hand_over(const StoredEvent& stored, Message& message, const Route& route, bool is_tombstone);

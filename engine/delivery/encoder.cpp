@@ -7,7 +7,9 @@ Encoder::Encoder(const StreamSettings& settings, EventFilter& filter)
       topic_(settings.topic, settings.sink_kind),
       format_(make_format(settings.format, settings.format_options, settings.sink_kind)),
       has_format_topics_(format_->names_topics() && settings.topic == "{event_type}"),
-      takes_text_(format_->needs_rows()), truncates_(find_sink_traits(settings.sink_kind).truncates) {}
+      takes_text_(format_->needs_rows()), truncates_(find_sink_traits(settings.sink_kind).truncates),
+      adds_sequence_header_(truncates_ == TruncateDelivery::by_sequence &&
+                            find_sink_traits(settings.sink_kind).carries_headers) {}
 
 bool Encoder::carries(const StoredEvent& event) const {
     // An event without a type is a bad event of every stream on its table, rather than nobody's.
@@ -33,6 +35,11 @@ Message& Encoder::encode(const Event& event, std::string_view topic) {
         event.op == Op::truncate && truncates_ == TruncateDelivery::every_partition;
     builder_.message.key = builder_.message.is_for_every_partition ? event.id : event.key;
     format_->write(event, builder_);
+    if (adds_sequence_header_ && is_of_cdc_table(event)) {
+        sequence_.clear();
+        write_sequence(sequence_, event.position);
+        builder_.message.headers.push_back({"sequence", sequence_.view()});
+    }
     return builder_.message;
 }
 

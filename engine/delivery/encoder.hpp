@@ -17,6 +17,12 @@ public:
     bool passes_filter(const Event& event, const TablePolicy& policy) {
         return !policy.filter || filter_.keeps(event, policy);
     }
+    // A CDC table has truncates by default. They must not block a stream whose topics come from a column, nor
+    // go to a topic that no row went to.
+    bool is_unroutable_truncate(const Event& event) const {
+        return event.op == Op::truncate && has_format_topics_ && format_->routes_by_column() &&
+               is_of_cdc_table(event);
+    }
     std::string_view topic_of(const Event& event);
     std::string_view dead_letter_topic_of(const Event& event, const std::string& topic_template);
     Message& encode(const Event& event, std::string_view topic);
@@ -33,7 +39,9 @@ private:
     bool has_format_topics_;
     bool takes_text_;
     TruncateDelivery truncates_;
+    bool adds_sequence_header_;
     MessageBuilder builder_;
+    Buffer sequence_;
 };
 
 } // namespace outbox

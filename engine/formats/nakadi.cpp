@@ -1,6 +1,7 @@
 #include <array>
 #include <charconv>
 #include <map>
+#include <span>
 #include <string>
 
 #include "common/ascii.hpp"
@@ -33,6 +34,7 @@ constexpr std::array<std::string_view, 8> producer_metadata = {
     R"("parent_eids")", R"("span_ctx")"};
 constexpr std::string_view delete_mark = R"("D")";
 constexpr std::array<std::string_view, 3> trace_headers = {"traceparent", "tracestate", "baggage"};
+constexpr std::array<std::string_view, 2> partition_headers = {"storedin", "emptied"};
 constexpr Uuid url_namespace = {0x6b, 0xa7, 0xb8, 0x11, 0x9d, 0xad, 0x11, 0xd1,
                                 0x80, 0xb4, 0x00, 0xc0, 0x4f, 0xd4, 0x30, 0xc8};
 
@@ -122,6 +124,10 @@ std::uint32_t partition_of(std::string_view key, std::uint32_t partitions) {
 // Writes `"metadata":{...},`: the members that the payload gave, then those that are missing.
 class MetadataWriter {
 public:
+    explicit MetadataWriter(const Destination& destination)
+        : places_truncates_(destination.truncates == TruncateDelivery::by_sequence &&
+                            !destination.carries_headers) {}
+
     void write(Buffer& out, const Event& event, const EventType& type, std::string_view given) {
         given_ = given;
         out.append(R"("metadata":{)");
@@ -136,8 +142,15 @@ public:
             out.append("\",");
         }
         write_placement(out, event, type);
+        span_.clear();
         if (!event.headers.empty())
-            write_tracing(out, event.headers);
+            add_tracing(out, event.headers);
+        if (places_truncates_ && is_of_cdc_table(event))
+            add_place_among_truncates(event);
+        if (!span_.empty() && start_missing(out, R"("span_ctx")")) {
+            write_members(out, '{', span_);
+            out.append("},");
+        }
         close_object(out);
         out.append(',');
     }
@@ -203,7 +216,7 @@ private:
         }
     }
 
-    void write_tracing(Buffer& out, const std::vector<Header>& headers) {
+    void add_tracing(Buffer& out, const std::vector<Header>& headers) {
         const auto flow = std::ranges::find_if(headers, [](const Header& header) {
             return header.name == "flow_id" || ascii::equals_ignoring_case(header.name, "x-flow-id");
         });
@@ -211,16 +224,28 @@ private:
             json::write_string(out, flow->value);
             out.append(',');
         }
-        span_.clear();
-        for (const std::string_view name : trace_headers)
-            if (const auto found = std::ranges::find(headers, name, &Header::name); found != headers.end())
-                span_.push_back(*found);
-        if (!span_.empty() && start_missing(out, R"("span_ctx")")) {
-            write_members(out, '{', span_);
-            out.append("},");
-        }
+        add_to_span(headers, trace_headers);
     }
 
+    // A truncate reaches one partition, so a consumer must find out which rows of the others came before it.
+    // Nakadi refuses unknown metadata, and span_ctx is its only map of strings.
+    void add_place_among_truncates(const Event& event) {
+        sequence_.clear();
+        write_sequence(sequence_, event.position);
+        span_.push_back({"sequence", sequence_.view()});
+        if (event.op == Op::truncate)
+            span_.push_back({"op", op_name(event.op)});
+        add_to_span(event.headers, partition_headers);
+    }
+
+    void add_to_span(const std::vector<Header>& headers, std::span<const std::string_view> names) {
+        for (const std::string_view name : names)
+            if (const auto found = std::ranges::find(headers, name, &Header::name); found != headers.end())
+                span_.push_back(*found);
+    }
+
+    bool places_truncates_;
+    Buffer sequence_;
     std::string_view given_;
     Buffer name_;
     std::int64_t time_ = 0;
@@ -232,7 +257,7 @@ class NakadiFormat final : public Format {
 public:
     NakadiFormat(const FormatOptions& options, const Destination& destination)
         : destination_(destination), needs_description_(destination.describes_topics),
-          data_type_(find_option(options, "data_type")) {
+          data_type_(find_option(options, "data_type")), metadata_(destination) {
         const std::string_view member = find_option(options, "delete_member").value_or("data_op");
         if (!member.empty())
             delete_member_ = json::quoted(member);

@@ -94,11 +94,12 @@ def test_options_name_the_columns_of_a_business_row(db, receiver, event_type):
     call(db, "create_sink", "hook", "http", {"url": receiver.url + "/{topic}"})
     note = "remark" if event_type == "e" else "note"
     options = {"compat": "debezium", "route_column": "tenant", "placements": f"{note}:header:note"}
-    settings = {"format": "payload", "options": options, "filter": '$.op != "truncate"'}
-    call(db, "create_stream", "s", "hook", [event_type], **settings)
+    call(db, "create_stream", "s", "hook", [event_type], format="payload", options=options)
     db.wait_for_delivery("s")
     for statement in ["INSERT INTO t VALUES (1, 'a', 'n')", "DELETE FROM t", "TRUNCATE t"]:
         db.execute(statement)
         db.wait_for_delivery("s")
     sent = [(r.path, r.headers["outbox-key"], r.headers["note"], r.headers["op"]) for r in receiver.accepted]
     assert sent == [("/outbox.event.a", '"1"', "n", None), ("/outbox.event.a", '"1"', "n", "delete")]
+    # The capture makes no event of an empty table's TRUNCATE. The CDC table's has no topic.
+    assert db.status("s")["filtered"] == (1 if event_type == "e" else 0)

@@ -150,3 +150,53 @@ def test_a_batch_of_payloads_never_hides_a_delete(db, receiver):
     db.wait_for_delivery("batches")
     sent = [(request.headers["op"], json.loads(request.body)) for request in receiver.accepted]
     assert sent == [(None, [{"id": 1}]), ("delete", [{"id": 1}]), (None, [{"id": 1}])]
+
+
+def rows_after(events):
+    """The ids that a consumer ends with, by the manual's rule. An event is (headers, id)."""
+    rows, truncates = {}, []
+
+    def removes(truncate, row):
+        in_scope = "emptied" not in truncate or row["storedin"] in json.loads(truncate["emptied"])
+        return in_scope and row["sequence"] < truncate["sequence"]
+
+    for headers, id in events:
+        if headers.get("op") == "truncate":
+            truncates.append(headers)
+            rows = {id: row for id, row in rows.items() if not removes(headers, row)}
+        elif not any(removes(truncate, headers) for truncate in truncates):
+            rows[id] = headers
+    return sorted(rows)
+
+
+def test_a_consumer_of_nakadi_or_sqs_can_place_a_truncate(db):
+    db.execute("""
+        CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+        CREATE TABLE high PARTITION OF t DEFAULT;
+        SELECT outbox.register_cdc('t', 't')""")
+    with Nakadi() as nakadi, Sqs() as sqs:
+        nakadi.create_event_type("t", partitions=3, cleanup_policy="compact")
+        queue = sqs.create_queue(fifo=True)
+        call(db, "create_sink", "nakadi", "nakadi", {"url": nakadi.url})
+        call(db, "create_sink", "sqs", "sqs", sqs.options(queue))
+        call(db, "create_stream", "nakadi", "nakadi", ["t"])
+        call(db, "create_stream", "sqs", "sqs", ["t"], format="payload")
+        db.wait_for_delivery("nakadi")
+        db.wait_for_delivery("sqs")
+        db.execute("""INSERT INTO t VALUES (1), (11); TRUNCATE t;
+                      INSERT INTO t VALUES (2), (12); TRUNCATE low; INSERT INTO t VALUES (3)""")
+        db.wait_for_delivery("nakadi")
+        db.wait_for_delivery("sqs")
+        assert db.column("SELECT problem FROM outbox.diagnose() WHERE problem ~ '^stream'") == []
+        from_nakadi = [(e["metadata"]["span_ctx"], e["data"].get("id")) for e in nakadi.events("t")]
+        from_sqs = [
+            (
+                {name: value["StringValue"] for name, value in message["MessageAttributes"].items()},
+                json.loads(message["Body"]).get("id"),
+            )
+            for message in sqs.drain(queue)
+        ]
+    for events in (from_nakadi, from_sqs):
+        assert len(events) == 7
+        assert rows_after(events) == rows_after(reversed(events)) == [3, 12]

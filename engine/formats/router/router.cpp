@@ -60,6 +60,10 @@ public:
 
     bool needs_rows() const override { return true; }
     bool names_topics() const override { return topic_.has_value(); }
+    bool routes_by_column() const override {
+        return options_.route_column.is_required && !options_.route_column.name.empty() &&
+               options_.topic.find("{event_type}") != std::string::npos;
+    }
 
     std::vector<NamedColumn> named_columns() const override {
         using Use = NamedColumn::Use;
@@ -99,7 +103,8 @@ public:
         row_.start(event);
         write_headers(event, out.message);
         write_key(event, out.message);
-        write_body(destination_.carries_headers ? event : marker_.marked(event), out);
+        const bool needs_no_mark = destination_.carries_headers || is_tombstone(event);
+        write_body(needs_no_mark ? event : marker_.marked(event), out);
         const Field* time = row_.find(options_.timestamp_column);
         out.message.timestamp = time != nullptr ? row_.milliseconds(*time) : std::nullopt;
         out.message.partition.reset();
@@ -109,9 +114,8 @@ public:
     }
 
 private:
-    bool routes_by_column() const {
-        return options_.route_column.is_required && !options_.route_column.name.empty() &&
-               options_.topic.find("{event_type}") != std::string::npos;
+    bool is_tombstone(const Event& event) const {
+        return options_.has_tombstones && has_empty_payload(event);
     }
 
     template <typename Use>
@@ -224,8 +228,7 @@ private:
         const bool is_unconverted = converter == Converter::string ||
                                     (converter == Converter::binary && is_bytes && !options_.has_envelope);
         out.message.content_type = json_type;
-        if ((options_.has_tombstones && has_empty_payload(event)) ||
-            (is_unconverted && event.payload_kind == PayloadKind::null)) {
+        if (is_tombstone(event) || (is_unconverted && event.payload_kind == PayloadKind::null)) {
             out.message.body =
                 destination_.needs_body ? std::optional<std::string_view>("null") : std::nullopt;
         } else if (is_unconverted) {
