@@ -1,4 +1,7 @@
 // What a stored predicate or query holds, read from its parse tree with the server's own walkers.
+#include <algorithm>
+#include <array>
+
 #include "extension/capture/predicate.hpp"
 #include "pg/guard.hpp"
 
@@ -75,18 +78,25 @@ bool calls(Node* node, std::string_view function) {
     return IsA(node, FuncExpr) && get_func_name(castNode(FuncExpr, node)->funcid) == function;
 }
 
-// Leaves out what stands before AT TIME ZONE.
-template <typename Test>
-bool any_node_without_zone(Node* expression, Test test) {
+// Leaves out each node that passes `hides`, with all below it.
+template <typename Hides, typename Test>
+bool any_node_outside(Node* expression, Hides hides, Test test) {
     const List* nodes = all_nodes(expression);
     for (int i = 0; i < list_length(nodes); ++i) {
         auto* node = static_cast<Node*>(list_nth(nodes, i));
         if (test(node))
             return true;
-        if (calls(node, "timezone"))
+        if (hides(node))
             i += list_length(all_nodes(node)) - 1;
     }
     return false;
+}
+
+// Leaves out what stands before AT TIME ZONE.
+template <typename Test>
+bool any_node_without_zone(Node* expression, Test test) {
+    return any_node_outside(
+        expression, [](Node* node) { return calls(node, "timezone"); }, test);
 }
 
 Oid base_type(Node* expression) {
@@ -118,6 +128,35 @@ bool compares(Node* node, Test test) {
     auto* left = static_cast<Node*>(linitial(castNode(OpExpr, node)->args));
     auto* right = static_cast<Node*>(lsecond(castNode(OpExpr, node)->args));
     return test(left, right) || test(right, left);
+}
+
+// As in "$1::date" or "date_trunc('day', $1)".
+bool drops_time_of_day(Node* node) {
+    if (!calls(node, "date_trunc"))
+        return IsA(node, FuncExpr) && exprType(node) == DATEOID;
+    const auto* unit = static_cast<const Const*>(linitial(castNode(FuncExpr, node)->args));
+    if (!IsA(unit, Const) || unit->consttype != TEXTOID || unit->constisnull)
+        return false;
+    const char* name = TextDatumGetCString(unit->constvalue);
+    return std::ranges::any_of(std::array{"day", "week", "month", "quarter", "year"},
+                               [&](const char* whole) { return pg_strcasecmp(name, whole) == 0; });
+}
+
+// The dates that are compared with this parameter's time of day. One that places a row in its window is
+// compared with both bounds. Any other is a filter, as in "valid_from < $2".
+List* dates_compared_with_time(const List* nodes, int parameter) {
+    const auto is_bound = [&](Node* node) {
+        return is_parameter(node) && castNode(Param, node)->paramid == parameter;
+    };
+    List* dates = NIL;
+    for (int i = 0; i < list_length(nodes); ++i)
+        compares(static_cast<Node*>(list_nth(nodes, i)), [&](Node* day, Node* bound) {
+            if (base_type(day) == DATEOID && !any_node(all_nodes(day), is_parameter) && !IsA(day, Const) &&
+                base_type(bound) != DATEOID && any_node_outside(bound, drops_time_of_day, is_bound))
+                dates = lappend(dates, day);
+            return false;
+        });
+    return dates;
 }
 
 // As in "paid_at >= $1", or in "payments_since($1::timestamp)".
@@ -207,12 +246,9 @@ PG_OUTBOX_FUNCTION(outbox_compares_local_times) {
 
 PG_OUTBOX_FUNCTION(outbox_compares_date_with_time) {
     using namespace outbox;
-    PG_RETURN_BOOL(any_node(all_nodes(PG_GETARG_DATUM(0)), [](Node* node) {
-        return compares(node, [](Node* day, Node* bound) {
-            return base_type(day) == DATEOID && !any_node(all_nodes(day), is_parameter) && !IsA(day, Const) &&
-                   base_type(bound) != DATEOID && any_node(all_nodes(bound), is_parameter);
-        });
-    }));
+    const List* nodes = all_nodes(PG_GETARG_DATUM(0));
+    PG_RETURN_BOOL(
+        list_intersection(dates_compared_with_time(nodes, 1), dates_compared_with_time(nodes, 2)) != NIL);
 }
 
 PG_OUTBOX_FUNCTION(outbox_compares_whole_rows) {

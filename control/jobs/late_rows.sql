@@ -7,7 +7,7 @@
 CREATE FUNCTION outbox._compares_local_times(tree pg_node_tree) RETURNS boolean
 LANGUAGE c STRICT STABLE AS 'MODULE_PATHNAME', 'outbox_compares_local_times';
 
--- Whether it compares a date with a bound that has a time of day.
+-- Whether it compares one date with the time of day of both bounds.
 CREATE FUNCTION outbox._compares_date_with_time(tree pg_node_tree) RETURNS boolean
 LANGUAGE c STRICT STABLE AS 'MODULE_PATHNAME', 'outbox_compares_date_with_time';
 

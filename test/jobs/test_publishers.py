@@ -185,6 +185,12 @@ def test_a_window_is_not_published_before_its_rows_are_written(db):
     publish(by_day, "1 day", whole_windows=True)
     publish(by_day, schedule="@daily")
     publish("rows WHERE day::timestamptz >= $1")
+    for early in ["day BETWEEN $1 AND $2", "day >= date_trunc('hour', $1) AND day < date_trunc('hour', $2)"]:
+        with pytest.raises(InvalidParameterValue, match="when its day begins"):
+            publish(f"rows WHERE {early}")
+    publish("rows WHERE day >= date_trunc('day', $1) AND day < date_trunc('day', $2)")
+    publish("rows WHERE day >= $1::date - interval '1 day' AND day < $2::date - interval '1 day'")
+    publish("rows WHERE at >= $1 AT TIME ZONE 'UTC' AND at < $2 AT TIME ZONE 'UTC' AND day < $2")
 
     db.execute(f"CREATE ROLE app; ALTER ROLE app IN DATABASE {db.name} SET TimeZone = -5")
     for source in [
