@@ -237,6 +237,8 @@ BEGIN
             PERFORM outbox._column_dropped(dropped.objid, dropped.names[3]);
         END IF;
     END LOOP;
+    PERFORM outbox._require_current_declarations(array_agg(objid)) FROM pg_event_trigger_dropped_objects()
+    WHERE object_type IN ('table', 'table column') AND NOT is_temporary HAVING count(*) > 0;
 END $$;
 
 CREATE FUNCTION outbox._table_changed(changed regclass, created boolean) RETURNS void
@@ -270,6 +272,8 @@ END $$;
 CREATE FUNCTION outbox._check_changed_tables(attached oid) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
+    PERFORM outbox._require_current_declarations(ARRAY(SELECT changed::oid FROM outbox._changed_tables(attached)))
+    WHERE outbox._has_old_snapshot();
     IF EXISTS (SELECT FROM outbox._outboxes) THEN
         PERFORM outbox._table_changed(changed, created) FROM outbox._changed_tables(attached);
     END IF;

@@ -191,6 +191,46 @@ BEGIN
     PERFORM outbox._check_swaps_at_commit() WHERE FOUND;
 END $$;
 
+-- The row versions that declare something of these tables or of their relatives. `schema` adds its tables.
+CREATE FUNCTION outbox._declaration_versions(tables oid[], schema oid) RETURNS text[]
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    related oid[] := ARRAY(
+        SELECT outbox._ancestors_and_descendants(named)::oid
+        FROM (SELECT unnest(tables)
+              UNION SELECT objid FROM outbox._dependents('pg_namespace', schema) WHERE classid = 'pg_class'::regclass
+             ) roots (named));
+BEGIN
+    RETURN ARRAY(
+        SELECT 'outbox' || ctid FROM outbox._outboxes WHERE relation = ANY (related) OR source = ANY (related)
+        UNION SELECT 'capture' || ctid FROM outbox._captures WHERE relation = ANY (related)
+        UNION SELECT 'child' || ctid FROM outbox._aggregate_children WHERE child = ANY (related)
+        UNION SELECT 'query' || p.oid FROM unnest(related) member, outbox._dependents('pg_class', member) d, pg_proc p
+              WHERE (d.classid, d.objid) = (p.tableoid, p.oid) AND pronamespace = 'outbox'::regnamespace
+        ORDER BY 1);
+END $$;
+
+CREATE FUNCTION outbox._refuse_unseen_declarations(tables oid[], schema oid, seen text[]) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM outbox._fail('40001',
+        'pg_outbox''s use of a table that this changes has changed since the transaction''s snapshot',
+        'Run the transaction again.')
+    WHERE outbox._declaration_versions(tables, schema) <> seen;
+END $$;
+
+-- Under REPEATABLE READ, the checks of a command would overlook a capture that was declared after the snapshot, and
+-- leave it with a column or a name that is gone. So the command fails, as an UPDATE of a changed row does. Call this
+-- with the tables locked. The sessions of a parallel restore declare and alter side by side.
+CREATE FUNCTION outbox._require_current_declarations(tables oid[], schema oid DEFAULT 0) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF outbox._has_old_snapshot() AND NOT outbox._is_loading_dump() THEN
+        PERFORM outbox._check_latest(format('_refuse_unseen_declarations(%L, %L, %L)', tables, schema,
+                                            outbox._declaration_versions(tables, schema)));
+    END IF;
+END $$;
+
 -- `kind` is table or schema.
 CREATE FUNCTION outbox._before_rename(kind text, object oid) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
@@ -198,6 +238,7 @@ DECLARE
     tables oid[] := CASE kind WHEN 'table' THEN ARRAY[object]
                               ELSE ARRAY(SELECT oid FROM pg_class WHERE relnamespace = object) END;
 BEGIN
+    PERFORM outbox._require_current_declarations(tables, CASE kind WHEN 'schema' THEN object ELSE 0 END);
     PERFORM outbox._give_up_name(c.oid, nspname, relname)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE c.oid = ANY (tables) AND relkind IN ('r', 'p') AND relpersistence <> 't' AND nspname <> 'outbox';
@@ -206,6 +247,7 @@ END $$;
 CREATE FUNCTION outbox._before_column_rename(changed regclass, old_name name) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
+    PERFORM outbox._require_current_declarations(ARRAY[changed::oid]);
     INSERT INTO outbox._former_names
     SELECT member, old_name, NULL, old_name, purpose, fix
     FROM outbox._self_and_descendants(changed) member JOIN pg_attribute ON (attrelid, attname) = (member, old_name),

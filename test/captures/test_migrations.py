@@ -1,6 +1,7 @@
 """Migrations under a running stream. What one session can show is in sql/."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psycopg
 import pytest
@@ -95,6 +96,35 @@ def test_a_rename_sees_a_declaration_that_commits_meanwhile(db, declaration, ren
     assert db.column("SELECT label::jsonb #>> '{outbox,source}' FROM pg_seclabel") == [name]
     db.execute("CREATE TABLE s.t (id int PRIMARY KEY)")
     assert len(fixes(db, "table_replaced")) == declaration.startswith("capture")
+
+
+def test_an_old_snapshot_does_not_hide_a_capture_from_a_migration(db):
+    db.execute("CREATE SCHEMA s; CREATE TABLE s.t (id int PRIMARY KEY, n int); CREATE TABLE other (id int)")
+    commands = [
+        "ALTER TABLE s.t RENAME TO u",
+        "ALTER TABLE s.t SET SCHEMA public",
+        "ALTER SCHEMA s RENAME TO u",
+        "ALTER TABLE s.t RENAME n TO m",
+        "ALTER TABLE s.t DROP n",
+        "ALTER TABLE s.t ALTER n TYPE text",
+        "CREATE TABLE child () INHERITS (s.t)",
+        "DROP TABLE s.t",
+    ]
+    sessions = {command: db.connect() for command in commands}
+    for session in sessions.values():
+        session.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    call(db, "capture", "s.t", "e")
+
+    accepted = []
+    for command, session in sessions.items():
+        session.execute("ALTER TABLE other RENAME TO another")
+        with suppress(psycopg.errors.SerializationFailure):
+            session.execute(command)
+            accepted.append(command)
+        session.execute("ROLLBACK")
+    assert accepted == []
+    for command in commands[:6] + commands[7:]:
+        db.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ; {command}; ROLLBACK")
 
 
 def test_what_nobody_has_decided_is_still_undecided_after_a_restore(db, admin):
