@@ -125,11 +125,6 @@ BEGIN
     END LOOP;
 END $$;
 
--- Adds or drops the TRUNCATE trigger of a table and each of its partitions, as their row triggers ask for. See
--- extension/capture/partition_triggers.cpp.
-CREATE FUNCTION outbox._update_partition_triggers(relation regclass, function regproc DEFAULT 'outbox.capture_change')
-RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_update_partition_triggers';
-
 CREATE FUNCTION outbox._create_triggers(relation regclass, name text, operations text[], event_type text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

@@ -63,7 +63,12 @@ COMMENT ON FUNCTION outbox.keep_deleted_row IS
 CREATE FUNCTION outbox._keeping_trigger() RETURNS text
 LANGUAGE sql IMMUTABLE RETURN outbox._trigger_prefix() || ':keep_deleted';
 
--- Gives an outbox the trigger, unless it has it.
+-- Adds or drops the TRUNCATE triggers of a table and each of its partitions, as their row triggers ask for. See
+-- extension/capture/partition_triggers.cpp.
+CREATE FUNCTION outbox._update_partition_triggers(relation regclass) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'outbox_update_partition_triggers';
+
+-- Gives an outbox the trigger and its counterpart for TRUNCATE, unless it has it. A dump creates both itself.
 CREATE FUNCTION outbox._keep_deleted_rows(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -75,6 +80,7 @@ BEGIN
     EXECUTE format('CREATE TRIGGER %I AFTER DELETE ON %s FOR EACH ROW EXECUTE FUNCTION outbox.keep_deleted_row()',
                    outbox._keeping_trigger(), entry.relation);
     EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', entry.relation, outbox._keeping_trigger());
+    PERFORM outbox._update_partition_triggers(entry.relation);
 END $$;
 
 -- After a command that dropped or disabled triggers of `changed`.

@@ -200,6 +200,9 @@ BEGIN
     FROM outbox._outboxes
     WHERE relation = changed AND name = outbox._keeping_trigger() AND named
       AND NOT outbox._is_restoring() AND NOT outbox._allows_data_loss();
+    -- pg_restore --clean drops the TRUNCATE triggers itself.
+    PERFORM outbox._update_partition_triggers(changed)
+    WHERE name = outbox._keeping_trigger() AND named AND NOT outbox._is_loading_dump();
     SELECT * INTO capture FROM outbox._captures c
     WHERE relation = changed AND name = ANY (outbox._vital_triggers(c))
        OR (relation, event_type) IN (SELECT relation, event_type FROM outbox._aggregate_children

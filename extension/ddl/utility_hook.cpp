@@ -1,7 +1,8 @@
 // Commands that fire no event trigger, or none on the table that they name.
-#include "extension/hooks.hpp"
+#include "extension/ddl/utility_hook.hpp"
 
 #include "extension/ddl/own_sql.hpp"
+#include "extension/hooks.hpp"
 #include "extension/tables.hpp"
 #include "pg/catalog/extension_version.hpp"
 #include "pg/catalog/registry.hpp"
@@ -53,13 +54,6 @@ List* truncated_tables(const TruncateStmt& truncate) {
     return tables;
 }
 
-// An outbox keeps the rows that a stream may yet have to read.
-void guard_truncate(const TruncateStmt& truncate) {
-    if (!XactReadOnly && pg::extension_is_current())
-        ask_extension(
-            psprintf("_before_truncate(%s, '%u')", oid_array(truncated_tables(truncate)), GetUserId()));
-}
-
 void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, ProcessUtilityContext context,
                      ParamListInfo parameters, QueryEnvironment* environment, DestReceiver* destination,
                      QueryCompletion* completion) {
@@ -70,8 +64,8 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
         (IsA(command, GrantRoleStmt) && !castNode(GrantRoleStmt, command)->is_grant);
     const bool reassigns = IsA(command, ReassignOwnedStmt);
     const char* known_gaps = nullptr;
-    if (IsA(command, TruncateStmt))
-        pg::entry([&] { guard_truncate(*castNode(TruncateStmt, command)); });
+    if (IsA(command, TruncateStmt) && !XactReadOnly)
+        pg::entry([&] { guard_truncate(truncated_tables(*castNode(TruncateStmt, command))); });
     if (takes_privileges)
         pg::entry([&] { known_gaps = privilege_gaps(); });
     (next_hook != nullptr ? next_hook : standard_ProcessUtility)(
@@ -83,6 +77,11 @@ void process_utility(PlannedStmt* plan, const char* text, bool read_only_tree, P
 }
 
 } // namespace
+
+void guard_truncate(const List* tables) {
+    if (pg::extension_is_current())
+        ask_extension(psprintf("_before_truncate(%s, '%u')", oid_array(tables), GetUserId()));
+}
 
 void install_utility_hook() {
     next_hook = std::exchange(ProcessUtility_hook, process_utility);

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "extension/configuration.hpp"
+#include "extension/ddl/utility_hook.hpp"
 #include "extension/tables.hpp"
 #include "pg/catalog/deleted_rows.hpp"
 #include "pg/catalog/extension_version.hpp"
@@ -16,6 +17,7 @@
 #include "pg/compat.hpp"
 #include "pg/run_as.hpp"
 #include "pg/settings.hpp"
+#include "pg/shared_state.hpp"
 
 extern "C" {
 #include "access/heapam.h"
@@ -195,6 +197,14 @@ PG_OUTBOX_FUNCTION(outbox_keep_deleted_row) {
     using namespace outbox;
     const auto* change =
         CALLED_AS_TRIGGER(fcinfo) ? reinterpret_cast<const TriggerData*>(fcinfo->context) : nullptr;
+    if (change != nullptr && TRIGGER_FIRED_BY_TRUNCATE(change->tg_event) &&
+        TRIGGER_FIRED_BEFORE(change->tg_event)) {
+        // A hook does this before the command takes its locks, but misses the statement that loads the
+        // library.
+        if (!pg::shared::is_available())
+            guard_truncate(list_make1_oid(RelationGetRelid(change->tg_relation)));
+        return PointerGetDatum(nullptr);
+    }
     if (change == nullptr || !TRIGGER_FIRED_AFTER(change->tg_event) ||
         !TRIGGER_FIRED_FOR_ROW(change->tg_event) || !TRIGGER_FIRED_BY_DELETE(change->tg_event))
         ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),

@@ -75,6 +75,38 @@ def test_command_sees_its_own_events_and_those_that_commit_while_it_waits(db, fo
         assert "wait_for_delivery" in refused.result()
 
 
+def test_truncate_is_refused_in_the_statement_that_loads_the_library(make_cluster, folder):
+    own = make_cluster()
+    db = own.create_database()
+    db.execute("""
+        CREATE TABLE mail (id int, payload jsonb) PARTITION BY LIST (id);
+        CREATE TABLE first_mail PARTITION OF mail FOR VALUES IN (1);
+        CREATE TABLE attached (LIKE mail);
+        CREATE TABLE empty (LIKE mail);
+        SELECT outbox.create_event_type('e'), outbox.register_table('mail', append_only => true);
+        CREATE TABLE later PARTITION OF mail FOR VALUES IN (2);
+        ALTER TABLE mail ATTACH PARTITION attached FOR VALUES IN (3);
+        ALTER TABLE mail ATTACH PARTITION empty DEFAULT""")
+    FileStream(db, folder).start()
+    db.close()
+    own.configure({"shared_preload_libraries": None})
+    own.restart()
+    emit_numbers(db, "e", 1, 1)
+    for n in (1, 2, 3):
+        write_mail(db, n)
+
+    for table in ("e_outbox", "mail", "first_mail", "later", "attached"):
+        assert "allow_data_loss" in refusal(db.connect(), f"TRUNCATE {table}")
+    db.connect().execute("TRUNCATE empty")
+    db.connect().execute("SET outbox.allow_data_loss = on; TRUNCATE mail")
+
+    db.execute("SET outbox.allow_data_loss = on; ALTER TABLE mail DETACH PARTITION later")
+    db.execute("SELECT outbox.unregister('mail')")
+    assert db.column("SELECT DISTINCT tgrelid::regclass::text FROM pg_trigger WHERE tgname ^@ '!'") == [
+        "e_outbox"
+    ]
+
+
 def test_old_snapshot_does_not_hide_a_stream_from_truncate(db, folder):
     with db.connect() as migration:
         migration.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")

@@ -162,7 +162,8 @@ def test_a_partition_gets_row_security_while_its_outbox_is_adopted(db, target):
         CREATE TABLE part PARTITION OF sent DEFAULT;
         SELECT outbox.register_table('sent')""")
     load(target, dump(db, "--section=pre-data"))
-    trigger = db.value("SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = 'sent'::regclass")
+    trigger = db.value("""SELECT pg_get_triggerdef(oid) FROM pg_trigger
+                          WHERE tgrelid = 'sent'::regclass AND tgname = '!outbox::keep_deleted' """)
     restoring = "SET check_function_bodies = off; SET client_min_messages = warning; SET row_security = off"
     gate = target.connect()
     gate.execute("BEGIN; SELECT outbox._lock_configuration()")
