@@ -1,6 +1,8 @@
 #include "bgworker/scheduler/backlog_watch.hpp"
 
 #include <algorithm>
+#include <ctime>
+#include <utility>
 
 #include "pg/query.hpp"
 #include "pg/time.hpp"
@@ -19,8 +21,9 @@ using worker::Milliseconds;
 // The scheduler has other work, so it reads for this long and then rests for as long.
 constexpr Milliseconds turn{50};
 constexpr Milliseconds look_interval{500};
-// Each look reads the stream's tables again, so a stream with thousands is looked at less often.
-constexpr std::size_t sources_per_interval = 200;
+// Each look reads all of the stream's tables again. For all streams together, that takes at most this share
+// of the time.
+constexpr int rest_per_look = 300;
 
 std::set<EventSearch::Source> read_sources(const std::string& slot_name) {
     using Kind = HeapChange::Kind;
@@ -67,11 +70,11 @@ Milliseconds BacklogWatch::step(const std::vector<Assignment>& assignments) {
 
     bool is_up_to_date = true;
     for (const std::string& slot_name : watched)
-        is_up_to_date &= streams_.try_emplace(slot_name, slot_name).first->second.look();
+        is_up_to_date &= streams_.try_emplace(slot_name, slot_name).first->second.look(watched.size());
     return is_up_to_date ? Milliseconds::max() : turn;
 }
 
-bool BacklogWatch::Stream::look() {
+bool BacklogWatch::Stream::look(std::size_t watched_streams) {
     if (has_backlog_ || Clock::now() < next_look_)
         return true;
     const XLogRecPtr flushed = pg::call([] { return GetFlushRecPtr(nullptr); });
@@ -81,8 +84,11 @@ bool BacklogWatch::Stream::look() {
 
     std::optional<TimestampTz> since;
     bool is_finished = true;
+    Clock::duration cost{0};
     const bool is_committed = worker::try_transaction([&] {
+        const std::clock_t start = std::clock();
         since = prepare_search(*last_known);
+        cost = std::chrono::microseconds((std::clock() - start) * 1'000'000 / CLOCKS_PER_SEC);
         if (!since && search_) {
             const EventSearch::Result result = search_->advance(Clock::now() + turn);
             is_finished = result.is_finished;
@@ -103,8 +109,10 @@ bool BacklogWatch::Stream::look() {
     publish_behind_since(slot_name_, since.value_or(pg::shared::nothing_waits));
     has_backlog_ = since.has_value();
     searched_to_ = flushed;
-    const std::size_t sources = search_ ? search_->sources().size() : 0;
-    next_look_ = Clock::now() + look_interval * (1 + sources / sources_per_interval);
+    // The lesser of two, since a look that has to fill the caches says little of the next.
+    const Clock::duration usual_cost = std::min(cost, std::exchange(last_cost_, cost));
+    const Clock::duration rest = usual_cost * rest_per_look * static_cast<int>(watched_streams);
+    next_look_ = Clock::now() + std::max<Clock::duration>(look_interval, rest);
     return true;
 }
 

@@ -18,7 +18,7 @@ private:
         explicit Stream(std::string slot_name) : slot_name_(std::move(slot_name)) {}
 
         // False if there is more WAL to read right away.
-        bool look();
+        bool look(std::size_t watched_streams);
 
     private:
         std::optional<TimestampTz> prepare_search(TimestampTz last_known);
@@ -27,6 +27,7 @@ private:
         std::optional<EventSearch> search_;
         XLogRecPtr searched_to_ = InvalidXLogRecPtr;
         worker::Clock::time_point next_look_;
+        worker::Clock::duration last_cost_{0}; // CPU time
         bool has_backlog_ = false;
     };
 
