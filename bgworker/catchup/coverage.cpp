@@ -165,11 +165,14 @@ void Coverage::save_cursors(const scans::Advanced& event, std::uint64_t rows_sca
 
 // A scan passes over a table that has left its outbox meanwhile. That table's request must come first, or its
 // scan would count as done.
-void Coverage::end_turn(const StreamConfig& config, const scans::Event& event) {
+void Coverage::end_turn(const StreamConfig& config, const scans::Turn& turn, bool is_rewritten) {
     change([&] {
         apply_requests();
         config.stop_if_outdated();
-        plan(event);
+        plan(is_rewritten ? scans::Event(scans::Rewritten{turn}) : scans::Finished{turn});
+        // The scan's horizon may lie below rows that it has sent, and the WAL will not mention those.
+        for (const Oid id : turn.tables)
+            behind_[id] = pg::next_xid();
     });
 }
 

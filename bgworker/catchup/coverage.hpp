@@ -26,8 +26,7 @@ public:
     // Whether another CDC table's snapshot has just ended, and whether one will follow this turn's.
     std::pair<bool, bool> snapshots_around(const scans::Turn& turn);
     void save_cursors(const scans::Advanced& event, std::uint64_t rows_scanned);
-    // `event` is Finished or Rewritten.
-    void end_turn(const StreamConfig& config, const scans::Event& event);
+    void end_turn(const StreamConfig& config, const scans::Turn& turn, bool is_rewritten);
 
     // `create` makes the stream's slot, and returns the moment from which it decodes.
     void replace_slot(const std::function<pg::Boundary()>& create);

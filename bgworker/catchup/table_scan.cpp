@@ -67,7 +67,7 @@ void TableScan::run() {
         standbys_catch_up(delivery_, Clock::time_point::max());
         pass = run_pass();
         if (pass == Pass::rewritten)
-            return coverage_.end_turn(config_, scans::Rewritten{turn_});
+            return coverage_.end_turn(config_, turn_, true);
         send_leftover();
         delivery_.await([&] {
             advance_cursors();
@@ -75,7 +75,7 @@ void TableScan::run() {
         });
         save_progress();
     }
-    coverage_.end_turn(config_, scans::Finished{turn_});
+    coverage_.end_turn(config_, turn_, false);
 }
 
 TableScan::Pass TableScan::run_pass() {

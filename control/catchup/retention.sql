@@ -107,6 +107,8 @@ DECLARE
 BEGIN
     -- A stream that is being created has no horizon to be seen yet.
     LOCK TABLE outbox._configuration IN SHARE MODE NOWAIT;
+    -- Before the registration is read: the table may be detached while this waits for it.
+    PERFORM outbox._lock_table(purged, 'RowExclusiveLock', alone => true);
     DELETE FROM outbox._retention_failures WHERE leaf = purged;
     IF NOT outbox._has_all_streams() THEN
         RETURN; -- a restore has yet to load them

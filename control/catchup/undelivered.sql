@@ -9,6 +9,13 @@ BEGIN
     END IF;
 END $$;
 
+-- Under REPEATABLE READ, a check would miss the partitions that were added since the snapshot. This then fails.
+CREATE FUNCTION outbox._require_current_partitions(outboxes oid[]) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    SELECT outbox._lock_outboxes(outboxes) WHERE outbox._has_old_snapshot();
+END;
+
 -- An id above that of every row's transaction; 0 if there is no row. It sees all that has committed, and a repeated
 -- call reads only the pages that can have changed. For a table that this transaction has dropped, it answers as of
 -- the drop if it was asked before, and otherwise gives NULL.
@@ -118,6 +125,7 @@ DECLARE
     entry outbox._outboxes := outbox._outbox_of(part);
     state outbox._live_states;
 BEGIN
+    PERFORM outbox._require_current_partitions(ARRAY[entry.relation::oid]);
     PERFORM outbox._keep_for_restored_streams(entry, part);
     FOR state IN
         SELECT * FROM outbox._live_states t
@@ -200,6 +208,7 @@ BEGIN
         RETURN;
     END IF;
     PERFORM outbox._lock_configuration();
+    PERFORM outbox._require_current_partitions(ARRAY(SELECT outbox FROM outbox._stream_outboxes));
     PERFORM outbox._require_all_settled();
     PERFORM outbox._lock_table(captured, 'AccessExclusiveLock')
     FROM (SELECT relation FROM outbox._captures UNION ALL SELECT child FROM outbox._aggregate_children) c (captured);

@@ -23,6 +23,7 @@ BEGIN
     END IF;
     s := outbox._start_managing_stream(name);
     IF force IS NOT TRUE THEN
+        PERFORM outbox._require_current_partitions(ARRAY(SELECT outbox FROM outbox._stream_outboxes WHERE stream = s.name));
         IF (SELECT outbox._has_undelivered(t, NULL) FROM outbox._live_states t WHERE t.stream = s.name) THEN
             PERFORM outbox._fail('55006', format('stream "%s" may have undelivered events', name),
                 'Let it run until outbox.wait_for_delivery() is true, or add force => true to give them up.');

@@ -1,6 +1,7 @@
 #include "engine/scans/planner.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace outbox::scans {
 namespace {
@@ -45,13 +46,12 @@ bool awaits_boundary(const State& state, const Table& table) {
            (table.horizon == 0 || !outbox_of(state, table).is_cdc);
 }
 
-// The newcomer is not counted, and a group that has nothing else awaits nothing.
-bool group_awaits_boundary(const State& state, const Table& newcomer) {
-    bool awaits = false;
+// Whether all other tables of this one's merge group do.
+bool others_await_boundary(const State& state, const Table& one, bool if_none) {
+    bool awaits = if_none;
     for (const auto& [id, table] : state.tables)
-        if (&table != &newcomer && table.status == Status::covered &&
-            merge_group(state, table) == merge_group(state, newcomer) &&
-            !(awaits = awaits_boundary(state, table)))
+        if (&table != &one && table.status == Status::covered &&
+            merge_group(state, table) == merge_group(state, one) && !(awaits = awaits_boundary(state, table)))
             break;
     return awaits;
 }
@@ -66,7 +66,7 @@ void join(State& state, const Request& request) {
     Table& table = entry->second;
     const Boundary& at = request.scan.until;
     const bool was_locked = request.kind == Kind::create || request.kind == Kind::attach;
-    table.outbox = request.outbox;
+    const bool has_moved = std::exchange(table.outbox, request.outbox) != request.outbox;
     table.status = Status::covered;
     if (is_new && request.skips_earlier_rows) {
         table.horizon = at->oldest_running();
@@ -76,7 +76,7 @@ void join(State& state, const Request& request) {
     if (is_new && request.is_cdc && request.kind != Kind::take_over)
         table.wal_from = at;
     // The consumer had these rows under another table's name, or was told that they are gone.
-    if (request.is_cdc && was_locked && !request.skips_earlier_rows)
+    if ((has_moved || (request.is_cdc && was_locked)) && !request.skips_earlier_rows)
         forget_delivery(table);
 
     // Without a lock on the table, the relay may have read and discarded changes from after `at`. Only a
@@ -86,7 +86,7 @@ void join(State& state, const Request& request) {
     if (request.is_cdc && (request.kind == Kind::attach || !is_new))
         scan.not_before = request.scan.not_before;
     // Left to the WAL, this table's rows would be overtaken by later rows of the tables merged with it.
-    if ((was_locked || scan.not_before != 0) && group_awaits_boundary(state, table))
+    if ((was_locked || scan.not_before != 0) && others_await_boundary(state, table, false))
         queue_catch_up(table, {});
     else if (request.has_rows)
         queue_catch_up(table, scan);
@@ -154,7 +154,7 @@ void apply(State& state, const Begun& event) {
     // The first snapshot makes all earlier changes needless. That must hold for every partition, also one
     // that has left: of a row that has moved between two, only the delete would be sent otherwise.
     if (event.turn.place == waiting_catch_up && outbox_of(state, root).sends_snapshot &&
-        awaits_boundary(state, root))
+        awaits_boundary(state, root) && others_await_boundary(state, root, true))
         for (auto& [id, table] : state.tables)
             if (table.outbox == outbox)
                 table.wal_from = event.now;

@@ -544,3 +544,22 @@ def test_scans_that_are_owed_survive_the_update(old, folder):
     assert list(dict.fromkeys(streams["revoked"].numbers())) == [1, 2]
     assert streams["adding"].numbers() == [1, 11, 12, 13, 2]
     assert streams["lost"].numbers() == [11, 12, 13]
+
+
+def test_a_partition_that_came_before_a_first_snapshot_is_part_of_it(old, folder):
+    db = old.create_database()
+    db.execute("""
+        CREATE TABLE parted (n int PRIMARY KEY) PARTITION BY LIST (n);
+        CREATE TABLE first PARTITION OF parted FOR VALUES IN (1);
+        SELECT outbox.register_cdc('parted', 'parted'), outbox.create_event_type('e');
+        INSERT INTO parted VALUES (1)""")
+    stream = FileStream(db, folder, "{e}").start()
+    stream.pause()
+    call(db, "alter_stream", "s", event_types="{e,parted}")
+    db.execute("CREATE TABLE second PARTITION OF parted FOR VALUES IN (2)")
+    db.execute("INSERT INTO parted VALUES (2)")
+
+    replace_library(old)
+    db.execute(UPDATE)
+    stream.resume()
+    assert sorted(stream.numbers()) == [1, 2]

@@ -14,23 +14,28 @@ FROM pg_temp.old_horizons h,
 
 -- A table that joined while the slot was being made had two boundaries, and nothing says which is the later. Its
 -- stream's catch-up starts again, up to a new one. A stream that has yet to take over a slot reads only the
--- partitions that were attached meanwhile, whose horizon was 0.
+-- partitions that were attached meanwhile, whose horizon was 0. A table that came while the oldest of its merge group
+-- awaited a boundary was added to that catch-up only when it began.
 WITH covered AS (
     SELECT h.*, coalesce(joined_at, slot_created_at) AS boundary,
            bool_or(pending AND joined_at IS NOT NULL AND slot_created_at IS NOT NULL) OVER whole_stream AS starts_again,
            bool_or(must_repeat) OVER whole_stream AS repeats,
+           first_value(needs_joined_at AND (o.cdc IS NOT TRUE OR horizon IS NULL AND NOT awaits_wal))
+               OVER (PARTITION BY stream, CASE WHEN o.generated THEN 0 ELSE outbox END ORDER BY admission) AS joins_group,
            CASE WHEN awaits_wal OR o.cdc AND horizon = '0' AND needs_joined_at
                 THEN pg_current_wal_insert_lsn() ELSE '0/0' END AS not_before
     FROM pg_temp.old_horizons h JOIN outbox._outboxes o ON o.relation = h.outbox
     WHERE status = 'covered' AND (horizon IS NOT NULL OR stream NOT IN (SELECT stream FROM outbox._takeovers))
     WINDOW whole_stream AS (PARTITION BY stream)),
 judged AS (
-    SELECT *, pending AND boundary IS NOT NULL AND NOT needs_joined_at AND NOT starts_again AS goes_on FROM covered)
+    SELECT *, pending AND boundary IS NOT NULL AND NOT (needs_joined_at OR starts_again OR joins_group) AS goes_on
+    FROM covered)
 INSERT INTO outbox._scans (stream, member, reason, number, has_begun, boundary, relfilenode, not_before, cursor)
 SELECT stream, leaf, 'catch_up', 0, NOT awaits_wal, boundary, file, not_before, cursor FROM judged WHERE goes_on
 UNION ALL
-SELECT stream, leaf, 'catch_up', 0, false, NULL, NULL, not_before, NULL FROM judged
-WHERE CASE WHEN goes_on THEN repeats AND NOT awaits_wal ELSE pending OR repeats END;
+SELECT stream, leaf, 'catch_up', 0, false, NULL, NULL, CASE WHEN joins_group THEN '0/0' ELSE not_before END, NULL
+FROM judged
+WHERE CASE WHEN goes_on THEN repeats AND NOT awaits_wal ELSE pending OR repeats OR joins_group END;
 
 INSERT INTO outbox._scans
 SELECT stream, leaf, CASE WHEN r.former_types IS NULL THEN 'replay' ELSE 'added_types' END, request,

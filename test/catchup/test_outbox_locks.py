@@ -1,0 +1,79 @@
+"""A partition comes and goes under its own outbox's lock alone. What must still notice it."""
+
+
+import psycopg
+import pytest
+
+from harness.streams import FileStream, await_horizons, call, refusal
+from harness.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster(brisk_cluster):
+    return brisk_cluster
+
+
+def make_outbox(db, **settings):
+    db.execute("""
+        CREATE TABLE parted (id int, at timestamptz DEFAULT now(), payload jsonb) PARTITION BY LIST (id);
+        CREATE TABLE first PARTITION OF parted FOR VALUES IN (1);
+        CREATE TABLE loose (LIKE parted)""")
+    call(db, "register_table", "parted", "e", **settings)
+
+
+@pytest.mark.parametrize(
+    "command", ["TRUNCATE parted", "SELECT outbox.drop_stream('s')", "DROP EXTENSION pg_outbox CASCADE"]
+)
+def test_an_old_snapshot_does_not_hide_a_partition_that_was_attached_since(db, folder, command):
+    make_outbox(db, append_only=True)
+    db.execute("""INSERT INTO loose VALUES (2, now(), '{"n": 2}')""")
+    stream = FileStream(db, folder).start()
+    stream.pause()
+    with db.connect() as migration:
+        migration.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+        db.execute("ALTER TABLE parted ATTACH PARTITION loose FOR VALUES IN (2)")
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            migration.execute(command)
+    stream.resume()
+    assert stream.numbers() == [2]
+
+
+def test_retention_leaves_a_partition_that_is_detached_while_it_waits(db, folder):
+    make_outbox(db, time_column="at", retention="0", purge_uncovered=True)
+    with db.connect() as migration:
+        migration.execute("""
+            BEGIN; INSERT INTO parted VALUES (1, now() - interval '1 day', '{"n": 1}');
+            ALTER TABLE parted DETACH PARTITION first""")
+        is_waiting = "SELECT true FROM pg_locks WHERE relation = 'first'::regclass AND NOT granted"
+        wait_until(lambda: db.value(is_waiting), 10)
+        migration.execute("COMMIT")
+    db.execute("BEGIN; LOCK first; COMMIT")
+    assert db.value("SELECT count(*) FROM first") == 1
+
+
+def test_a_partition_brings_its_rows_to_another_outbox_of_the_stream(db, folder):
+    make_outbox(db)
+    db.execute("CREATE TABLE other (LIKE parted) PARTITION BY LIST (id)")
+    call(db, "register_table", "other", "o")
+    stream = FileStream(db, folder).start()
+    db.execute("""INSERT INTO parted VALUES (1, now(), '{"n": 1}')""")
+    await_horizons(db, "s", "parted")
+    db.execute("""ALTER TABLE parted DETACH PARTITION first;
+                  ALTER TABLE other ATTACH PARTITION first FOR VALUES IN (1)""")
+    assert [event["type"] for event in stream.events()] == ["e", "o"]
+
+
+def test_a_horizon_that_the_relay_will_forget_frees_no_row(db, folder):
+    make_outbox(db, append_only=True)
+    stream = FileStream(db, folder, "{e}").start()
+    role = stream.hand_over("parted")
+    db.execute("""INSERT INTO parted VALUES (1, now(), '{"n": 1}')""")
+    await_horizons(db, "s", "parted")
+    stream.pause()
+    db.execute(f"REVOKE SELECT ON parted FROM {role}")
+    call(db, "alter_stream", "s", event_types="{other}")
+    db.execute(f"GRANT SELECT ON parted TO {role}")
+    call(db, "alter_stream", "s", event_types="{e}")
+    assert "wait_for_delivery" in refusal(db, "TRUNCATE parted")
+    stream.resume()
+    assert stream.numbers() == [1, 1]
