@@ -50,7 +50,6 @@ BEGIN
     PERFORM outbox._lock_out_writers(entry.relation);
     PERFORM outbox._check_columns(entry.relation, 'key_columns', entry.key_columns::text[]);
     PERFORM outbox._fail('55000', message, hint) FROM outbox._key_problem(entry) WHERE message IS NOT NULL;
-    PERFORM outbox._require_current_partitions(ARRAY[entry.relation::oid]);
     -- It would leave to the WAL the rows of updates that are decoded under the old registration.
     PERFORM outbox._fail('55006',
         format('cannot add updates while stream "%s" is taking a snapshot of %s', h.stream, entry.relation),

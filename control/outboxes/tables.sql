@@ -196,6 +196,8 @@ RETURN (SELECT CASE
 CREATE FUNCTION outbox._store_outbox(entry outbox._outboxes) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- Under an old snapshot this fails if a partition has come since, which the caller has not prepared.
+    PERFORM outbox._lock_outboxes(ARRAY[entry.relation::oid]);
     PERFORM outbox._check_outbox(entry, entry.relation);
     PERFORM outbox._check_streams_of(entry);
     -- Creating the trigger would adopt a label that is waiting for it, with the extension's privileges.

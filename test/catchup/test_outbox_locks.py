@@ -77,3 +77,13 @@ def test_a_horizon_that_the_relay_will_forget_frees_no_row(db, folder):
     assert "wait_for_delivery" in refusal(db, "TRUNCATE parted")
     stream.resume()
     assert stream.numbers() == [1, 1]
+
+
+def test_a_registration_is_not_changed_without_a_partition_that_came_since_the_snapshot(db):
+    make_outbox(db)
+    db.execute("ALTER TABLE first REPLICA IDENTITY FULL")
+    with db.connect() as migration:
+        migration.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+        db.execute("CREATE TABLE second PARTITION OF parted FOR VALUES IN (2)")
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            call(migration, "alter_table", "parted", operations="{insert,delete}")
