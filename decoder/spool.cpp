@@ -3,7 +3,6 @@
 #include <cerrno>
 #include <cstring>
 
-#include "common/limits.hpp"
 #include "pg/guard.hpp"
 
 extern "C" {
@@ -25,7 +24,7 @@ void require_all(std::int64_t done, std::size_t wanted, const char* action, File
 } // namespace
 
 void Spool::append(std::string_view bytes) {
-    if (recent_.size() + bytes.size() <= limits::mebibyte)
+    if (recent_.size() + bytes.size() <= most_in_memory_)
         return recent_.append(bytes);
     if (file_ == 0)
         file_ = pg::call([] { return OpenTemporaryFile(true); });

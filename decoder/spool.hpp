@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "common/buffer.hpp"
+#include "common/limits.hpp"
 
 extern "C" {
 #include "storage/fd.h"
@@ -17,7 +18,7 @@ namespace outbox {
 // A read or an overwrite must lie within what one append() has added.
 class Spool {
 public:
-    Spool() = default;
+    explicit Spool(std::size_t most_in_memory = limits::mebibyte) : most_in_memory_(most_in_memory) {}
     Spool(const Spool&) = delete;
     Spool& operator=(const Spool&) = delete;
     ~Spool() { clear(); }
@@ -31,6 +32,7 @@ public:
 private:
     void write_file(std::uint64_t offset, const char* bytes, std::size_t length) const;
 
+    std::size_t most_in_memory_;
     File file_ = 0;
     std::uint64_t in_file_ = 0;
     Buffer recent_;

@@ -27,12 +27,13 @@ struct RowList {
     };
 
     bool is_valid = false; // if not, the next pass sorts anew what the cursors have not passed
-    bool lacks_rows =
-        false; // rows of a CDC table have changed since, and their new versions may need sending
+    // Rows of a CDC table have changed since, and their new versions may need sending.
+    bool lacks_rows = false;
     pg::FullXid oldest_running = 0; // at the sort
     std::uint64_t rows_left = 0;    // with `entry`, if that still gives an event
     Entry entry;
-    Spool spool; // blocks of entries, each after its length
+    // Blocks of entries, each after its length. What was sorted within work_mem needs no file here either.
+    Spool spool{std::min(static_cast<std::size_t>(work_mem) * 1024, 256 * limits::mebibyte)};
     std::uint64_t read_to = 0;
     std::string block;
     fields::Reader unread{{}};
