@@ -1,4 +1,34 @@
--- Dropping a stream, alone or with its sink.
+-- Locking a stream for a change, and dropping it, alone or with its sink.
+
+-- Locks the configuration, and the outboxes that a stream carries or that `patterns` select. It waits for none while it
+-- holds another: a migration may have added a partition, and so hold its outbox, and call create_event_type() next.
+CREATE FUNCTION outbox._lock_for_stream(stream_name text, patterns text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    wanted oid[];
+    busy oid;
+BEGIN
+    PERFORM outbox._require_admin();
+    LOOP
+        BEGIN
+            IF busy IS NOT NULL THEN
+                PERFORM FROM outbox._leaves WHERE leaf = busy FOR NO KEY UPDATE;
+                busy := NULL;
+            ELSE
+                PERFORM outbox._lock_configuration();
+                wanted := ARRAY(SELECT outbox FROM outbox._stream_outboxes WHERE stream = stream_name
+                                UNION SELECT relation FROM outbox._outboxes o WHERE outbox._may_hold(o, patterns));
+                busy := (SELECT leaf FROM outbox._leaves WHERE leaf = ANY (wanted)
+                         EXCEPT (SELECT * FROM (SELECT leaf FROM outbox._leaves WHERE leaf = ANY (wanted)
+                                                FOR NO KEY UPDATE SKIP LOCKED) locked) LIMIT 1);
+                EXIT WHEN busy IS NULL;
+            END IF;
+            RAISE SQLSTATE 'OBL01';
+        EXCEPTION WHEN SQLSTATE 'OBL01' THEN
+            -- The rollback has released this round's locks.
+        END;
+    END LOOP;
+END $$;
 
 CREATE FUNCTION outbox._start_managing_stream(name text) RETURNS outbox._stream_overview
 LANGUAGE plpgsql AS $$
@@ -21,6 +51,7 @@ BEGIN
     IF if_exists AND NOT EXISTS (SELECT FROM outbox._streams existing WHERE existing.name = $1) THEN
         RETURN;
     END IF;
+    PERFORM outbox._lock_for_stream(name, '{}');
     s := outbox._start_managing_stream(name);
     IF force IS NOT TRUE THEN
         PERFORM outbox._require_current_partitions(ARRAY(SELECT outbox FROM outbox._stream_outboxes WHERE stream = s.name));

@@ -95,8 +95,7 @@ DECLARE
     stored jsonb;
     settings jsonb;
 BEGIN
-    PERFORM outbox._require_admin();
-    PERFORM outbox._lock_configuration();
+    PERFORM outbox._lock_for_stream(name, event_types);
     PERFORM outbox._check_name('stream', name);
     stored := outbox._stream_settings(name);
     settings := jsonb_build_object(
@@ -123,16 +122,20 @@ CREATE FUNCTION outbox._alter_stream(name text, sink text, event_types text[], s
                                      filter text, on_error text, options jsonb, owner regrole, reset text[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    stream outbox._stream_overview := outbox._start_managing_stream(name);
-    settings jsonb := outbox._stream_settings(name);
+    stream outbox._stream_overview;
+    settings jsonb;
     given jsonb := jsonb_build_object(
         'sink', sink, 'event_types', event_types, 'start', start, 'format', format, 'topic', topic, 'filter', filter,
         'on_error', on_error, 'owner', owner, 'options', NULL);
     -- `reset` takes the names of options too.
-    reset_options text[] := ARRAY(SELECT n FROM unnest(reset) n
-                                  WHERE n = ANY (outbox._stream_option_names()) OR settings -> 'options' ? n
-                                    OR starts_with(n, 'tables.'));
+    reset_options text[];
 BEGIN
+    PERFORM outbox._lock_for_stream(name, event_types);
+    stream := outbox._start_managing_stream(name);
+    settings := outbox._stream_settings(name);
+    reset_options := ARRAY(SELECT n FROM unnest(reset) n
+                           WHERE n = ANY (outbox._stream_option_names()) OR settings -> 'options' ? n
+                             OR starts_with(n, 'tables.'));
     IF NOT pg_has_role(outbox._caller()::oid, owner::oid, 'USAGE') THEN
         PERFORM outbox._fail('42501', format('permission denied to give stream "%s" to role %s', name, owner),
                              'Only a role with the privileges of the new owner may do this.');

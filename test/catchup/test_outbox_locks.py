@@ -1,5 +1,6 @@
 """A partition comes and goes under its own outbox's lock alone. What must still notice it."""
 
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -87,3 +88,25 @@ def test_a_registration_is_not_changed_without_a_partition_that_came_since_the_s
         db.execute("CREATE TABLE second PARTITION OF parted FOR VALUES IN (2)")
         with pytest.raises(psycopg.errors.SerializationFailure):
             call(migration, "alter_table", "parted", operations="{insert,delete}")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "create_stream('t', 's', '{e}')",
+        "alter_stream('s', event_types => '{other}')",
+        "drop_stream('s', force => true)",
+    ],
+)
+def test_a_change_of_a_stream_gives_way_to_a_migration_that_holds_its_outbox(db, folder, change):
+    make_outbox(db)
+    FileStream(db, folder).start()
+    with ThreadPoolExecutor() as pool, db.connect() as admin, db.connect() as migration:
+        pid = admin.value("SELECT pg_backend_pid()")
+        migration.execute("BEGIN; ALTER TABLE parted ATTACH PARTITION loose FOR VALUES IN (2)")
+        changed = pool.submit(admin.execute, f"SELECT outbox.{change}")
+        wait_until(lambda: db.value("SELECT pg_blocking_pids(%s) <> '{}'", [pid]))
+        call(migration, "create_event_type", "later")
+        migration.execute("COMMIT")
+        changed.result()
+    assert db.value("SELECT count(*) FROM outbox.event_types") == 2
