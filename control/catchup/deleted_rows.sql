@@ -15,9 +15,10 @@ CREATE VIEW outbox._needed_deleted_rows AS
     SELECT r.stream, d.leaf FROM outbox._deleted_rows d JOIN outbox._row_readers r USING (leaf, slot_name)
     WHERE d.written_by >= r.needed_from;
 
--- A function, so that a writer's session keeps the plan.
+-- A function, so that a writer's session keeps the plan. That outlives the time when the tables were small, so it is held
+-- to the indexes.
 CREATE FUNCTION outbox._row_readers_of(changed oid) RETURNS TABLE (slot_name text, needed_from xid8)
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off AS $$
 BEGIN
     RETURN QUERY SELECT r.slot_name, r.needed_from FROM outbox._row_readers r WHERE r.leaf = changed;
 END $$;

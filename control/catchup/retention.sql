@@ -97,6 +97,22 @@ BEGIN
            next_cursor);
 END $$;
 
+-- The streams that need the rows of one table of an outbox. One that is paused, stopped or restored counts too. A restore
+-- grants access last. The plan is held to the indexes: it outlives the time when there were few requests, and a paused
+-- stream leaves one for each partition.
+CREATE FUNCTION outbox._streams_needing(entry outbox._outboxes, purged oid, OUT count bigint, OUT horizon xid8,
+                                        OUT need_all_rows boolean, OUT patterns text[])
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off AS $$
+BEGIN
+    WITH covering AS MATERIALIZED (SELECT * FROM outbox._coverage WHERE member = purged)
+    SELECT count(*), min(c.horizon), bool_or(coalesce(c.horizon = '0' OR 'replay' = ANY (c.scans), true)),
+           array_agg(DISTINCT pattern)
+    INTO count, horizon, need_all_rows, patterns
+    FROM outbox._streams s CROSS JOIN unnest(s.event_types) pattern LEFT JOIN covering c ON c.stream = s.name
+    WHERE c.member IS NOT NULL OR outbox._may_hold(entry, s.event_types)
+      AND (outbox._may_read(s.owner, entry.relation) OR s.name NOT IN (SELECT stream FROM outbox._live_states));
+END $$;
+
 -- One batch. next_cursor is NULL when the pass over the table has ended.
 CREATE FUNCTION outbox._purge(purged oid, cursor text, OUT deleted bigint, OUT next_cursor text)
 LANGUAGE plpgsql AS $$
@@ -117,16 +133,7 @@ BEGIN
     JOIN pg_class c ON c.oid = l.leaf
     WHERE l.leaf = purged;
 
-    -- A stream that is paused, stopped or restored covers the table too. A restore grants access last.
-    SELECT count(*) AS count, min(c.horizon) AS horizon,
-           bool_or(coalesce(c.horizon = '0' OR 'replay' = ANY (c.scans), true)) AS need_all_rows,
-           array_agg(DISTINCT pattern) AS patterns
-    INTO streams
-    FROM outbox._streams s CROSS JOIN unnest(s.event_types) pattern
-    LEFT JOIN outbox._coverage c ON c.stream = s.name AND c.member = purged
-    WHERE c.member IS NOT NULL OR outbox._may_hold(entry, s.event_types)
-      AND (outbox._may_read(s.owner, entry.relation) OR s.name NOT IN (SELECT stream FROM outbox._live_states));
-
+    streams := outbox._streams_needing(entry, purged);
     IF entry.retention IS NULL OR streams.need_all_rows OR streams.count = 0 AND NOT entry.purge_uncovered THEN
         RETURN;
     END IF;
