@@ -33,6 +33,11 @@ def cpu_ticks(pid: int) -> int:
     return int(fields[11]) + int(fields[12])
 
 
+def cpu_nanoseconds(pid: int) -> int:
+    """Exact while the process sleeps. While it runs, it lags by up to a tick."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
+
+
 def private_bytes(pid: int) -> int:
     private = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     return int(private[1]) * 1024 if private else 0

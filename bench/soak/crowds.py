@@ -1,12 +1,14 @@
-"""Thousands of captures or partitions, and a tenth as many. Idleness and other tables' DDL cost the same."""
+"""Thousands of captures or partitions, and a tenth as many. Idleness and other tables' DDL cost the same.
 
-import os
+A statement's cost is the CPU time of its backend, which a busy machine changes far less than wall time.
+"""
+
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from bench.usage import cpu_ticks
+from bench.usage import cpu_nanoseconds
 from harness import machine
 from harness.cluster import Cluster
 from harness.database import Database
@@ -31,14 +33,22 @@ UNRELATED = {
 class Crowd:
     size: int
     create: Callable[[Database, int], None]
-    # What else is to cost a constant: a name, and its milliseconds.
-    measure: Callable[[Database, int], dict[str, float]] = lambda _db, _size: {}
+    # The name and the milliseconds of adding one more. Each stream adds to that, so there is only one.
+    measure: Callable[[Database, int], dict[str, float]]
 
 
 def _create_captures(db: Database, size: int) -> None:
     for number in range(size):
         db.execute(f"CREATE TABLE t{number} (id int PRIMARY KEY, n int)")
         call(db, "capture", f"t{number}", f"e{number}", condition="n > 0")
+
+
+def _measure_new_captures(db: Database, size: int) -> dict[str, float]:
+    costs = []
+    for number in range(size, size + REPEATS):
+        db.execute(f"CREATE TABLE t{number} (id int PRIMARY KEY, n int)")
+        costs.append(_cost(db, f"SELECT outbox.capture('t{number}', 'e{number}', condition => 'n > 0')"))
+    return {"a capture": statistics.median(costs)}
 
 
 def _partition(parent: str, number: int) -> str:
@@ -56,12 +66,12 @@ def _create_partitions(db: Database, size: int) -> None:
 
 def _measure_new_partitions(db: Database, size: int) -> dict[str, float]:
     numbers = range(size, size + REPEATS)
-    extra = [_time(db, _partition("events", n)) - _time(db, _partition("plain", n)) for n in numbers]
+    extra = [_cost(db, _partition("events", n)) - _cost(db, _partition("plain", n)) for n in numbers]
     return {"a partition, beyond a plain one": max(statistics.median(extra), 0)}
 
 
 CROWDS = {
-    "captures": Crowd(5000, _create_captures),
+    "captures": Crowd(5000, _create_captures, _measure_new_captures),
     "partitions": Crowd(2000, _create_partitions, _measure_new_partitions),
 }
 
@@ -95,6 +105,7 @@ def _measure(crowd: Crowd, size: int, streams: int, seconds: int) -> tuple[float
         first = FileStream(db, folder, name="s0")
         db.wait_for_delivery(first.name, 600)
         print(f"  set up {size:,} in {time.monotonic() - start:.0f} s", flush=True)
+        additions = crowd.measure(db, size)
         # Paused streams need no worker, and cost DDL as much as running ones.
         for number in range(1, streams):
             with db.connection.transaction():
@@ -102,16 +113,21 @@ def _measure(crowd: Crowd, size: int, streams: int, seconds: int) -> tuple[float
 
         idle = _idle_percent(db, seconds)
         costs = {
-            what: statistics.median(_time(db, statement) for _ in range(REPEATS))
+            what: statistics.median(_cost(db, statement) for _ in range(REPEATS))
             for what, statement in UNRELATED.items()
         }
-        return idle, costs | crowd.measure(db, size)
+        return idle, costs | additions
 
 
-def _time(db: Database, statement: str) -> float:
-    start = time.monotonic()
+def _cost(db: Database, statement: str) -> float:
+    before = _settled_nanoseconds(db)
     db.execute(statement)
-    return (time.monotonic() - start) * 1000
+    return (_settled_nanoseconds(db) - before) / 1e6
+
+
+def _settled_nanoseconds(db: Database) -> int:
+    time.sleep(0.005)  # for the backend to go to sleep after its answer
+    return cpu_nanoseconds(db.connection.info.backend_pid)
 
 
 def _idle_percent(db: Database, seconds: int) -> float:
@@ -120,6 +136,6 @@ def _idle_percent(db: Database, seconds: int) -> float:
         "SELECT pid FROM pg_stat_activity WHERE backend_type = 'pg_outbox scheduler' AND datname = %s",
         [db.name],
     )
-    before = cpu_ticks(pid)
+    before = cpu_nanoseconds(pid)
     time.sleep(seconds)
-    return (cpu_ticks(pid) - before) / os.sysconf("SC_CLK_TCK") / seconds * 100
+    return (cpu_nanoseconds(pid) - before) / 1e9 / seconds * 100
