@@ -115,7 +115,8 @@ DECLARE
     choices text[] := ARRAY(
         SELECT format('ALTER TABLE ONLY %s %s TRIGGER %I', member,
                       CASE tgenabled WHEN 'A' THEN 'ENABLE ALWAYS' WHEN 'R' THEN 'ENABLE REPLICA' ELSE 'DISABLE' END, name)
-        FROM outbox._self_and_descendants(relation) member JOIN pg_trigger ON tgrelid = member AND tgname = name
+        FROM outbox._self_and_descendants(relation) member,
+             LATERAL (SELECT tgenabled FROM pg_trigger WHERE tgrelid = member AND tgname = name OFFSET 0) t
         WHERE tgenabled <> 'O');
     choice text;
 BEGIN

@@ -41,7 +41,7 @@ CREATE VIEW outbox._unreadable_departures AS
 -- Whoever adds a request for an outbox, or decides that a stream can recover from its rows, holds this until the
 -- commit. As an update, it also fails a transaction whose snapshot has missed the last holder.
 CREATE FUNCTION outbox._lock_outboxes(outboxes oid[]) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET jit = off SET enable_seqscan = off AS $$
 BEGIN
     UPDATE outbox._leaves SET changed_by = pg_current_xact_id()
     WHERE leaf = ANY (outboxes) AND changed_by IS DISTINCT FROM pg_current_xact_id();
@@ -130,24 +130,15 @@ BEGIN
     WHERE stream = stream_name AND stop_reason IS NULL;
 END $$;
 
--- After any change of configuration, under outbox._lock_configuration().
-CREATE FUNCTION outbox._outboxes_changed() RETURNS void
-LANGUAGE plpgsql SET jit = off AS $$
+-- The last step of the next two functions. `created` are the outboxes that were registered at the boundary `now`.
+CREATE FUNCTION outbox._change_coverage(changes outbox._coverage_changes[], created oid[], now text) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
-    gone oid[] := ARRAY(SELECT leaf FROM outbox._gone_leaves);
-    created oid[] := ARRAY(SELECT relation FROM outbox._outboxes EXCEPT SELECT leaf FROM outbox._leaves WHERE leaf = outbox);
-    now text := outbox._boundary_now();
-    change record;
+    change outbox._coverage_changes;
     members oid[];
     joined oid[];
 BEGIN
-    PERFORM outbox._lock_outboxes(ARRAY(SELECT outbox FROM outbox._leaves WHERE leaf = ANY (gone)));
-    PERFORM outbox._release(c, needs_slot => true) FROM outbox._coverage c WHERE member = ANY (gone);
-    DELETE FROM outbox._leaves WHERE leaf = ANY (gone);
-    PERFORM outbox._add_members(outbox, array_agg(leaf))
-    FROM (TABLE outbox._current_leaves EXCEPT SELECT leaf, outbox FROM outbox._leaves) added GROUP BY outbox;
-
-    FOR change IN SELECT * FROM outbox._coverage_changes ORDER BY outbox LOOP
+    FOREACH change IN ARRAY changes LOOP
         PERFORM outbox._lock_outboxes(ARRAY[change.outbox]);
         members := ARRAY(SELECT leaf FROM outbox._leaves WHERE outbox = change.outbox);
         IF change.kind = 'leave' THEN
@@ -176,6 +167,39 @@ BEGIN
     PERFORM outbox._announce_change();
     -- A restore may have left an outbox without its trigger. This is DDL, so it comes when all else is in order.
     PERFORM outbox._keep_deleted_rows(o) FROM outbox._outboxes o WHERE relation = ANY (joined);
+END $$;
+
+-- After any change of configuration, under outbox._lock_configuration(). It reads every outbox and partition.
+CREATE FUNCTION outbox._outboxes_changed() RETURNS void
+LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    gone oid[] := ARRAY(SELECT leaf FROM outbox._gone_leaves);
+    created oid[] := ARRAY(SELECT relation FROM outbox._outboxes EXCEPT SELECT leaf FROM outbox._leaves WHERE leaf = outbox);
+    now text := outbox._boundary_now();
+BEGIN
+    PERFORM outbox._lock_outboxes(ARRAY(SELECT outbox FROM outbox._leaves WHERE leaf = ANY (gone)));
+    PERFORM outbox._release(c, needs_slot => true) FROM outbox._coverage c WHERE member = ANY (gone);
+    DELETE FROM outbox._leaves WHERE leaf = ANY (gone);
+    PERFORM outbox._add_members(outbox, array_agg(leaf))
+    FROM (TABLE outbox._current_leaves EXCEPT SELECT leaf, outbox FROM outbox._leaves) added GROUP BY outbox;
+    PERFORM outbox._change_coverage(ARRAY(SELECT c FROM outbox._coverage_changes c ORDER BY outbox), created, now);
+END $$;
+
+-- The same after one outbox was stored. A new one, none of whose tables was part of an outbox until now, changes nothing
+-- for the others, so a migration that adds thousands does not read them all each time.
+CREATE FUNCTION outbox._outbox_stored(stored oid) RETURNS void
+LANGUAGE plpgsql SET jit = off SET enable_seqscan = off AS $$
+DECLARE
+    members oid[] := ARRAY(SELECT outbox._self_and_descendants(stored));
+    now text;
+BEGIN
+    IF EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (members)) THEN
+        PERFORM outbox._outboxes_changed();
+        RETURN;
+    END IF;
+    now := outbox._boundary_now();
+    PERFORM outbox._add_members(stored, members);
+    PERFORM outbox._change_coverage(ARRAY(SELECT c FROM outbox._coverage_changes c WHERE outbox = stored), ARRAY[stored], now);
 END $$;
 
 -- After a command on `tables`, or with NULL on any. It takes a lock only if something has changed. The plans are held

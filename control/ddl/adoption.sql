@@ -118,7 +118,7 @@ BEGIN
     END IF;
     -- The streams are not counted: a restore may have yet to load them, and retention waits for that.
     PERFORM outbox._store_outbox(entry);
-    PERFORM outbox._outboxes_changed();
+    PERFORM outbox._outbox_stored(entry.relation);
 END $$;
 
 -- A parallel restore may have yet to create the capture's triggers and its query's function. If they never come,
@@ -229,7 +229,9 @@ CREATE FUNCTION outbox._after_label_or_trigger(role oid) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     PERFORM outbox._adopt(coalesce(tgrelid, objid), role)
-    FROM pg_event_trigger_ddl_commands() LEFT JOIN pg_trigger t ON object_type = 'trigger' AND t.oid = objid
+    FROM pg_event_trigger_ddl_commands()
+    -- OFFSET keeps the planner, which expects 1,000 commands, from reading all triggers.
+    LEFT JOIN LATERAL (SELECT tgrelid, tgname FROM pg_trigger WHERE object_type = 'trigger' AND oid = objid OFFSET 0) t ON true
     WHERE object_type = 'table' OR tgname = outbox._keeping_trigger() AND outbox._label(tgrelid) IS NOT NULL;
     IF outbox._is_restoring() THEN
         PERFORM outbox._renew_truncate_trigger(objid, role) FROM pg_event_trigger_ddl_commands()

@@ -67,6 +67,8 @@ END $$;
 CREATE FUNCTION outbox._aggregates_of(tables regclass[]) RETURNS SETOF outbox._captures
 LANGUAGE sql STABLE ROWS 1 AS $$
     SELECT * FROM outbox._captures a
-    WHERE aggregate AND (relation = ANY (tables) OR (relation, event_type) IN (
-        SELECT relation, event_type FROM outbox._aggregate_children WHERE child = ANY (tables)))
+    WHERE aggregate
+      AND relation = ANY (tables || ARRAY(SELECT relation FROM outbox._aggregate_children WHERE child = ANY (tables)))
+      AND (relation = ANY (tables) OR (relation, event_type) IN (
+          SELECT relation, event_type FROM outbox._aggregate_children WHERE child = ANY (tables)))
 $$;

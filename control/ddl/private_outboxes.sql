@@ -146,8 +146,8 @@ LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
     IF (NOT (outbox._is_loading_dump() AND current_setting('application_name') = 'pg_restore')
         OR $1 IN (SELECT relation FROM outbox._loaded_outboxes))
-       AND EXISTS (SELECT FROM outbox._outbox_sources s JOIN pg_class c ON c.oid = s.source
-                   WHERE s.outbox = $1 AND is_owners AND relrowsecurity) THEN
+       AND EXISTS (SELECT FROM outbox._outbox_sources s
+                   WHERE s.outbox = $1 AND is_owners AND (SELECT relrowsecurity FROM pg_class WHERE oid = s.source)) THEN
         PERFORM outbox._give_row_security($1);
     END IF;
 END $$;
@@ -199,8 +199,9 @@ CREATE FUNCTION outbox._follow_row_security(is_enabling boolean) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     secured regclass[] := ARRAY(
-        SELECT c.oid FROM pg_event_trigger_ddl_commands() JOIN pg_class c ON (classid, objid) = (c.tableoid, c.oid)
-        WHERE relrowsecurity AND relnamespace <> 'outbox'::regnamespace);
+        SELECT objid FROM pg_event_trigger_ddl_commands()
+        WHERE classid = 'pg_class'::regclass
+          AND (SELECT relrowsecurity AND relnamespace <> 'outbox'::regnamespace FROM pg_class WHERE oid = objid));
 BEGIN
     IF secured = '{}' THEN
         RETURN;

@@ -245,7 +245,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION outbox._table_changed(changed regclass, created boolean) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET jit = off SET enable_seqscan = off AS $$
 DECLARE
     related regclass[] := ARRAY(SELECT * FROM outbox._ancestors_and_descendants(changed));
     entry outbox._outboxes;

@@ -8,7 +8,8 @@
 -- record who made it, and may be older than the outbox, so it is judged by the owner of what it runs.
 -- `part` narrows the check to one partition, with its own.
 CREATE FUNCTION outbox._check_fired_triggers(checked regclass, part regclass DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 DECLARE
     on_insert CONSTANT int := 4; -- bits in pg_trigger.tgtype
     on_delete CONSTANT int := 8;
@@ -53,11 +54,12 @@ END $$;
 CREATE FUNCTION outbox._check_new_trigger(target regclass, name name, role oid) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    -- The constraint marks a generated outbox that a schema-only dump left unregistered.
+    -- The constraint marks a generated outbox that a schema-only dump left unregistered. OFFSET keeps the planner from
+    -- reading all outboxes into a hash table.
     outboxes regclass[] := ARRAY(
         SELECT related_table FROM outbox._ancestors_and_descendants(target) related_table
-        WHERE EXISTS (SELECT FROM outbox._outboxes WHERE relation = related_table)
-           OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = related_table AND conname = 'outbox_event_check'));
+        WHERE EXISTS (SELECT FROM outbox._outboxes WHERE relation = related_table OFFSET 0)
+           OR 'outbox_event_check' IN (SELECT conname FROM pg_constraint WHERE conrelid = related_table));
 BEGIN
     PERFORM outbox._fail('42501', format('must be owner of table %s to create trigger "%s"', guarded, name), hint)
     FROM (SELECT related_table, format('Names that start with "%s" are for captures.', outbox._trigger_prefix())

@@ -136,7 +136,7 @@ DECLARE
     entry outbox._outboxes;
 BEGIN
     SELECT * INTO entry FROM outbox._outboxes o
-    WHERE generated AND o.event_type = $1 AND o.source IS NOT DISTINCT FROM $2 ORDER BY relation;
+    WHERE generated AND o.event_type = $1 AND (o.source = $2 OR o.source IS NULL AND $2 IS NULL) ORDER BY relation;
     IF FOUND THEN
         PERFORM outbox._lock_own_table(entry.relation, 'AccessShareLock');
     END IF;

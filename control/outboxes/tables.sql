@@ -43,7 +43,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION outbox._check_outbox_storage(entry outbox._outboxes, part regclass) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET jit = off SET enable_seqscan = off AS $$
 DECLARE
     member record;
     related_table regclass;
@@ -218,7 +218,7 @@ DECLARE
 BEGIN
     PERFORM outbox._store_outbox(entry);
     PERFORM outbox._count_streams();
-    PERFORM outbox._outboxes_changed();
+    PERFORM outbox._outbox_stored(entry.relation);
     IF has_new_type THEN
         PERFORM outbox._note_splitting_streams(entry);
     END IF;

@@ -16,12 +16,14 @@ CREATE VIEW outbox._stored_code (what, hint, role, classid, objid, tree, capture
                         WHERE proname = q.name AND pronamespace = 'outbox'::regnamespace OFFSET 0) p
     LEFT JOIN outbox._captures c ON c.query = q.name;
 
--- `gap` tells them apart, whatever is renamed. `of_table` narrows the search to the captures of one table.
+-- `gap` tells them apart, whatever is renamed. `of_table` narrows the search to the captures of one table. It does so
+-- as a range, so that one cached plan can use the index both with it and without.
 CREATE FUNCTION outbox._missing_privileges(of_table regclass DEFAULT NULL)
 RETURNS TABLE (what text, hint text, role regrole, privilege text, gap text)
 LANGUAGE sql STABLE AS $$
     WITH code AS MATERIALIZED (
-        SELECT * FROM outbox._stored_code WHERE role IS NOT NULL AND (of_table IS NULL OR captured = of_table))
+        SELECT * FROM outbox._stored_code
+        WHERE role IS NOT NULL AND captured BETWEEN coalesce(of_table::oid, 0) AND coalesce(of_table::oid, '4294967295'))
     SELECT what, hint, role, format('EXECUTE ON FUNCTION %s', called::regprocedure), concat_ws('/', objid, called)
     FROM code s,
          LATERAL (SELECT outbox._called_functions(tree)
@@ -41,7 +43,8 @@ LANGUAGE sql STABLE AS $$
          LATERAL (VALUES (format('SELECT ON %s', member), has_table_privilege(relowner, member::oid, 'SELECT')),
                          (format('USAGE ON SCHEMA %s', relnamespace::regnamespace),
                           has_schema_privilege(relowner, relnamespace, 'USAGE'))) privileges (missing, granted)
-    WHERE a.aggregate AND (of_table IS NULL OR a.relation = of_table) AND NOT granted
+    WHERE a.aggregate AND a.relation BETWEEN coalesce(of_table::oid, 0) AND coalesce(of_table::oid, '4294967295')
+      AND NOT granted
 $$;
 
 CREATE FUNCTION outbox._needs_privileges() RETURNS boolean
@@ -52,7 +55,7 @@ END $$;
 
 -- What is missing before a command is not its fault. Otherwise one broken capture would stop everyone's DDL.
 CREATE FUNCTION outbox._privilege_gaps(of_table regclass DEFAULT NULL) RETURNS text[]
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off AS $$
 BEGIN
     IF NOT outbox._needs_privileges() THEN
         RETURN '{}';
@@ -61,7 +64,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION outbox._check_privileges(known_gaps text[], of_table regclass DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off AS $$
 BEGIN
     IF outbox._needs_privileges() THEN
         PERFORM outbox._fail('42501', format('role %s could not run %s', role, what),

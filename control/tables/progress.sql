@@ -38,6 +38,7 @@ CREATE TABLE outbox._requests (
     since              timestamptz,
     PRIMARY KEY (member, stream, number)
 );
+CREATE INDEX _requests_leaving ON outbox._requests (outbox) WHERE kind = 'leave';
 
 -- How far a stream has delivered a table. Only its relay writes this. See control/catchup/boundaries.sql.
 CREATE TABLE outbox._progress (
@@ -53,6 +54,7 @@ CREATE TABLE outbox._progress (
     earlier_types  text,
     PRIMARY KEY (member, stream)
 );
+CREATE INDEX _progress_left ON outbox._progress (outbox) WHERE status = 'left';
 
 -- The rows that a stream has yet to read from its tables. Only its relay writes this.
 CREATE TABLE outbox._scans (

@@ -40,6 +40,10 @@ NEW_PARTITIONS = [
 ]
 # Fewer than the captures or the partitions that a test adds.
 ALLOWANCE = 15
+# capture() compares one column of each outbox or capture, to find event types of the same name, events that a
+# stream parts among topics, and aggregates' queries. That is five passes, and as many again are left to
+# the planner's choice for small tables.
+PASSES_OF_CAPTURE = 10
 
 
 def rows_read(db, statement, with_triggers):
@@ -101,6 +105,27 @@ def test_unrelated_ddl_reads_no_more_beside_many_captures_and_partitions(db):
     add_partitions(db, range(1, 21))
     db.execute("ANALYZE")
     assert_no_growth(few, costs(db, UNRELATED))
+
+
+def test_a_new_capture_only_skims_the_others(db):
+    db.execute("CREATE TABLE fresh (id int PRIMARY KEY)")
+    statement = "SELECT outbox.capture('fresh', 'fresh', condition => 'id > 0')"
+    add_captures(db, range(1))
+    few = rows_read(db, statement, True)
+    add_captures(db, range(1, 41))
+    assert rows_read(db, statement, True) - few <= 40 * PASSES_OF_CAPTURE + ALLOWANCE
+
+
+def test_retention_of_a_partition_reads_nothing_of_the_others(db):
+    """A paused stream leaves a request for each new partition. The plans date from before those."""
+    add_partitions(db, range(1))
+    db.execute("ANALYZE")
+    statement = "SELECT outbox._purge('events_0'::regclass, NULL)"
+    for _ in range(10):  # until the server keeps a generic plan
+        db.execute(statement)
+    few = rows_read(db, statement, True)
+    add_partitions(db, range(1, 31))
+    assert rows_read(db, statement, True) <= few + ALLOWANCE
 
 
 def test_a_new_partition_costs_what_it_does_in_a_plain_table_and_a_constant(db):
