@@ -16,10 +16,11 @@ CREATE VIEW outbox._owed_scans AS
 CREATE VIEW outbox._coverage AS
     SELECT s.stream, l.leaf AS member, l.outbox, CASE WHEN s.is_readable THEN 'covered' ELSE 'unreadable' END AS status,
            -- A stored horizon says nothing of the types that were added since, nor if the relay is to forget it.
+           -- OFFSET keeps the planner from reading all requests into a hash table.
            CASE WHEN EXISTS (SELECT FROM outbox._owed_scans o
-                             WHERE (o.stream, o.member, o.reason) = (s.stream, l.leaf, 'added_types')) THEN '0'
+                             WHERE (o.stream, o.member, o.reason) = (s.stream, l.leaf, 'added_types') OFFSET 0) THEN '0'
                 WHEN EXISTS (SELECT FROM outbox._requests r
-                             WHERE (r.stream, r.member) = (s.stream, l.leaf) AND r.kind = 'forget') THEN '0'
+                             WHERE (r.stream, r.member) = (s.stream, l.leaf) AND r.kind = 'forget' OFFSET 0) THEN '0'
                 ELSE coalesce((SELECT horizon FROM outbox._progress p
                                WHERE (p.stream, p.member, p.outbox) = (s.stream, l.leaf, l.outbox)),
                               (SELECT min(CASE WHEN skips_earlier_rows THEN outbox._oldest_running(boundary) ELSE '0' END)
