@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness import machine
+from harness.manifests import ManifestFile
 from harness.waiting import wait_until
 
 # The examples of the other pages need a broker or a shell.
@@ -13,6 +14,7 @@ PAGES = [
     "backfill",
     "captures",
     "cdc",
+    "choosing",
     "formats",
     "monitoring",
     "outboxes",
@@ -28,12 +30,20 @@ def without_layout(text):
     return re.sub(r"\s|--+", "", text)
 
 
+def opening_of(page):
+    return (machine.ROOT / "docs" / f"{page}.md").read_text().split("\n## ")[0]
+
+
+def pattern_of(shown):
+    return ".*".join(re.escape(part) for part in without_layout(shown).split("..."))
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_the_opening_example(db, folder, page):
-    opening = (machine.ROOT / "docs" / f"{page}.md").read_text().split("\n## ")[0]
+    opening = opening_of(page)
     script, shown = re.search(r"```sql\n(.*?)\n```\n\n```\n(.*?)```", opening, re.DOTALL).groups()
     setup, query = script.replace("/tmp/", f"{folder}/").rsplit("\n", 1)
-    expected = ".*".join(re.escape(part) for part in without_layout(shown).split("..."))
+    expected = pattern_of(shown)
     results = []
 
     def psql(statements):
@@ -46,3 +56,14 @@ def test_the_opening_example(db, folder, page):
 
     psql(setup)
     wait_until(is_as_shown, explain=lambda: results[0] + results[-1])
+
+
+def test_the_opening_manifest(db, folder):
+    opening = opening_of("apply").replace("/tmp/", f"{folder}/")
+    opening = re.sub(r"(database:?) postgres", rf"\1 {db.name}", opening)
+    setup, manifest, shown = re.findall(r"```\w*\n(.*?)```", opening, re.DOTALL)
+    db.execute(setup)
+    file = ManifestFile(db, folder / "shop.yaml", "--sink", "bus")
+    printed = file.apply(manifest)
+    assert re.fullmatch(pattern_of(shown), without_layout(printed)), printed
+    assert "No changes." in file.apply(manifest)
