@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bgworker/relay/stream_config.hpp"
+#include "bgworker/relay/stream_store.hpp"
 #include "engine/delivery/interfaces.hpp"
 
 extern "C" {
@@ -9,7 +9,7 @@ extern "C" {
 
 namespace outbox {
 
-// The SQL of the delivery policy.
+// The transactions of the delivery policy.
 class DeliveryStore final : public PolicyStore {
 public:
     explicit DeliveryStore(const StreamConfig& config) : config_(config) {}
@@ -24,6 +24,7 @@ public:
 
 private:
     const StreamConfig& config_;
+    StreamStore store_{config_.slot_name};
     XLogRecPtr dead_letters_lsn_ = InvalidXLogRecPtr;
 };
 

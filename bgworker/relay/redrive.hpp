@@ -2,6 +2,7 @@
 
 #include "bgworker/relay/delivery.hpp"
 #include "bgworker/relay/relay_task.hpp"
+#include "bgworker/relay/stream_store.hpp"
 
 namespace outbox {
 
@@ -14,18 +15,19 @@ public:
     void save_progress() override;
 
 private:
+    using Letter = StreamStore::Letter;
     struct Sent {
-        const pg::Row* letter;
+        const Letter* letter;
         std::uint64_t number;
         bool is_refused; // at its dead_letter_topic
     };
 
-    void send(const pg::Row& letter, bool as_notice);
+    void send(const Letter& letter, bool as_notice);
     void await_answers();
 
     const StreamConfig& config_;
     Delivery& delivery_;
-    std::vector<pg::Row> letters_;
+    std::vector<Letter> letters_;
     std::vector<Sent> sent_;
 };
 

@@ -1,5 +1,6 @@
 #include "bgworker/relay/stream_config.hpp"
 
+#include "bgworker/relay/stream_store.hpp"
 #include "bgworker/worker.hpp"
 #include "decoder/stored_options.hpp"
 #include "pg/catalog/registry.hpp"
@@ -19,27 +20,22 @@ TablePolicy read_policy(const pg::Row& row) {
     return policy;
 }
 
-std::optional<pg::Row> find_stream(const std::string& slot_name) {
-    if (!OidIsValid(pg::find_registry()))
-        return std::nullopt;
-    auto rows = pg::query("SELECT r.*, outbox._body_options(r.format, s.options) AS body_options "
-                          "FROM outbox._relay_settings r JOIN outbox._streams s ON s.name = r.stream "
-                          "WHERE r.slot_name = $1",
-                          {slot_name});
-    return rows.empty() ? std::nullopt : std::optional(std::move(rows.front()));
-}
-
 } // namespace
 
-StreamConfig StreamConfig::load(const std::string& slot_name) {
-    const std::optional<pg::Row> found = find_stream(slot_name);
-    if (!found)
-        throw worker::Stop();
-    const pg::Row& row = *found;
+std::optional<StreamConfig> StreamStore::load_config() const {
+    if (!OidIsValid(pg::find_registry()))
+        return std::nullopt;
+    const auto rows = pg::query("SELECT r.*, outbox._body_options(r.format, s.options) AS body_options "
+                                "FROM outbox._relay_settings r JOIN outbox._streams s ON s.name = r.stream "
+                                "WHERE r.slot_name = $1",
+                                {slot_});
+    if (rows.empty())
+        return std::nullopt;
+    const pg::Row& row = rows.front();
 
     StreamConfig config;
     config.name = row["stream"].text();
-    config.slot_name = slot_name;
+    config.slot_name = slot_;
     config.revision = row["revision"].number();
     config.sink_kind = row["sink_kind"].text();
     config.sink_options = pg::utf8_copy(row["sink_options"].text());
@@ -58,20 +54,23 @@ StreamConfig StreamConfig::load(const std::string& slot_name) {
     return config;
 }
 
-void StreamConfig::stop_if_outdated() const {
-    const std::optional<pg::Row> row = find_stream(slot_name);
-    if (!row || (*row)["revision"].number() != revision)
-        throw worker::Stop();
+std::optional<std::uint64_t> StreamStore::load_revision() const {
+    if (OidIsValid(pg::find_registry()))
+        for (const pg::Row& row :
+             pg::query("SELECT revision FROM outbox._relay_settings WHERE slot_name = $1", {slot_}))
+            return row.first().number();
+    return std::nullopt;
 }
 
-std::vector<pg::Row> StreamConfig::take_work(const char* query,
-                                             std::initializer_list<pg::Value> parameters) const {
-    std::vector<pg::Row> rows;
-    worker::transaction([&] {
-        rows = pg::query(query, parameters);
-        stop_if_outdated();
-    });
-    return rows;
+StreamConfig StreamConfig::load(const std::string& slot_name) {
+    if (std::optional<StreamConfig> config = StreamStore(slot_name).load_config())
+        return std::move(*config);
+    throw worker::Stop();
+}
+
+void StreamConfig::stop_if_outdated() const {
+    if (StreamStore(slot_name).load_revision() != revision)
+        throw worker::Stop();
 }
 
 } // namespace outbox

@@ -12,9 +12,6 @@ struct StreamConfig : StreamSettings {
     static StreamConfig load(const std::string& slot_name);
     // Inside a transaction.
     void stop_if_outdated() const;
-    // A query for work, in a transaction of its own. Work that came with newer settings is left to the next
-    // relay, since this one would drop the events of types that it does not carry, and call them sent.
-    std::vector<pg::Row> take_work(const char* query, std::initializer_list<pg::Value> parameters) const;
 
     std::string slot_name;
     std::uint64_t revision = 0;

@@ -184,13 +184,6 @@ bool StreamStore::has_snapshot(const std::vector<Oid>& tables) {
                 .empty();
 }
 
-bool StreamStore::has_dead_letters_to_send() const {
-    return !pg::query("SELECT FROM outbox._dead_letters WHERE stream = outbox._stream_of($1) "
-                      "AND (to_forward OR redrive_request IS NOT NULL) LIMIT 1",
-                      {slot_})
-                .empty();
-}
-
 StreamStore::Progress StreamStore::load_progress() const {
     const auto rows =
         pg::query("SELECT settled, rows_scanned FROM outbox._stream_states WHERE slot_name = $1", {slot_});

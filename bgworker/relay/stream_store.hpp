@@ -1,6 +1,8 @@
 #pragma once
 
+#include "bgworker/relay/stream_config.hpp"
 #include "engine/scans/planner.hpp"
+#include "engine/stored_event.hpp"
 #include "pg/boundary.hpp"
 #include "pg/query.hpp"
 #include "pg/shared_state.hpp"
@@ -20,15 +22,21 @@ struct StoredBoundary final : scans::Moment, pg::Boundary {
     std::string stored;
 };
 
-// The SQL with which a relay reads and writes its stream's progress and slot. Every call is inside a
-// transaction. It names the stream by its slot, so the relay of a dropped stream cannot touch a new one of
-// the same name.
+struct DeadLetter;
+
+// The SQL with which a relay reads and writes its stream's settings, progress, dead letters and slot. Every
+// call is inside a transaction. It names the stream by its slot, so the relay of a dropped stream cannot
+// touch a new one of the same name.
 class StreamStore {
 public:
     using Tables = std::map<scans::TableId, scans::Table>;
 
     explicit StreamStore(std::string slot_name) : slot_(std::move(slot_name)) {}
     const std::string& slot_name() const { return slot_; }
+
+    // In stream_config.cpp. Both give nothing if the stream is gone or should not run.
+    std::optional<StreamConfig> load_config() const;
+    std::optional<std::uint64_t> load_revision() const;
 
     Tables load_tables() const;
     void save_tables(const Tables& before, const Tables& after) const;
@@ -48,7 +56,28 @@ public:
     std::vector<Description> describe(const std::vector<Oid>& tables, const std::vector<Oid>& outboxes) const;
     // Whether a scan of these tables may find snapshot events.
     static bool has_snapshot(const std::vector<Oid>& tables);
+
+    // In stream_store_letters.cpp.
+    struct Letter {
+        std::unique_ptr<const pg::Row> row; // `event` points into it
+        StoredEvent event;                  // without a binary payload or a change
+        std::optional<std::string> payload_bytes;
+        std::string change;
+        std::string notice; // sent in its place if its dead_letter_topic refuses it
+        std::string notice_headers;
+        bool is_to_forward;
+        bool is_edited;
+    };
+    void add_dead_letter(const DeadLetter& letter) const;
     bool has_dead_letters_to_send() const;
+    std::vector<Letter> next_dead_letters() const;
+    static void note_sent(const Letter& letter);
+    // The hash of each one's event type.
+    std::map<OnError, std::uint32_t> load_ongoing_bad_events() const;
+    void note_bad_event(OnError action, const std::string& cause, std::uint32_t type_hash) const;
+    void end_bad_events(OnError action) const;
+    void withdraw_skip(const std::string& event_id) const;
+    void forget_backlog() const;
 
     struct Progress {
         std::string settled; // see engine/settled.hpp
