@@ -20,7 +20,10 @@ END $$;
 CREATE FUNCTION outbox._follow_omitted_members() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF tg_table_name = '_outboxes' THEN
+    -- A subscriber gets the column with its row, and copies the three tables at the same time.
+    IF EXISTS (SELECT FROM pg_stat_get_subscription(NULL) WHERE pid = pg_backend_pid()) THEN
+        RETURN NULL;
+    ELSIF tg_table_name = '_outboxes' THEN
         PERFORM outbox._note_omitted_members(NEW.source, NEW.event_type);
     ELSIF tg_op = 'DELETE' THEN
         PERFORM outbox._note_omitted_members(OLD.relation, OLD.event_type);
@@ -30,10 +33,13 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- A dump of 0.1.0 loads the three tables in any order. A subscriber gets the column with its row.
+-- A dump of 0.1.0 loads the three tables in any order.
 CREATE TRIGGER note_omitted_members AFTER INSERT ON outbox._outboxes
     FOR EACH ROW WHEN (NEW.source IS NOT NULL) EXECUTE FUNCTION outbox._follow_omitted_members();
 CREATE TRIGGER note_omitted_members AFTER INSERT OR UPDATE ON outbox._captures
     FOR EACH ROW EXECUTE FUNCTION outbox._follow_omitted_members();
 CREATE TRIGGER note_omitted_members AFTER INSERT OR UPDATE OR DELETE ON outbox._aggregate_children
     FOR EACH ROW EXECUTE FUNCTION outbox._follow_omitted_members();
+ALTER TABLE outbox._outboxes ENABLE ALWAYS TRIGGER note_omitted_members;
+ALTER TABLE outbox._captures ENABLE ALWAYS TRIGGER note_omitted_members;
+ALTER TABLE outbox._aggregate_children ENABLE ALWAYS TRIGGER note_omitted_members;

@@ -190,7 +190,7 @@ BEGIN
           ON mode = CASE WHEN tgname IN ('ignore_replicated', 'skip_adopted') THEN 'R'
                          WHEN tgisinternal
                               OR tgname IN ('check_streams', 'follow_loading', 'follow_sources',
-                                            'follow_changed_sources', 'review_swaps', 'note_omitted_members')
+                                            'follow_changed_sources', 'review_swaps')
                              THEN 'O'
                          ELSE 'A' END
         WHERE relnamespace = 'outbox'::regnamespace AND (tgisinternal OR pronamespace = relnamespace)

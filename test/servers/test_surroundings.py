@@ -78,6 +78,14 @@ def test_a_stream_that_is_dropped_in_replica_mode_leaves_nothing(db, folder):
     db.execute("DROP TABLE e_outbox")
 
 
+def test_an_aggregate_that_is_made_in_replica_mode_notes_what_its_deletes_lack(db):
+    db.execute("""
+        CREATE TABLE carts (id int PRIMARY KEY); CREATE TABLE items (id int PRIMARY KEY REFERENCES carts);
+        SET session_replication_role = replica;
+        SELECT outbox.capture_aggregate('carts', 'cart', '{items}')""")
+    assert db.column("SELECT delete_lacks FROM outbox._outboxes WHERE event_type = 'cart'") == ['["items"]']
+
+
 def test_a_migration_that_skips_function_bodies_is_still_guarded(db):
     db.execute("""
         CREATE ROLE app; CREATE TABLE orders (id int PRIMARY KEY); ALTER TABLE orders OWNER TO app;
