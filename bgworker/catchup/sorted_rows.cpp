@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "bgworker/injection_point.hpp"
 #include "common/error.hpp"
 #include "common/spelling.hpp"
 
@@ -18,6 +19,7 @@ extern "C" {
 #include "storage/lmgr.h"
 #include "utils/datum.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 #include "utils/typcache.h"
 }
 
@@ -41,6 +43,8 @@ constexpr std::size_t block_size = std::size_t{64} * 1024;
 // A list that lacks rows is sorted again this far from its end, so that a snapshot's last row is known as
 // such.
 constexpr std::uint64_t last_rows = 64;
+constexpr std::uint64_t rows_between_clock_reads = 1024;
+constexpr int lock_check_interval_ms = 100;
 
 std::uint64_t location_of(const ItemPointerData& pointer) {
     auto copy = pointer;
@@ -185,8 +189,13 @@ void SortedRows::sort() {
     if (open_.empty())
         return;
     pg::call([&] { begin_sort(); });
-    for (const auto& [index, open] : open_)
+    worker::injection_point("rows-unread");
+    for (const auto& [index, open] : open_) {
         add_rows(index);
+        if (!list_.is_valid)
+            return pg::call([&] { tuplesort_end(sort_); });
+    }
+    worker::injection_point("rows-read");
 
     Buffer block;
     std::string key;
@@ -194,7 +203,7 @@ void SortedRows::sort() {
         tuplesort_performsort(sort_);
         TupleTableSlot* row = MakeSingleTupleTableSlot(input_->tts_tupleDescriptor, &TTSOpsMinimalTuple);
         for (std::uint64_t left = list_.rows_left;
-             tuplesort_gettupleslot(sort_, true, false, row, nullptr);) {
+             goes_on() && tuplesort_gettupleslot(sort_, true, false, row, nullptr);) {
             CHECK_FOR_INTERRUPTS();
             slot_getallattrs(row);
             serialize(key, row->tts_values[key_column], row->tts_isnull[key_column],
@@ -210,6 +219,17 @@ void SortedRows::sort() {
         }
         tuplesort_end(sort_);
     });
+}
+
+// Called for each row of a sort. DDL that waits for a table makes all writers wait behind it, so the sort is
+// then given up, and the next pass starts it again.
+bool SortedRows::goes_on() {
+    if (++rows_seen_ % rows_between_clock_reads == 0 &&
+        TimestampDifferenceExceeds(last_lock_check_, GetCurrentTimestamp(), lock_check_interval_ms)) {
+        list_.is_valid &= !has_waiter();
+        last_lock_check_ = GetCurrentTimestamp();
+    }
+    return list_.is_valid;
 }
 
 void SortedRows::begin_sort() {
@@ -256,7 +276,8 @@ void SortedRows::add_rows(std::size_t index) {
             return;
 
         TableScanDesc scan = table_beginscan(open.relation, snapshot_, 0, nullptr);
-        while (HeapTuple tuple = heap_getnext(scan, ForwardScanDirection)) {
+        for (HeapTuple tuple = nullptr;
+             goes_on() && (tuple = heap_getnext(scan, ForwardScanDirection)) != nullptr;) {
             MemoryContext outer = MemoryContextSwitchTo(row_memory.get());
             if (open.scanned->selects({*open.table, open.relation, tuple, next_xid_}))
                 add_row(index, tuple, {.location = location_of(tuple->t_self)}, last_key);
@@ -390,12 +411,9 @@ std::optional<SortedRows::Row> SortedRows::next() {
     }
 }
 
-bool SortedRows::is_in_the_way() const {
-    return pg::call([&] {
-        return std::any_of(open_.begin(), open_.end(), [](const auto& open) {
-            return has_exclusive_waiter(RelationGetRelid(open.second.relation));
-        });
-    });
+bool SortedRows::has_waiter() const {
+    return std::ranges::any_of(
+        open_, [](const auto& open) { return has_exclusive_waiter(RelationGetRelid(open.second.relation)); });
 }
 
 void SortedRows::close() {

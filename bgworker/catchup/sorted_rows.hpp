@@ -8,6 +8,7 @@
 #include "pg/catalog/deleted_rows.hpp"
 
 extern "C" {
+#include "datatype/timestamp.h"
 #include "utils/sortsupport.h"
 #include "utils/tuplesort.h"
 }
@@ -66,7 +67,9 @@ public:
     // Nothing at the end of the list, or once the list is no longer valid.
     std::optional<Row> next();
     // Whether someone waits for a lock that this scan holds.
-    bool is_in_the_way() const;
+    bool is_in_the_way() const {
+        return pg::call([&] { return has_waiter(); });
+    }
     void close();
 
 private:
@@ -90,6 +93,8 @@ private:
     void sort();
     void begin_sort();
     void add_rows(std::size_t index);
+    bool has_waiter() const;
+    bool goes_on();
     void add_deleted_row(std::size_t index, const pg::DeletedRow& row, NullableDatum last_key);
     void add_row(std::size_t index, HeapTuple tuple, Source source, NullableDatum last_key);
     void read_entry();
@@ -105,6 +110,8 @@ private:
     SortSupportData key_order_{};
     Tuplesortstate* sort_ = nullptr;
     TupleTableSlot* input_ = nullptr;
+    std::uint64_t rows_seen_ = 0;
+    TimestampTz last_lock_check_ = 0;
 };
 
 } // namespace outbox

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from harness.races import held_at, is_waiting_for_lock
 from harness.streams import FileStream, await_horizons, call, refusal
 from harness.waiting import wait_until
 
@@ -50,6 +51,23 @@ def test_retention_leaves_a_partition_that_is_detached_while_it_waits(db, folder
         migration.execute("COMMIT")
     db.execute("BEGIN; LOCK first; COMMIT")
     assert db.value("SELECT count(*) FROM first") == 1
+
+
+def test_a_sort_gives_way_to_a_migration(db, folder):
+    make_outbox(db)
+    db.execute("""
+        INSERT INTO parted SELECT 1, now() + n * interval '1 ms', jsonb_build_object('n', n)
+        FROM generate_series(1, 3000) n""")
+    # A relay that read all the rows would be held with its lock.
+    with db.connect() as migration, ThreadPoolExecutor() as pool, held_at(db, "rows-read"):
+        pid = migration.value("SELECT pg_backend_pid()")
+        with held_at(db, "rows-unread") as point:
+            stream = FileStream(db, folder)
+            point.wait()
+            locked = pool.submit(migration.execute, "BEGIN; LOCK first; COMMIT")
+            wait_until(lambda: is_waiting_for_lock(db, pid))
+        locked.result(timeout=10)
+    assert sorted(stream.numbers()) == list(range(1, 3001))
 
 
 def test_a_partition_brings_its_rows_to_another_outbox_of_the_stream(db, folder):
