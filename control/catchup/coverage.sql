@@ -1,5 +1,5 @@
 -- Which tables each stream carries. The transaction that changes an outbox, a partition, a stream or a privilege
--- brings outbox._leaves and outbox._stream_outboxes up to date, and leaves a request for each stream's relay.
+-- brings outbox._members and outbox._stream_outboxes up to date, and leaves a request for each stream's relay.
 
 -- Decoding knows no row security, so a role that is subject to it may not stream the table.
 CREATE VIEW outbox._readers AS
@@ -12,14 +12,14 @@ CREATE FUNCTION outbox._may_read(role regrole, outbox oid) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM outbox._readers r WHERE r.role = $1 AND r.outbox = $2);
 
-CREATE VIEW outbox._current_leaves AS
-    WITH RECURSIVE tree (leaf, outbox) AS (
+CREATE VIEW outbox._current_members AS
+    WITH RECURSIVE tree (member, outbox) AS (
         SELECT oid, oid FROM outbox._outboxes JOIN pg_class ON oid = relation
         UNION ALL
-        SELECT inhrelid, outbox FROM tree JOIN pg_inherits ON inhparent = leaf)
+        SELECT inhrelid, outbox FROM tree JOIN pg_inherits ON inhparent = member)
     SELECT * FROM tree;
 
-CREATE VIEW outbox._gone_leaves AS SELECT leaf, outbox FROM outbox._leaves EXCEPT TABLE outbox._current_leaves;
+CREATE VIEW outbox._gone_members AS SELECT member, outbox FROM outbox._members EXCEPT TABLE outbox._current_members;
 
 -- Where outbox._stream_outboxes is out of date, with the kind of request that follows.
 CREATE VIEW outbox._coverage_changes AS
@@ -43,8 +43,8 @@ CREATE VIEW outbox._unreadable_departures AS
 CREATE FUNCTION outbox._lock_outboxes(outboxes oid[]) RETURNS void
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off AS $$
 BEGIN
-    UPDATE outbox._leaves SET changed_by = pg_current_xact_id()
-    WHERE leaf = ANY (outboxes) AND changed_by IS DISTINCT FROM pg_current_xact_id();
+    UPDATE outbox._members SET changed_by = pg_current_xact_id()
+    WHERE member = ANY (outboxes) AND changed_by IS DISTINCT FROM pg_current_xact_id();
     -- Their streams must not be dropped meanwhile.
     PERFORM FROM outbox._stream_states
     WHERE stream = ANY (ARRAY(SELECT stream FROM outbox._stream_outboxes WHERE outbox = ANY (outboxes))) FOR KEY SHARE;
@@ -105,8 +105,8 @@ DECLARE
     now text := outbox._boundary_now();
 BEGIN
     PERFORM outbox._lock_outboxes(ARRAY[its_outbox]);
-    INSERT INTO outbox._leaves SELECT unnest(members), its_outbox
-    ON CONFLICT (leaf) DO UPDATE SET outbox = excluded.outbox;
+    INSERT INTO outbox._members SELECT unnest(members), its_outbox
+    ON CONFLICT (member) DO UPDATE SET outbox = excluded.outbox;
     PERFORM outbox._admit('attach', stream, its_outbox, members, now) FROM outbox._stream_outboxes WHERE outbox = its_outbox;
     PERFORM outbox._request('suspend', stream, its_outbox, members)
     FROM outbox._stream_outboxes WHERE outbox = its_outbox AND NOT is_readable;
@@ -140,7 +140,7 @@ DECLARE
 BEGIN
     FOREACH change IN ARRAY changes LOOP
         PERFORM outbox._lock_outboxes(ARRAY[change.outbox]);
-        members := ARRAY(SELECT leaf FROM outbox._leaves WHERE outbox = change.outbox);
+        members := ARRAY(SELECT member FROM outbox._members WHERE outbox = change.outbox);
         IF change.kind = 'leave' THEN
             PERFORM outbox._release(c, needs_slot => true) FROM outbox._coverage c
             WHERE (stream, outbox) = (change.stream, change.outbox);
@@ -173,15 +173,15 @@ END $$;
 CREATE FUNCTION outbox._outboxes_changed() RETURNS void
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    gone oid[] := ARRAY(SELECT leaf FROM outbox._gone_leaves);
-    created oid[] := ARRAY(SELECT relation FROM outbox._outboxes EXCEPT SELECT leaf FROM outbox._leaves WHERE leaf = outbox);
+    gone oid[] := ARRAY(SELECT member FROM outbox._gone_members);
+    created oid[] := ARRAY(SELECT relation FROM outbox._outboxes EXCEPT SELECT member FROM outbox._members WHERE member = outbox);
     now text := outbox._boundary_now();
 BEGIN
-    PERFORM outbox._lock_outboxes(ARRAY(SELECT outbox FROM outbox._leaves WHERE leaf = ANY (gone)));
+    PERFORM outbox._lock_outboxes(ARRAY(SELECT outbox FROM outbox._members WHERE member = ANY (gone)));
     PERFORM outbox._release(c, needs_slot => true) FROM outbox._coverage c WHERE member = ANY (gone);
-    DELETE FROM outbox._leaves WHERE leaf = ANY (gone);
-    PERFORM outbox._add_members(outbox, array_agg(leaf))
-    FROM (TABLE outbox._current_leaves EXCEPT SELECT leaf, outbox FROM outbox._leaves) added GROUP BY outbox;
+    DELETE FROM outbox._members WHERE member = ANY (gone);
+    PERFORM outbox._add_members(outbox, array_agg(member))
+    FROM (TABLE outbox._current_members EXCEPT SELECT member, outbox FROM outbox._members) added GROUP BY outbox;
     PERFORM outbox._change_coverage(ARRAY(SELECT c FROM outbox._coverage_changes c ORDER BY outbox), created, now);
 END $$;
 
@@ -193,7 +193,7 @@ DECLARE
     members oid[] := ARRAY(SELECT outbox._self_and_descendants(stored));
     now text;
 BEGIN
-    IF EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (members)) THEN
+    IF EXISTS (SELECT FROM outbox._members WHERE member = ANY (members)) THEN
         PERFORM outbox._outboxes_changed();
         RETURN;
     END IF;
@@ -207,16 +207,16 @@ END $$;
 CREATE FUNCTION outbox._review_coverage(tables oid[] DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off AS $$
 DECLARE
-    outboxes oid[] := ARRAY(SELECT leaf FROM outbox._leaves WHERE leaf = ANY (tables) AND leaf = outbox);
+    outboxes oid[] := ARRAY(SELECT member FROM outbox._members WHERE member = ANY (tables) AND member = outbox);
 BEGIN
-    PERFORM outbox._add_members(root, array_agg(DISTINCT member::oid))
-    FROM unnest(tables) changed, outbox._ancestors(changed) root, outbox._self_and_descendants(changed) member
-    WHERE (SELECT outbox FROM outbox._leaves WHERE leaf = root) = root
-      AND (SELECT outbox FROM outbox._leaves WHERE leaf = member) IS NULL
+    PERFORM outbox._add_members(root, array_agg(DISTINCT part::oid))
+    FROM unnest(tables) changed, outbox._ancestors(changed) root, outbox._self_and_descendants(changed) part
+    WHERE (SELECT outbox FROM outbox._members WHERE member = root) = root
+      AND (SELECT outbox FROM outbox._members WHERE member = part) IS NULL
     GROUP BY root;
     IF tables IS NULL THEN
-        IF NOT EXISTS ((TABLE outbox._current_leaves EXCEPT SELECT leaf, outbox FROM outbox._leaves)
-                       UNION ALL TABLE outbox._gone_leaves)
+        IF NOT EXISTS ((TABLE outbox._current_members EXCEPT SELECT member, outbox FROM outbox._members)
+                       UNION ALL TABLE outbox._gone_members)
            AND NOT EXISTS (TABLE outbox._coverage_changes) AND NOT EXISTS (TABLE outbox._unreadable_departures) THEN
             RETURN;
         END IF;

@@ -14,19 +14,19 @@ CREATE VIEW outbox._owed_scans AS
 -- Each table that a stream carries, or would if its owner could still read it. Every row of a transaction below
 -- `horizon` is delivered or not wanted. `scans` has the reasons of those that the stream owes.
 CREATE VIEW outbox._coverage AS
-    SELECT s.stream, l.leaf AS member, l.outbox, CASE WHEN s.is_readable THEN 'covered' ELSE 'unreadable' END AS status,
+    SELECT s.stream, l.member, l.outbox, CASE WHEN s.is_readable THEN 'covered' ELSE 'unreadable' END AS status,
            -- A stored horizon says nothing of the types that were added since, nor if the relay is to forget it.
            -- OFFSET keeps the planner from reading all requests into a hash table.
            CASE WHEN EXISTS (SELECT FROM outbox._owed_scans o
-                             WHERE (o.stream, o.member, o.reason) = (s.stream, l.leaf, 'added_types') OFFSET 0) THEN '0'
+                             WHERE (o.stream, o.member, o.reason) = (s.stream, l.member, 'added_types') OFFSET 0) THEN '0'
                 WHEN EXISTS (SELECT FROM outbox._requests r
-                             WHERE (r.stream, r.member) = (s.stream, l.leaf) AND r.kind = 'forget' OFFSET 0) THEN '0'
+                             WHERE (r.stream, r.member) = (s.stream, l.member) AND r.kind = 'forget' OFFSET 0) THEN '0'
                 ELSE coalesce((SELECT horizon FROM outbox._progress p
-                               WHERE (p.stream, p.member, p.outbox) = (s.stream, l.leaf, l.outbox)),
+                               WHERE (p.stream, p.member, p.outbox) = (s.stream, l.member, l.outbox)),
                               (SELECT min(CASE WHEN skips_earlier_rows THEN outbox._oldest_running(boundary) ELSE '0' END)
-                               FROM outbox._requests r WHERE (r.stream, r.member) = (s.stream, l.leaf)), '0') END AS horizon,
-           ARRAY(SELECT reason FROM outbox._owed_scans o WHERE (o.stream, o.member) = (s.stream, l.leaf)) AS scans
-    FROM outbox._stream_outboxes s JOIN outbox._leaves l USING (outbox);
+                               FROM outbox._requests r WHERE (r.stream, r.member) = (s.stream, l.member)), '0') END AS horizon,
+           ARRAY(SELECT reason FROM outbox._owed_scans o WHERE (o.stream, o.member) = (s.stream, l.member)) AS scans
+    FROM outbox._stream_outboxes s JOIN outbox._members l USING (outbox);
 
 -- The tables that a stream no longer carries, but whose events its slot may still have.
 CREATE VIEW outbox._departures AS

@@ -1,8 +1,8 @@
 -- Retention deletes expired rows that every covering stream has delivered, as the outbox's owner.
 
 CREATE VIEW outbox._purgeable AS
-    SELECT l.leaf, o.purge_uncovered
-    FROM outbox._outboxes o JOIN outbox._leaves l ON l.outbox = o.relation JOIN pg_class c ON c.oid = l.leaf
+    SELECT l.member AS leaf, o.purge_uncovered
+    FROM outbox._outboxes o JOIN outbox._members l ON l.outbox = o.relation JOIN pg_class c ON c.oid = l.member
     WHERE o.retention IS NOT NULL AND c.relkind = 'r'
       AND (o.purge_uncovered
            OR l.outbox IN (SELECT outbox FROM outbox._stream_outboxes JOIN outbox._live_states USING (stream)));
@@ -129,9 +129,9 @@ BEGIN
     IF NOT outbox._has_all_streams() THEN
         RETURN; -- a restore has yet to load them
     END IF;
-    SELECT o.* INTO entry FROM outbox._outboxes o JOIN outbox._leaves l ON l.outbox = o.relation
-    JOIN pg_class c ON c.oid = l.leaf
-    WHERE l.leaf = purged;
+    SELECT o.* INTO entry FROM outbox._outboxes o JOIN outbox._members l ON l.outbox = o.relation
+    JOIN pg_class c ON c.oid = l.member
+    WHERE l.member = purged;
 
     streams := outbox._streams_needing(entry, purged);
     IF entry.retention IS NULL OR streams.need_all_rows OR streams.count = 0 AND NOT entry.purge_uncovered THEN

@@ -89,7 +89,7 @@ BEGIN
     PERFORM outbox._check_given('timeout', timeout);
     IF timeout < interval '0' THEN
         PERFORM outbox._fail('22023', format('timeout "%s" is negative', timeout), 'Use 0 or more.');
-    ELSIF EXISTS (SELECT FROM outbox._leaves WHERE outbox._is_written(leaf)) THEN
+    ELSIF EXISTS (SELECT FROM outbox._members WHERE outbox._is_written(member)) THEN
         PERFORM outbox._fail('25001', 'cannot wait for delivery in a transaction that has uncommitted events',
                              'Events are sent after they commit. Commit, then wait.');
     ELSIF outbox._is_written('outbox._configuration'::regclass) OR outbox._is_written('outbox._requests'::regclass) THEN

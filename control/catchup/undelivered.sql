@@ -5,7 +5,7 @@ CREATE FUNCTION outbox._require_still_outside(tables text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF outbox._has_old_snapshot() THEN
-        PERFORM outbox._check_latest(format('_refuse_unseen_leaves(%s)', tables));
+        PERFORM outbox._check_latest(format('_refuse_unseen_members(%s)', tables));
     END IF;
 END $$;
 
@@ -40,7 +40,7 @@ BEGIN
             SELECT FROM pg_locks
             WHERE pid = pg_backend_pid()
               AND mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
-              AND relation IN (SELECT leaf FROM outbox._leaves
+              AND relation IN (SELECT member FROM outbox._members
                                UNION ALL SELECT source FROM outbox._outboxes
                                UNION ALL SELECT child FROM outbox._aggregate_children)) THEN 0.5
         WHEN relay_state = 'streaming' THEN 5
@@ -117,7 +117,7 @@ RETURN CASE WHEN outbox._owner(part) IS NULL THEN 'a table that this drops'
 -- Nulls if the table is neither an outbox nor a partition of one.
 CREATE FUNCTION outbox._outbox_of(part regclass) RETURNS outbox._outboxes
 LANGUAGE sql STABLE
-RETURN (SELECT o FROM outbox._leaves l JOIN outbox._outboxes o ON o.relation = l.outbox WHERE l.leaf = part);
+RETURN (SELECT o FROM outbox._members l JOIN outbox._outboxes o ON o.relation = l.outbox WHERE l.member = part);
 
 CREATE FUNCTION outbox._require_delivered(part regclass, rows_only boolean) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -182,7 +182,7 @@ BEGIN
     IF outbox._has_old_snapshot() THEN
         PERFORM outbox._require_still_outside(quote_literal(ARRAY(
             SELECT member::oid FROM unnest(tables) named, outbox._self_and_descendants(named) member
-            EXCEPT SELECT leaf FROM outbox._leaves)));
+            EXCEPT SELECT member FROM outbox._members)));
         -- This fails if the snapshot has missed a stream.
         PERFORM outbox._lock_configuration() WHERE cardinality(parts) > 0;
     END IF;

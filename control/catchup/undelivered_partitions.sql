@@ -52,20 +52,21 @@ CREATE FUNCTION outbox._after_leaving(tables oid[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     -- From here on, neither a new stream nor a recovery can begin without seeing that the tables have left.
-    PERFORM outbox._lock_outboxes(ARRAY(SELECT outbox FROM outbox._leaves WHERE leaf = ANY (tables)));
+    PERFORM outbox._lock_outboxes(ARRAY(SELECT outbox FROM outbox._members WHERE member = ANY (tables)));
     PERFORM outbox._keep_for_readers(tables);
-    PERFORM outbox._keep_for_restored_streams(outbox._outbox_of(leaf), leaf) FROM outbox._leaves WHERE leaf = ANY (tables);
+    PERFORM outbox._keep_for_restored_streams(outbox._outbox_of(member), member)
+    FROM outbox._members WHERE member = ANY (tables);
     PERFORM outbox._release(c, CASE WHEN o.append_only THEN outbox._allows_data_loss() AND outbox._has_unsent_rows(c)
                                     ELSE true END)
     FROM outbox._coverage c LEFT JOIN outbox._outboxes o ON o.relation = c.outbox WHERE c.member = ANY (tables);
-    DELETE FROM outbox._leaves WHERE leaf = ANY (tables);
+    DELETE FROM outbox._members WHERE member = ANY (tables);
     PERFORM outbox._announce_change();
 END $$;
 
-CREATE FUNCTION outbox._refuse_unseen_leaves(tables oid[]) RETURNS void
+CREATE FUNCTION outbox._refuse_unseen_members(tables oid[]) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (tables)) THEN
+    IF EXISTS (SELECT FROM outbox._members WHERE member = ANY (tables)) THEN
         PERFORM outbox._fail('40001',
             'a table that this removes has joined an outbox since the transaction''s snapshot',
             'Run the transaction again.');
@@ -76,10 +77,10 @@ END $$;
 CREATE FUNCTION outbox._after_detach() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    gone oid[] := ARRAY(SELECT leaf FROM outbox._gone_leaves);
+    gone oid[] := ARRAY(SELECT member FROM outbox._gone_members);
 BEGIN
     IF cardinality(gone) = 0 THEN
-        PERFORM outbox._require_still_outside('ARRAY(SELECT leaf FROM outbox._gone_leaves)');
+        PERFORM outbox._require_still_outside('ARRAY(SELECT member FROM outbox._gone_members)');
     ELSE
         PERFORM outbox._after_leaving(gone);
     END IF;

@@ -26,7 +26,7 @@ BEGIN
     doomed := ARRAY(SELECT DISTINCT relation
                     FROM unnest(named) root, outbox._self_and_descendants(root) member JOIN outbox._outboxes ON relation = member
                     ORDER BY relation);
-    PERFORM outbox._before_leaving(leaf, false) FROM outbox._leaves WHERE leaf = ANY (named) AND outbox <> ALL (doomed);
+    PERFORM outbox._before_leaving(member, false) FROM outbox._members WHERE member = ANY (named) AND outbox <> ALL (doomed);
     IF cardinality(doomed) > 0 THEN
         PERFORM outbox._lock_configuration();
         PERFORM outbox._release_outboxes(doomed);
@@ -135,7 +135,7 @@ DECLARE
     are_declared boolean := EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (tables) OR source = ANY (tables));
     are_carried boolean := EXISTS (SELECT FROM outbox._stream_outboxes WHERE outbox = ANY (tables));
 BEGIN
-    IF NOT are_declared AND NOT EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (tables)) THEN
+    IF NOT are_declared AND NOT EXISTS (SELECT FROM outbox._members WHERE member = ANY (tables)) THEN
         PERFORM outbox._require_still_outside(quote_literal(tables));
         PERFORM outbox._children_dropped(tables);
         RETURN;

@@ -10,7 +10,7 @@ CREATE FUNCTION outbox._is_configured(tables oid[]) RETURNS boolean
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM outbox._leaves WHERE leaf = ANY (tables))
+    RETURN EXISTS (SELECT FROM outbox._members WHERE member = ANY (tables))
         OR EXISTS (SELECT FROM outbox._outboxes WHERE relation = ANY (tables))
         OR EXISTS (SELECT FROM outbox._outboxes WHERE source = ANY (tables))
         OR EXISTS (SELECT FROM outbox._captures WHERE relation = ANY (tables))

@@ -15,7 +15,7 @@ BEGIN
             FROM outbox._outboxes o LEFT JOIN outbox._captures c ON c.outbox = o.relation
             WHERE EXISTS (TABLE choosy)
               AND (c.aggregate OR o.cdc AND EXISTS (
-                       SELECT FROM outbox._leaves l JOIN pg_class ON oid = l.leaf
+                       SELECT FROM outbox._members l JOIN pg_class ON oid = l.member
                        WHERE l.outbox = o.relation AND relreplident <> 'f'))
         )
         SELECT DISTINCT 'error', 'stream_misfit', s.name::text COLLATE "default",

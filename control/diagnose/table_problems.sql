@@ -152,11 +152,11 @@ BEGIN
                                  outbox._keeping_trigger(), c.oid::regclass) END,
                       format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I;', c.oid::regclass, outbox._keeping_trigger())),
                c.relowner
-        FROM outbox._leaves l JOIN outbox._outboxes o ON o.relation = l.outbox JOIN pg_class c ON c.oid = l.leaf
-        LEFT JOIN pg_trigger t ON t.tgrelid = l.leaf AND t.tgname = outbox._keeping_trigger()
+        FROM outbox._members l JOIN outbox._outboxes o ON o.relation = l.outbox JOIN pg_class c ON c.oid = l.member
+        LEFT JOIN pg_trigger t ON t.tgrelid = l.member AND t.tgname = outbox._keeping_trigger()
         LEFT JOIN pg_trigger root ON root.tgrelid = l.outbox AND root.tgname = outbox._keeping_trigger()
         WHERE o.cdc IS NOT TRUE AND coalesce(t.tgenabled NOT IN ('O', 'A'), true)
-          AND (l.leaf = l.outbox OR root.tgenabled IN ('O', 'A'))
+          AND (l.member = l.outbox OR root.tgenabled IN ('O', 'A'))
           AND l.outbox IN (SELECT outbox FROM outbox._stream_outboxes JOIN outbox._live_states USING (stream));
 END $$;
 

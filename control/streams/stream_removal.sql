@@ -12,14 +12,14 @@ BEGIN
     LOOP
         BEGIN
             IF busy IS NOT NULL THEN
-                PERFORM FROM outbox._leaves WHERE leaf = busy FOR NO KEY UPDATE;
+                PERFORM FROM outbox._members WHERE member = busy FOR NO KEY UPDATE;
                 busy := NULL;
             ELSE
                 PERFORM outbox._lock_configuration();
                 wanted := ARRAY(SELECT outbox FROM outbox._stream_outboxes WHERE stream = stream_name
                                 UNION SELECT relation FROM outbox._outboxes o WHERE outbox._may_hold(o, patterns));
-                busy := (SELECT leaf FROM outbox._leaves WHERE leaf = ANY (wanted)
-                         EXCEPT (SELECT * FROM (SELECT leaf FROM outbox._leaves WHERE leaf = ANY (wanted)
+                busy := (SELECT member FROM outbox._members WHERE member = ANY (wanted)
+                         EXCEPT (SELECT * FROM (SELECT member FROM outbox._members WHERE member = ANY (wanted)
                                                 FOR NO KEY UPDATE SKIP LOCKED) locked) LIMIT 1);
                 EXIT WHEN busy IS NULL;
             END IF;

@@ -9,8 +9,8 @@ BEGIN
     IF NOT NEW.generated THEN
         INSERT INTO outbox._registration_points
         SELECT NEW.relation, pg_current_wal_insert_lsn(),
-               CASE WHEN bool_or(outbox._is_written(leaf)) THEN pg_current_xact_id() END
-        FROM outbox._current_leaves l WHERE l.outbox = NEW.relation;
+               CASE WHEN bool_or(outbox._is_written(member)) THEN pg_current_xact_id() END
+        FROM outbox._current_members l WHERE l.outbox = NEW.relation;
     END IF;
     RETURN NULL;
 END $$;

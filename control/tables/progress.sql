@@ -2,12 +2,12 @@
 -- bgworker/catchup/README.md says who writes what. A "member" is an outbox or one of its partitions, at any depth.
 
 -- The outboxes and all their partitions, as of the last change.
-CREATE TABLE outbox._leaves (
-    leaf       oid PRIMARY KEY,
+CREATE TABLE outbox._members (
+    member     oid PRIMARY KEY,
     outbox     oid NOT NULL,
     changed_by xid8 -- in an outbox's own row: see outbox._lock_outboxes()
 );
-CREATE INDEX _leaves_outbox ON outbox._leaves (outbox);
+CREATE INDEX _members_outbox ON outbox._members (outbox);
 
 -- The outboxes that each stream carries. One stays, as unreadable, when the stream's owner loses access to it.
 CREATE TABLE outbox._stream_outboxes (

@@ -78,7 +78,7 @@ def test_any_definition_may_have_been_different(db, fresh, make_earlier):
         GRANT EXECUTE ON FUNCTION outbox._fail TO PUBLIC;
         GRANT SELECT ON outbox._streams TO pg_monitor;
         REVOKE EXECUTE ON FUNCTION outbox.grant_admin FROM PUBLIC;
-        SELECT pg_extension_config_dump('outbox._leaves', '');
+        SELECT pg_extension_config_dump('outbox._members', '');
         SELECT pg_extension_config_dump('outbox._sinks', 'WHERE false');
         DROP INDEX outbox._dead_letters_due;
         ALTER TABLE outbox._streams ADD obsolete int;

@@ -5,4 +5,7 @@ DROP FUNCTION outbox._delivered_below;
 DROP TABLE outbox._horizons, outbox._replays;
 
 ALTER SEQUENCE outbox._replay_requests RENAME TO _request_numbers;
-ALTER TABLE outbox._leaves ADD changed_by xid8;
+ALTER TABLE outbox._leaves RENAME TO _members;
+ALTER TABLE outbox._members RENAME leaf TO member;
+ALTER TABLE outbox._members RENAME CONSTRAINT _leaves_pkey TO _members_pkey;
+ALTER TABLE outbox._members ADD changed_by xid8;
