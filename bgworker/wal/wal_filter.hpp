@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "bgworker/wal/deferred_changes.hpp"
 #include "bgworker/wal/subtransactions.hpp"
 
