@@ -14,6 +14,7 @@ PAGES = [
     "backfill",
     "captures",
     "cdc",
+    "debezium",
     "choosing",
     "formats",
     "monitoring",
