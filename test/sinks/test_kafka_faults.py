@@ -190,10 +190,12 @@ def test_a_topic_that_is_deleted_under_a_batch_condemns_no_event(kafka, proxy):
         proxy.rule = lambda _: Refuse(KafkaError.UNKNOWN_TOPIC_OR_PART)
         send(sender, topic, partition=1)
         sender.wait(lambda: len(proxy.applied) > 1)
+        # The brokers hear of this a little later, and would store the event until then. So the proxy goes on
+        # answering as they will.
         kafka.delete_topic(topic)
-        proxy.heal()
         sender.wait(lambda: sender.rejected or "cannot write" in sender.outage)
         assert sender.rejected == []
+        proxy.heal()
         kafka.create_topic(topic, partitions=2)
         sender.wait_for_delivery()
     assert stored(kafka, topic) == [2]
