@@ -19,6 +19,10 @@
 #include <thread>
 #include <vector>
 
+#include <nlohmann/json.hpp>
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+
 namespace {
 
 std::mutex orders_mutex;
@@ -49,13 +53,23 @@ std::string take_tally() {
     return tally;
 }
 
+std::string md5_hex(const std::string& text) {
+    unsigned char digest[16];
+    EVP_Digest(text.data(), text.size(), digest, nullptr, EVP_md5(), nullptr);
+    char hex[2 * sizeof digest + 1];
+    OPENSSL_buf2hexstr_ex(hex, sizeof hex, nullptr, digest, sizeof digest, '\0');
+    return hex;
+}
+
+// The sink takes an entry for stored only if the answer has its body's MD5.
 std::string accept_sqs_entries(std::string_view body) {
-    std::string entries;
-    after_each(body, R"("Id":")", [&](std::string_view rest) {
-        entries.append(entries.empty() ? "" : ",").append(R"({"Id":")");
-        entries.append(rest.substr(0, rest.find('"'))).append(R"(","MessageId":"0"})");
-    });
-    return R"({"Successful":[)" + entries + "]}";
+    const auto request = nlohmann::json::parse(body);
+    auto stored = nlohmann::json::array();
+    for (const auto& entry : request.at("Entries"))
+        stored.push_back({{"Id", entry.at("Id")},
+                          {"MessageId", "0"},
+                          {"MD5OfMessageBody", md5_hex(entry.at("MessageBody").get<std::string>())}});
+    return nlohmann::json{{"Successful", stored}}.dump();
 }
 
 const char* header(const std::string& head, const char* name) {

@@ -7,7 +7,7 @@ PRODUCER := $(BUILD)/bench_producer
 EMPTY_PLUGIN := $(SERVER_BUILD)/bench_empty.so
 
 $(RECEIVER): $(call objects,bench/receiver.cpp)
-	$(call announce,link) $(LINK) -o $@ $^ -pthread
+	$(call announce,link) $(LINK) -o $@ $^ -lcrypto -pthread
 
 $(PRODUCER): $(call objects,bench/producer.cpp $(COMMON_SOURCES) $(filter-out %/main.cpp,$(SENDER_SOURCES)))
 	$(call announce,link) $(LINK) -o $@ $^ $(SENDER_LIBS)
